@@ -1,0 +1,9 @@
+"""Names for the array types used throughout."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Weights = dict[str, Floats]

@@ -1,0 +1,48 @@
+"""What the two commands share: arguments, signals and the exit status."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedsurv import __version__
+from fedsurv.errors import FedsurvError
+
+StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file (TOML).")]
+TableArgument = Annotated[Path, typer.Argument(metavar="TABLE", help="One row per patient (CSV).")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a study key, such as method.name=fedavg."),
+]
+
+
+def new_command(summary: str) -> typer.Typer:
+    # Typer's own tracebacks print local variables, which can be patients' values.
+    app = typer.Typer(
+        help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+
+    @app.callback(invoke_without_command=True)
+    def options(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+        if version:
+            print(f"fedsurv {__version__}")
+            raise typer.Exit
+
+    return app
+
+
+def run_command(app: typer.Typer) -> None:
+    # A request to stop unwinds like Ctrl-C, so that child processes are ended too.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, _stop)
+    try:
+        app()
+    except (FedsurvError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status if isinstance(error, FedsurvError) else 1)
+
+
+def _stop(_signal: int, _frame: object) -> None:
+    sys.exit("Stopped.")

@@ -1,0 +1,1 @@
+"""Differential privacy: the only source of privacy noise."""

@@ -1,0 +1,23 @@
+"""The study file: everything that the parties agree on in public."""
+
+from fedsurv.study.columns import Categorical, Covariate, Covariates, Level, Numeric, Outcome
+from fedsurv.study.file import load_study
+from fedsurv.study.methods import FedAdam, FedAvg, FedProx, Method, Rounds, Syndsurv
+from fedsurv.study.study import Study
+
+__all__ = [
+    "Categorical",
+    "Covariate",
+    "Covariates",
+    "FedAdam",
+    "FedAvg",
+    "FedProx",
+    "Level",
+    "Method",
+    "Numeric",
+    "Outcome",
+    "Rounds",
+    "Study",
+    "Syndsurv",
+    "load_study",
+]

@@ -1,0 +1,110 @@
+"""How a study describes its columns."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Discriminator, Field, StrictFloat, Tag, model_validator
+
+from fedsurv.schema import Schema
+
+GRID_INTERVALS = 10
+
+
+def _check_level(level: Any) -> Any:
+    if not isinstance(level, bool | int | float | str):
+        raise ValueError("a code must be text, a number, true or false")
+    if isinstance(level, str) and (not level or level != level.strip()):
+        raise ValueError(f"the code {level!r} is empty or has spaces around it")
+    return level
+
+
+Level = Annotated[bool | int | float | str, BeforeValidator(_check_level)]
+Bounds = tuple[StrictFloat, StrictFloat]
+Time = Annotated[StrictFloat, Field(gt=0)]
+
+
+def _check_distinct(levels: Sequence[Level]) -> None:
+    for position, level in enumerate(levels):
+        if any(level == earlier or str(level) == str(earlier) for earlier in levels[:position]):
+            raise ValueError(f"the code {level!r} is listed twice")
+
+
+class Numeric(Schema):
+    range: Bounds
+    typical: Bounds | None = None
+
+    @property
+    def typical_range(self) -> Bounds:
+        return self.typical or self.range
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        (low, high), (typical_low, typical_high) = self.range, self.typical_range
+        if not low < high:
+            raise ValueError("range must be [low, high], with low below high")
+        if not low <= typical_low < typical_high <= high:
+            raise ValueError("typical must be [low, high], with low below high, inside range")
+        return self
+
+
+class Categorical(Schema):
+    levels: Annotated[tuple[Level, ...], Field(min_length=2, max_length=500)]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _check_distinct(self.levels)
+        return self
+
+
+def _kind(value: Any) -> str | None:
+    keys = vars(value) if isinstance(value, Schema) else value
+    if isinstance(keys, dict) and ("levels" in keys) != ("range" in keys):
+        return "<levels>" if "levels" in keys else "<range>"
+    return None
+
+
+Covariate = Annotated[
+    Annotated[Numeric, Tag("<range>")] | Annotated[Categorical, Tag("<levels>")],
+    Discriminator(
+        _kind,
+        custom_error_type="covariate",
+        custom_error_message="give either { range = [low, high] } or { levels = [...] }",
+    ),
+]
+Covariates = dict[str, Covariate]
+
+
+class Outcome(Schema):
+    time: str
+    unit: Literal["hours", "days", "weeks", "months", "years"]
+    event: str
+    event_values: Annotated[tuple[Level, ...], Field(min_length=1)]
+    censored_values: Annotated[tuple[Level, ...], Field(min_length=1)]
+    max_time: Time
+    horizon: Time
+    grid: Annotated[tuple[Time, ...], Field(min_length=1, max_length=1000)] | None = None
+    id: str | None = None
+
+    @property
+    def edges(self) -> list[float]:
+        """The public time grid, from zero to ``max_time``, with the horizon on it."""
+        inner = self.grid or [self.max_time * step / GRID_INTERVALS for step in range(1, GRID_INTERVALS)]
+        # Rounding can leave a point a hair from the horizon, and so an interval of no width.
+        apart = [time for time in inner if abs(time - self.horizon) > 1e-9 * self.max_time]
+        return sorted({0.0, *apart, self.horizon, self.max_time})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_delayed_entry(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and "entry" in keys:
+            raise ValueError("entry is set, but none of the methods handles delayed entry")
+        return keys
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _check_distinct(self.event_values + self.censored_values)
+        if self.horizon > self.max_time:
+            raise ValueError("horizon must not be later than max_time")
+        if self.grid and max(self.grid) > self.max_time:
+            raise ValueError("grid must not go past max_time")
+        return self

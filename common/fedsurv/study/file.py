@@ -1,0 +1,64 @@
+"""Reading a study file and applying ``--set``."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fedsurv.errors import InputError
+from fedsurv.schema import explain
+from fedsurv.study.methods import METHODS
+from fedsurv.study.study import Study
+
+
+def load_study(path: Path, overrides: Sequence[str] | None = None) -> Study:
+    """Read a study; each override is ``KEY=VALUE`` with a dotted TOML key."""
+    try:
+        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not a TOML file in UTF-8: {error}") from error
+
+    changes: dict[str, Any] = {}
+    for override in overrides or ():
+        _merge(changes, _parse_override(override))
+    _drop_keys_of_other_methods(keys.get("method"), changes.get("method"))
+    _merge(keys, changes)
+
+    try:
+        return Study.model_validate(keys)
+    except ValidationError as error:
+        source = f"{path} with --set" if overrides else path
+        raise InputError("\n  ".join([f"{source} is not a valid study:", *explain(error)])) from error
+
+
+def _parse_override(override: str) -> dict[str, Any]:
+    key, _, value = override.partition("=")
+    # The shell strips quotes, so a value that is not TOML is taken as text.
+    for line in (override, f"{key}='{value}'") if value else ():
+        try:
+            return tomllib.loads(line)
+        except tomllib.TOMLDecodeError:
+            continue
+    raise InputError(f"--set {override}: expected KEY=VALUE, such as method.epsilon=3")
+
+
+def _merge(keys: dict[str, Any], changes: dict[str, Any]) -> None:
+    for key, value in changes.items():
+        if isinstance(value, dict) and isinstance(keys.get(key), dict):
+            _merge(keys[key], value)
+        else:
+            keys[key] = value
+
+
+def _drop_keys_of_other_methods(method: Any, changes: Any) -> None:
+    if not (isinstance(method, dict) and isinstance(changes, dict)):
+        return
+    if chosen := METHODS.get(str(changes.get("name"))):
+        # A key that no method has stays, so that a typing error is still reported.
+        for key in {key for other in METHODS.values() for key in other.model_fields}:
+            if key not in chosen.model_fields:
+                method.pop(key, None)

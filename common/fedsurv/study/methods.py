@@ -1,0 +1,84 @@
+"""The ``[method]`` table of a study."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Discriminator, Field, StrictFloat, StrictInt, Tag, field_validator, model_validator
+
+from fedsurv.models import MODELS
+from fedsurv.schema import Schema
+
+Positive = Annotated[StrictFloat, Field(gt=0)]
+Penalty = Annotated[StrictFloat, Field(ge=0)]
+
+
+class _Settings(Schema):
+    model: str = "cox"
+    ridge: Penalty = 0.01
+
+    @field_validator("model")
+    @classmethod
+    def _check_model(cls, model: str) -> str:
+        if model not in MODELS:
+            raise ValueError(f"{model!r} is not available; choose from {', '.join(MODELS)}")
+        return model
+
+
+class Syndsurv(_Settings):
+    name: Literal["syndsurv"]
+    epsilon: Annotated[StrictFloat, Field(ge=0.001, le=100)] = 1.0
+    delta: Annotated[StrictFloat, Field(ge=1e-15, le=0.001)] = 1e-6
+    generator: Literal["private"] = "private"
+    rows: Annotated[StrictInt, Field(ge=10, le=100_000)] = 1000
+    lasso: Penalty = 0.0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.lasso and self.model != "cox":
+            raise ValueError("lasso applies to the cox model only")
+        return self
+
+
+class Rounds(_Settings):
+    """Methods in which sites train locally and the coordinator combines their weights."""
+
+    rounds: Annotated[StrictInt, Field(ge=1, le=100_000)] = 50
+    local_steps: Annotated[StrictInt, Field(ge=1, le=10_000)] = 5
+    learning_rate: Positive | None = None
+
+
+class FedAvg(Rounds):
+    name: Literal["fedavg"]
+
+
+class FedProx(Rounds):
+    name: Literal["fedprox"]
+    proximal_mu: Positive = 0.1
+
+
+class FedAdam(Rounds):
+    name: Literal["fedadam"]
+    server_learning_rate: Positive | None = None
+
+
+METHODS: dict[str, type[Schema]] = {
+    "syndsurv": Syndsurv,
+    "fedavg": FedAvg,
+    "fedprox": FedProx,
+    "fedadam": FedAdam,
+}
+
+
+def _name(value: Any) -> str:
+    keys = vars(value) if isinstance(value, Schema) else value
+    return f"<{keys.get('name') if isinstance(keys, dict) else None}>"
+
+
+Method = Annotated[
+    Annotated[Syndsurv, Tag("<syndsurv>")]
+    | Annotated[FedAvg, Tag("<fedavg>")]
+    | Annotated[FedProx, Tag("<fedprox>")]
+    | Annotated[FedAdam, Tag("<fedadam>")],
+    Discriminator(
+        _name, custom_error_type="method", custom_error_message=f"name must be one of {', '.join(METHODS)}"
+    ),
+]

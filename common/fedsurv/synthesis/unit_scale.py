@@ -1,0 +1,51 @@
+"""Covariates on a public scale from 0 to 1, so that one patient's influence has a known bound."""
+
+import numpy as np
+
+from fedsurv.arrays import Floats, Ints
+from fedsurv.features import all_terms, expand, term_bounds
+from fedsurv.study import Covariates, Numeric
+
+# What is assumed of a term before any statistic is seen.
+NUMERIC_SPREAD = 0.22
+INDICATOR_SPREAD = 0.45
+
+
+class UnitScale:
+    """A column per term: a number's place within its typical bounds, or a level's indicator."""
+
+    def __init__(self, covariates: Covariates) -> None:
+        self._terms = all_terms(covariates)
+        self._low, self._high = term_bounds(covariates, self._terms)
+        self.owner = np.array([term.covariate for term in self._terms])
+        self.blocks: list[Ints] = [np.flatnonzero(self.owner == index) for index in range(len(covariates))]
+        self.is_numeric = np.array([isinstance(spec, Numeric) for spec in covariates.values()])[self.owner]
+        self.numeric: Ints = np.flatnonzero(self.is_numeric)
+        self.middle: Floats = 1 / (1 + np.bincount(self.owner)[self.owner])
+        self.spread: Floats = np.where(self.is_numeric, NUMERIC_SPREAD, INDICATOR_SPREAD)
+
+    def __len__(self) -> int:
+        return len(self._terms)
+
+    def to_units(self, values: Floats) -> Floats:
+        return np.clip((expand(values, self._terms) - self._low) / (self._high - self._low), 0, 1)
+
+    def to_values(self, units: Floats) -> Floats:
+        values = np.empty((len(units), len(self.blocks)))
+        for position, block in enumerate(self.blocks):
+            if self.is_numeric[block[0]]:
+                low, high = self._low[block[0]], self._high[block[0]]
+                values[:, position] = round_within(low + units[:, block[0]] * (high - low), low, high)
+            else:
+                values[:, position] = units[:, block] @ np.arange(1, len(block) + 1)
+        return values
+
+    def feasible(self, means: Floats, margin: float) -> Floats:
+        """The nearby means that leave every level, the reference too, a share of about ``margin`` or more."""
+        means = np.maximum(means, margin)
+        return np.asarray(means / np.maximum(1, np.bincount(self.owner, means) + margin)[self.owner])
+
+
+def round_within(values: Floats, low: float, high: float) -> Floats:
+    """Keep about five digits of the span, which makes an upload small and readable."""
+    return np.clip(np.round(values, 5 - int(np.ceil(np.log10(high - low)))), low, high)
