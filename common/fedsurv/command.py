@@ -25,7 +25,9 @@ def new_command(summary: str) -> typer.Typer:
     )
 
     @app.callback(invoke_without_command=True)
-    def options(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    def options(
+        version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+    ) -> None:
         if version:
             print(f"fedsurv {__version__}")
             raise typer.Exit

@@ -1,8 +1,10 @@
 """From a cohort's values to the standardised features that every model sees."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from pydantic import PositiveFloat, model_validator
 
 from fedsurv.arrays import Floats
 from fedsurv.schema import Schema
@@ -59,7 +61,7 @@ class Moments:
     @staticmethod
     def of(values: Floats, covariates: Covariates, terms: list[Term]) -> "Moments":
         shifted = expand(values, terms) - term_bounds(covariates, terms)[0]
-        observed = np.sum(~np.isnan(shifted), axis=0, dtype=np.float64)
+        observed = np.asarray(np.sum(~np.isnan(shifted), axis=0), dtype=np.float64)
         return Moments(observed, np.nansum(shifted, axis=0), np.nansum(shifted**2, axis=0))
 
 
@@ -68,8 +70,14 @@ class Encoder(Schema):
 
     terms: list[Term]
     centre: list[float]
-    scale: list[float]
+    scale: list[PositiveFloat]
     clip: tuple[list[float], list[float]] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(len(part) != len(self.terms) for part in (self.centre, self.scale, *(self.clip or ()))):
+            raise ValueError("each term needs one centre and one scale")
+        return self
 
     @staticmethod
     def from_moments(

@@ -54,7 +54,9 @@ def find_columns(source: str, header: Sequence[str], columns: Sequence[str]) -> 
             hint = f"; is it {others[close[0]]!r}?" if close else ""
             problems.append(f"{source}, column {column!r}: missing from the header{hint}")
     if problems and not positions:
-        problems.append("The first row must name the columns, separated by commas and not semicolons or tabs.")
+        problems.append(
+            "The first row must name the columns, separated by commas and not semicolons or tabs."
+        )
     if problems:
         raise InputError("\n".join(problems))
     return positions

@@ -60,5 +60,13 @@ class HazardSums:
         return HazardSums(breslow * mean_at_risk, exposure)
 
     def cumulative_hazard(self, edges: Floats) -> Floats:
-        hazard = np.divide(self.events, self.exposure, out=np.zeros_like(self.events), where=self.exposure > 0)
+        hazard = np.divide(
+            self.events, self.exposure, out=np.zeros_like(self.events), where=self.exposure > 0
+        )
         return np.concatenate([[0.0], np.cumsum(hazard * np.diff(edges))])
+
+
+def kaplan_meier(time: Floats, event: Bools, at: Floats) -> Floats:
+    times, deaths = np.unique(time[event], return_counts=True)
+    at_risk = len(time) - np.searchsorted(np.sort(time), times)
+    return np.append(1.0, np.cumprod(1 - deaths / at_risk))[np.searchsorted(times, at, side="right")]

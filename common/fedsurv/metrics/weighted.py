@@ -65,4 +65,5 @@ def _outcome_until(last: float, time: Floats, event: Bools) -> np.ndarray:
     library's refusals of a zero censoring weight and of a sample without events.
     """
     later = time > last
-    return np.rec.fromarrays([event | later, np.where(later, time.max(), time)], names="event,time")
+    columns = [event | later, np.where(later, time.max(), time)]
+    return np.rec.fromarrays(columns, dtype=[("event", bool), ("time", float)])

@@ -23,7 +23,9 @@ class PartialLikelihood:
             raise ValueError("the partial likelihood needs at least one event")
         order = np.argsort(-time, kind="stable")
         cases = order[event[order]]
-        _, first, tie, tied = np.unique(-time[cases], return_index=True, return_inverse=True, return_counts=True)
+        _, first, tie, tied = np.unique(
+            -time[cases], return_index=True, return_inverse=True, return_counts=True
+        )
         self._order, self._cases, self._tie = map(torch.from_numpy, (order, cases, tie))
         self._last_at_risk = torch.from_numpy(np.searchsorted(-time[order], -time[cases], side="right") - 1)
         self._share_gone = torch.from_numpy((np.arange(len(cases)) - first[tie]) / tied[tie])

@@ -77,7 +77,9 @@ class DeepHit(Learner):
 
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
         random, weights = np.random.default_rng(seed), {}
-        for layer, (inputs, outputs) in enumerate(zip((features, *HIDDEN), (*HIDDEN, len(edges)), strict=True)):
+        for layer, (inputs, outputs) in enumerate(
+            zip((features, *HIDDEN), (*HIDDEN, len(edges)), strict=True)
+        ):
             weights[f"weight{layer}"] = random.uniform(-1, 1, (outputs, inputs)) / np.sqrt(inputs)
             weights[f"bias{layer}"] = np.zeros(outputs)
         return weights
@@ -110,7 +112,7 @@ class DeepHit(Learner):
 
     def curves(self, weights: Weights, features: Floats, edges: Floats) -> GridCurves:
         tensors = {name: torch.tensor(array) for name, array in weights.items()}
-        chunks = torch.tensor(features).split(10_000)
+        chunks = torch.split(torch.tensor(features), 10_000)
         mass = torch.cat([_logits(tensors, chunk, training=False).softmax(dim=1) for chunk in chunks]).numpy()
         remaining = np.cumsum(mass[:, ::-1], axis=1)[:, ::-1]
         return GridCurves(edges, remaining / remaining[:, :1])
@@ -145,7 +147,9 @@ def _mean_loss(tensors: Tensors, rows: Batch) -> float:
 
 
 def _tensors(weights: Weights) -> Tensors:
-    return {name: torch.tensor(weights[name], dtype=torch.float32, requires_grad=True) for name in sorted(weights)}
+    return {
+        name: torch.tensor(weights[name], dtype=torch.float32, requires_grad=True) for name in sorted(weights)
+    }
 
 
 def _arrays(tensors: Tensors) -> Weights:

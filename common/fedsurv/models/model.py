@@ -59,7 +59,7 @@ class Model:
         values = cells.covariates(self.study.covariates)
         cells.raise_problems()
         curves = self.curves(values)
-        unknown = np.isnan(values).any(axis=1) & (self.study.missing == "drop")
+        unknown = np.asarray(np.isnan(values).any(axis=1)) & (self.study.missing == "drop")
         return np.where(unknown, np.nan, curves.risk), np.where(unknown[:, None], np.nan, curves.survival(at))
 
     def curves(self, values: Floats) -> Curves:

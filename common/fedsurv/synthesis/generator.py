@@ -44,5 +44,7 @@ def draw_patients(
         # Slopes and baselines are calibrated on the drawn rows, so a handful is cut from a larger draw.
         units = draw_covariates(margin, dependence, scale, max(count, FITTING_ROWS[0]), random)
         time, event = labeller.life_tables(units, margin.outcomes).draw(edges, random)
-        cohorts.append(Cohort(scale.to_values(units), round_within(time, 0, edges[-1]), event)[np.arange(count)])
+        cohorts.append(
+            Cohort(scale.to_values(units), round_within(time, 0, edges[-1]), event)[np.arange(count)]
+        )
     return cohorts

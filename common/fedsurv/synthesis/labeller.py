@@ -36,8 +36,8 @@ class Labeller:
         standard = (units - self.centre) / self.spread
         if effect == "curved":
             # A parabola near the centre that turns straight, so that outliers do not get absurd hazards.
-            return 2 * np.sqrt(1 + standard[:, self.scale.numeric] ** 2) - 2.7
-        return standard
+            return np.asarray(2 * np.sqrt(1 + standard[:, self.scale.numeric] ** 2) - 2.7)
+        return np.asarray(standard)
 
     def time_shape(self, effect: Effect) -> Floats:
         return self.lateness if effect == "drifting" else np.ones(INTERVALS)
@@ -62,7 +62,7 @@ class Labeller:
 
 @dataclass
 class _Equations:
-    """One kind of score summed over sites: what is unexplained, its slope in the effects, and its variance."""
+    """One kind of score over all sites: what is unexplained, its slope in the effects, and its variance."""
 
     residual: Floats
     slope: Floats
@@ -77,19 +77,25 @@ def fit_labeller(
     correlation_error: float,
 ) -> Labeller:
     everyone = np.concatenate(populations)
-    effects = {effect: np.zeros(len(score.sums.values)) for site in sites for effect, score in site.scores.items()}
+    effects = {
+        effect: np.zeros(len(score.sums.values)) for site in sites for effect, score in site.scores.items()
+    }
     lateness = np.average([m.outcomes.lateness() for m in margins], axis=0, weights=[m.size for m in margins])
     spread = np.maximum(everyone.std(axis=0), scale.spread / 4)
     labeller = Labeller(scale, everyone.mean(axis=0), spread, lateness, effects)
     prior_scale = np.concatenate([np.full(len(sizes), EFFECT_SCALE[kind]) for kind, sizes in effects.items()])
-    features = np.hstack([labeller.features(everyone[:: 1 + len(everyone) // 5000], kind) for kind in effects])
+    features = np.hstack(
+        [labeller.features(everyone[:: 1 + len(everyone) // 5000], kind) for kind in effects]
+    )
 
     for _ in range(NEWTON_STEPS):
         current = np.concatenate(list(effects.values()))
         information, evidence = np.zeros((len(current), len(current))), np.zeros(len(current))
         for equations in _equations(labeller, sites, margins, populations):
             # A wrong correlation lends one covariate's effect to another, which is further noise.
-            leak = correlation_error * (current @ current) * np.mean(np.max(abs(equations.slope), axis=1) ** 2)
+            leak = (
+                correlation_error * (current @ current) * np.mean(np.max(abs(equations.slope), axis=1) ** 2)
+            )
             variance = equations.variance + leak * np.eye(len(equations.residual))
             weighted = np.linalg.solve(variance, equations.slope).T
             information += weighted @ equations.slope
@@ -102,7 +108,10 @@ def fit_labeller(
 
 
 def _equations(
-    labeller: Labeller, sites: Sequence[SiteStatistics], margins: Sequence[Margins], populations: Sequence[Floats]
+    labeller: Labeller,
+    sites: Sequence[SiteStatistics],
+    margins: Sequence[Margins],
+    populations: Sequence[Floats],
 ) -> list[_Equations]:
     totals: dict[Effect, _Equations] = {}
     for site, margin, units in zip(sites, margins, populations, strict=True):
@@ -111,7 +120,10 @@ def _equations(
         responses, features = {}, {}
         for kind in labeller.effects:
             nudged = LifeTable(tables.hazard * np.exp(nudge * labeller.time_shape(kind)), tables.censoring)
-            responses[kind], features[kind] = (nudged.cell_shares() - shares) / nudge, labeller.features(units, kind)
+            responses[kind], features[kind] = (
+                (nudged.cell_shares() - shares) / nudge,
+                labeller.features(units, kind),
+            )
         # The baseline absorbs any change that is common to the patients who carry the events.
         carrying = shares[:, :INTERVALS].sum(axis=1) + 1e-12
         features = {kind: each - carrying @ each / carrying.sum() for kind, each in features.items()}
@@ -120,7 +132,9 @@ def _equations(
             rows, cell_scores = score.probe.rows(units, labeller.scale), np.array(score.probe.cell_scores)
             per_row = margin.size / len(units)
             residual = score.sums.values - per_row * (shares @ cell_scores) @ rows
-            slope = per_row * np.hstack([(rows.T * (responses[k] @ cell_scores)) @ features[k] for k in features])
+            slope = per_row * np.hstack(
+                [(rows.T * (responses[k] @ cell_scores)) @ features[k] for k in features]
+            )
             sampling = per_row * (rows.T * (shares @ cell_scores**2)) @ rows
             variance = sampling + score.sums.noise**2 * np.eye(len(residual))
             weight = margin.size / np.trace(variance)

@@ -71,7 +71,9 @@ def _stack(releases: Sequence[Noisy]) -> tuple[Floats, Floats]:
     return np.array([each.values for each in releases]), np.array([[each.noise**2] for each in releases])
 
 
-def _sizes(cells: Floats, cell_variance: Floats, count: Floats, count_variance: Floats) -> tuple[Floats, Floats]:
+def _sizes(
+    cells: Floats, cell_variance: Floats, count: Floats, count_variance: Floats
+) -> tuple[Floats, Floats]:
     by_cells, by_count = 1 / (CELLS * cell_variance), COUNT_WEIGHT**2 / count_variance
     variance = 1 / (by_cells + by_count)
     sizes = variance * (by_cells * cells.sum(axis=1, keepdims=True) + by_count * count / COUNT_WEIGHT)

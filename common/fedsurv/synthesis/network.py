@@ -62,7 +62,7 @@ def estimate_dependence(
     rows: Sequence[int],
     random: np.random.Generator,
 ) -> Dependence:
-    """Adjust the covariance until drawn patients, projected as each site's were, give the released moments."""
+    """Adjust the covariance until drawn patients, projected like the real ones, give the released moments."""
     size = len(scale)
     dependence = Dependence(scale.spread, np.eye(size))
     for _ in range(REFINEMENTS):
@@ -83,12 +83,16 @@ def estimate_dependence(
     return dependence
 
 
-def _denoise(covariance: Floats, variance: Floats, margins: Sequence[Margins], scale: UnitScale) -> Dependence:
+def _denoise(
+    covariance: Floats, variance: Floats, margins: Sequence[Margins], scale: UnitScale
+) -> Dependence:
     sizes = [margin.size for margin in margins]
     means = np.average([margin.means for margin in margins], axis=0, weights=sizes)
     expected = means * (1 - means) / 4.5
     trust = (expected / 2) ** 2 / ((expected / 2) ** 2 + 2 * np.diag(variance))
-    numeric = np.sqrt(np.maximum(expected + trust * (np.diag(covariance) - expected), expected * (1 - trust) / 3 + 1e-6))
+    numeric = np.sqrt(
+        np.maximum(expected + trust * (np.diag(covariance) - expected), expected * (1 - trust) / 3 + 1e-6)
+    )
     spreads = [_spread(margin, numeric, scale) for margin in margins]
     spread = np.sqrt(np.average(np.square(spreads), axis=0, weights=sizes))
 
@@ -143,7 +147,7 @@ def _draw_number(mean: Floats, spread: float, random: np.random.Generator) -> Fl
     mean = np.clip(mean, 1e-3, 1 - 1e-3)
     unexplained = max(spread**2 - mean.var(), 0.01 * spread**2)
     precision = max(np.mean(mean * (1 - mean)) / unexplained - 1, 0.05)
-    return random.beta(mean * precision, (1 - mean) * precision)
+    return np.asarray(random.beta(mean * precision, (1 - mean) * precision))
 
 
 def _reshape(drawn: Floats, histogram: Floats, random: np.random.Generator) -> Floats:

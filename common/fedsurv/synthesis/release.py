@@ -55,7 +55,9 @@ def release_statistics(study: Study, cohort: Cohort, budget: Budget) -> SiteStat
         projection=projection,
         second_moments=release(statistics.second_moments(units, projection), shares["second_moments"]),
         scores={
-            effect: Score(probe=probe, sums=release(statistics.score(units, cells, probe, scale), shares[effect]))
+            effect: Score(
+                probe=probe, sums=release(statistics.score(units, cells, probe, scale), shares[effect])
+            )
             for effect, probe in _probes(margins, projection, scale).items()
             if effect in shares
         },
@@ -100,7 +102,7 @@ def _cell_scores(table: LifeTable, residuals: Floats) -> list[float]:
     from scipy.optimize import brentq
 
     shares = table.cell_shares()
-    stretched = SCORE_GAIN * residuals / max(np.sqrt(shares @ residuals**2), 1e-9)
+    stretched = SCORE_GAIN * residuals / max(float(np.sqrt(shares @ residuals**2)), 1e-9)
     reach = abs(stretched).max() + 1
     shift = brentq(lambda shift: shares @ np.clip(stretched - shift, -1, 1), -reach, reach)
     return [float(score) for score in np.clip(stretched - shift, -1, 1)]

@@ -5,9 +5,10 @@ docs/privacy.md has the argument in full.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
 from fedsurv.arrays import Floats, Ints
 from fedsurv.schema import Schema
@@ -19,6 +20,10 @@ MISSING_WEIGHT = 0.5
 COUNT_WEIGHT = 0.7
 
 Effect = Literal["linear", "curved", "drifting"]
+# Wide bounds, which no honest site reaches, so that a damaged upload cannot overflow the fit.
+Sum = Annotated[float, Field(ge=-1e12, le=1e12)]
+Share = Annotated[float, Field(ge=-1, le=1)]
+Width = Annotated[float, Field(ge=1e-3, le=1e12)]
 
 
 @dataclass(frozen=True)
@@ -30,16 +35,16 @@ class Exact:
 
 
 class Noisy(Schema):
-    values: list[float]
-    noise: float  # the standard deviation of what was added to each value
+    values: list[Sum]
+    noise: Width  # the standard deviation of what was added to each value
 
 
 class Projection(Schema):
     """Centres and scales rows, then shortens those longer than ``radius``. A missing value becomes 0."""
 
-    centre: list[float]
-    spread: list[float]
-    radius: float
+    centre: list[Share]
+    spread: list[Width]
+    radius: Width
 
     def __call__(self, columns: Floats) -> Floats:
         rows = np.nan_to_num((columns - self.centre) / self.spread)
@@ -51,8 +56,10 @@ class Probe(Schema):
     """A question about how covariates go with outcomes: projected rows times a score for each cell."""
 
     projection: Projection
-    cell_scores: list[float]
-    fold_at: list[float] | None = None  # if set, rows hold each number's distance from this point
+    cell_scores: list[Share]
+    fold_at: Annotated[list[Share], Field(min_length=1)] | None = (
+        None  # if set, rows hold each number's distance from this point
+    )
 
     def rows(self, units: Floats, scale: UnitScale) -> Floats:
         return self.projection(units if self.fold_at is None else abs(units[:, scale.numeric] - self.fold_at))
@@ -72,6 +79,27 @@ class SiteStatistics(Schema):
     projection: Projection
     second_moments: Noisy
     scores: dict[Effect, Score]
+
+
+def check_statistics(site: SiteStatistics, scale: UnitScale, *, with_missing: bool) -> None:
+    terms, numbers = len(scale), len(scale.numeric)
+    expected = [
+        (site.life_table.values, CELLS),
+        (site.means.values, 1 + terms + with_missing * len(scale.blocks)),
+        (site.projection.centre, terms),
+        (site.projection.spread, terms),
+        (site.second_moments.values, terms * (terms + 1) // 2),
+    ]
+    if site.histograms:
+        expected.append((site.histograms.values, numbers * HISTOGRAM_POINTS))
+    for effect, score in site.scores.items():
+        probe, width = score.probe, numbers if effect == "curved" else terms
+        expected += [
+            (part, width) for part in (score.sums.values, probe.projection.centre, probe.projection.spread)
+        ]
+        expected += [(probe.cell_scores, CELLS), (probe.fold_at or [], numbers if effect == "curved" else 0)]
+    if "linear" not in site.scores or any(len(part) != length for part, length in expected):
+        raise ValueError("its statistics do not fit the study's covariates")
 
 
 def life_table(cells: Ints) -> Exact:
@@ -117,7 +145,7 @@ def score(units: Floats, cells: Ints, probe: Probe, scale: UnitScale) -> Exact:
 
 
 def pack_symmetric(matrix: Floats) -> Floats:
-    """The upper triangle, weighted to keep the matrix's norm. That halves the noise variance off the diagonal."""
+    """The upper triangle, weighted to keep the matrix's norm, which halves the off-diagonal variance."""
     row, column = np.triu_indices(len(matrix))
     return np.asarray(matrix[row, column] * np.where(row == column, 1, np.sqrt(2)))
 

@@ -1,0 +1,172 @@
+"""The listening end of the link: a Flower Grid whose sites dial in."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Self
+
+import grpc
+from cryptography import x509
+from flwr.app import Message
+
+from fedsurv.errors import FedsurvError
+from fedsurv.link import wire
+from fedsurv.link.channel import METHOD, OPTIONS, SERVICE
+from fedsurv.link.keys import Credentials
+from fedsurv.link.roster_grid import RosterGrid
+from fedsurv.protocol import FINAL, Refusal
+
+WATCH_SECONDS = 0.2
+CLOSING_SECONDS = 2.0
+
+
+@dataclass
+class _Mailbox:
+    """One site's state. A request stays until it is answered, so a site that reconnects gets it again."""
+
+    changed: threading.Condition
+    request: Message | None = None
+    stream: object | None = None
+    done: bool = False
+
+
+class LinkGrid(RosterGrid):
+    """``identify`` gives the name behind a certificate, or None. ``watch`` is called while waiting."""
+
+    def __init__(
+        self,
+        names: Iterable[str],
+        address: str,
+        credentials: Credentials,
+        identify: Callable[[x509.Certificate], str | None],
+        watch: Callable[[], None] = lambda: None,
+    ) -> None:
+        super().__init__(names)
+        self._identify, self._watch = identify, watch
+        lock = threading.RLock()
+        self._arrived = threading.Condition(lock)
+        self._mailboxes = {name: _Mailbox(threading.Condition(lock)) for name in self.names.values()}
+        self._replies: dict[str, Message] = {}
+
+        handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_stream_rpc_method_handler(self._session)
+        # A site that reconnects briefly has two streams.
+        streams = 2 * len(self.names) + 8
+        self._server = grpc.server(
+            ThreadPoolExecutor(streams),
+            [grpc.method_handlers_generic_handler(SERVICE, {METHOD: handler})],
+            options=[*OPTIONS, ("grpc.so_reuseport", 0)],
+            maximum_concurrent_rpcs=streams,
+        )
+        tls = grpc.ssl_server_credentials(
+            [(credentials.private_key.encode(), credentials.certificate.encode())],
+            credentials.authority.encode(),
+            require_client_auth=True,
+        )
+        try:
+            self.port = self._server.add_secure_port(address, tls)
+        except RuntimeError:
+            raise FedsurvError(
+                f"cannot listen on {address}: the port is taken, or the host is not this one"
+            ) from None
+
+    def __enter__(self) -> Self:
+        self._server.start()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
+        """Sites see a stream end cleanly only if the run succeeded."""
+        if kind is None:
+            for mailbox in self._mailboxes.values():
+                self._dismiss(mailbox)
+        self._server.stop(None if kind else CLOSING_SECONDS).wait()
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        with self._arrived:
+            return [self._replies.pop(each) for each in message_ids if each in self._replies]
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterator[Message]:
+        """Yields each reply as it arrives."""
+        waiting = set(self.push_messages(messages))
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while waiting and time.monotonic() < deadline:
+            with self._arrived:
+                self._arrived.wait_for(lambda: not waiting.isdisjoint(self._replies), WATCH_SECONDS)
+                replies = self.pull_messages(waiting.intersection(self._replies))
+            if not replies:
+                self._watch()
+            for reply in replies:
+                waiting.remove(reply.metadata.reply_to_message_id)
+                yield reply
+                # Only now, when the caller has dealt with the reply, may the site go offline.
+                if reply.metadata.group_id == FINAL:
+                    self._dismiss(self._mailboxes[self.names[reply.metadata.src_node_id]])
+
+    def _push(self, message: Message) -> None:
+        mailbox = self._mailboxes[self.names[message.metadata.dst_node_id]]
+        with mailbox.changed:
+            mailbox.request = message
+            mailbox.changed.notify_all()
+
+    def _dismiss(self, mailbox: _Mailbox) -> None:
+        with mailbox.changed:
+            mailbox.done = True
+            mailbox.changed.notify_all()
+
+    def _session(self, replies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        peer: Any = context.auth_context()
+        name = self._identify(x509.load_pem_x509_certificate(peer["x509_pem_cert"][0]))
+        if name is None or name not in self._mailboxes:
+            context.abort(grpc.StatusCode.PERMISSION_DENIED, "this certificate is not on the roster")
+        mailbox, stream = self._mailboxes[name], object()
+
+        def hang_up() -> None:
+            with mailbox.changed:
+                if mailbox.stream is stream:
+                    mailbox.stream = None
+                mailbox.changed.notify_all()
+
+        with mailbox.changed:
+            mailbox.stream = stream
+            mailbox.changed.notify_all()
+        if not context.add_callback(hang_up):
+            hang_up()
+        while True:
+            with mailbox.changed:
+                mailbox.changed.wait_for(
+                    lambda: mailbox.request or mailbox.done or mailbox.stream is not stream
+                )
+                request, replaced = mailbox.request, mailbox.stream is not stream
+            if replaced:
+                context.abort(
+                    grpc.StatusCode.ABORTED, "another process connected with this site's certificate"
+                )
+            if request is None or mailbox.done:
+                return
+            yield wire.encode(request)
+            content = next(replies, None)
+            if content is None:
+                context.abort(grpc.StatusCode.ABORTED, "the site hung up without a reply")
+            reply = _as_reply_to(request, content)
+            with self._arrived:
+                if mailbox.request is request:
+                    mailbox.request = None
+                    self._replies[request.metadata.message_id] = reply
+                    self._arrived.notify_all()
+
+
+def _as_reply_to(request: Message, content: bytes) -> Message:
+    """A site is who its certificate says, and can answer only what that site was asked."""
+    try:
+        reply = wire.decode(content)
+    except ValueError:
+        return Refusal.BAD_REPLY.reply_to(request)
+    asked, told = request.metadata, reply.metadata
+    expected = (asked.dst_node_id, asked.message_id, asked.message_type, asked.group_id)
+    if (told.src_node_id, told.reply_to_message_id, told.message_type, told.group_id) != expected:
+        return Refusal.BAD_REPLY.reply_to(request)
+    return reply

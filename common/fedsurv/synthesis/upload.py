@@ -1,0 +1,71 @@
+"""A site's one upload: making it, and checking it against the study on arrival."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import ValidationError
+
+from fedsurv.cohort import Cohort
+from fedsurv.privacy.gaussian import Budget
+from fedsurv.schema import Schema, explain
+from fedsurv.study import Numeric, Study, Syndsurv
+from fedsurv.synthesis.generator import draw_patients
+from fedsurv.synthesis.release import release_statistics
+from fedsurv.synthesis.statistics import SiteStatistics, check_statistics
+from fedsurv.synthesis.unit_scale import UnitScale
+
+
+class Upload(Schema):
+    format: Literal[1]
+    values: list[list[float]]
+    time: list[float]
+    event: list[bool]
+    statistics: SiteStatistics
+
+    @property
+    def cohort(self) -> Cohort:
+        return Cohort(np.array(self.values), np.array(self.time), np.array(self.event))
+
+
+def make_upload(study: Study, cohort: Cohort) -> Upload:
+    """Spends the study's whole privacy budget. Each call draws new noise."""
+    method = study.method
+    assert isinstance(method, Syndsurv)
+    statistics = release_statistics(study, cohort, Budget(method.epsilon, method.delta))
+    [rows] = draw_patients(study, [statistics], method.rows, np.random.default_rng())
+    return Upload(
+        format=1,
+        values=rows.values.tolist(),
+        time=rows.time.tolist(),
+        event=rows.event.tolist(),
+        statistics=statistics,
+    )
+
+
+def parse_upload(study: Study, content: bytes) -> Upload:
+    try:
+        upload = Upload.model_validate_json(content)
+    except ValidationError as error:
+        raise ValueError(explain(error)[0]) from None
+    check_upload(study, upload)
+    return upload
+
+
+def check_upload(study: Study, upload: Upload) -> None:
+    method = study.method
+    assert isinstance(method, Syndsurv)
+    if {len(upload.values), len(upload.time), len(upload.event)} != {method.rows}:
+        raise ValueError(f"it does not have the study's {method.rows} rows")
+    if any(len(row) != len(study.covariates) for row in upload.values):
+        raise ValueError("it does not have the study's columns")
+    rows = upload.cohort
+    if not ((rows.time >= 0) & (rows.time <= study.outcome.max_time)).all():
+        raise ValueError("a time is outside the study's follow-up")
+    for cells, (column, covariate) in zip(rows.values.T, study.covariates.items(), strict=True):
+        if isinstance(covariate, Numeric):
+            allowed = (cells >= covariate.range[0]) & (cells <= covariate.range[1])
+        else:
+            allowed = np.isin(cells, range(len(covariate.levels)))
+        if not allowed.all():
+            raise ValueError(f"the column {column!r} has a value that the study does not allow")
+    check_statistics(upload.statistics, UnitScale(study.covariates), with_missing=study.missing == "impute")

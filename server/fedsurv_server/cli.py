@@ -1,0 +1,114 @@
+"""The ``fedsurv`` command. Each subcommand imports what it needs, so that ``--help`` is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fedsurv.command import SetOption, StudyArgument, TableArgument, new_command, run_command
+from fedsurv.errors import InputError
+
+app = new_command("Train one survival model across hospitals while every patient row stays at home.")
+
+OutOption = Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the results.")]
+SeedOption = Annotated[
+    int, Option(min=0, max=2**32, metavar="S", help="Fixes splits and training, but never the privacy noise.")
+]
+
+
+@app.command()
+def demo(out: Annotated[Path | None, Option(metavar="DIR", help="Default: fedsurv-demo.")] = None) -> None:
+    """Run syndsurv and fedavg on a public cohort, with three sites over TLS."""
+    from fedsurv_server.simulation.demo import run_demo
+
+    run_demo(out)
+
+
+@app.command()
+def simulate(
+    study_file: StudyArgument,
+    table: TableArgument,
+    out: OutOption,
+    sites: Annotated[
+        int | None, Option(min=1, max=1000, metavar="N", help="Deal the rows to N sites.")
+    ] = None,
+    site_column: Annotated[
+        str | None, Option(metavar="COL", help="The column that names each row's site.")
+    ] = None,
+    overrides: SetOption = None,
+    test_fraction: Annotated[
+        float | None,
+        Option(metavar="F", help="The share of rows to test on. Default: 0.25. With 0, no metrics."),
+    ] = None,
+    split_column: Annotated[str | None, Option(metavar="COL", help="A column of 'train' and 'test'.")] = None,
+    repeats: Annotated[int, Option(min=1, metavar="R", help="How many splits to average over.")] = 1,
+    seed: SeedOption = 0,
+    network: Annotated[
+        bool, Option("--network", help="Run each site as a process, over mutual TLS.")
+    ] = False,
+) -> None:
+    """Rehearse a study on one table, beside pooled and isolated training."""
+    from fedsurv.study import load_study
+    from fedsurv_server.output import check_unused, write_output
+    from fedsurv_server.progress import progress_bars
+    from fedsurv_server.simulation.simulate import simulate_file
+    from fedsurv_server.simulation.splits import Design
+    from fedsurv_server.terminal import print_results
+
+    design = Design(sites, site_column, test_fraction, split_column, repeats, seed, network)
+    study = load_study(study_file, overrides)
+    check_unused(out)
+    with progress_bars() as progress:
+        results = simulate_file(study, table, design, progress)
+    write_output(out, results)
+    print_results(results, out)
+
+
+@app.command()
+def fit(
+    study_file: StudyArgument,
+    run: Annotated[Path, Argument(metavar="DIR", help="The output folder of a syndsurv run.")],
+    out: OutOption,
+    overrides: SetOption = None,
+    seed: SeedOption = 0,
+) -> None:
+    """Fit another model to stored uploads. No site is asked, and no privacy is spent."""
+    from fedsurv.study import load_study
+    from fedsurv_server.methods.syndsurv import fit_uploads
+    from fedsurv_server.output import check_unused, write_output
+    from fedsurv_server.progress import progress_bars
+    from fedsurv_server.results import Results
+    from fedsurv_server.stored_uploads import load_uploads
+    from fedsurv_server.terminal import print_results
+
+    study = load_study(study_file, overrides)
+    check_unused(out)
+    uploads = load_uploads(run, study)
+    if not uploads:
+        raise InputError(f"{run} has no uploads; give the output folder of a syndsurv run")
+    with progress_bars() as progress:
+        fitted = fit_uploads(study, uploads, seed, progress)
+    results = Results(fitted, {site: {} for site in fitted.uploads}, "stored uploads")
+    write_output(out, results)
+    print_results(results, out)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(metavar="DIR/model", help="The model folder of a finished run.")],
+    table: TableArgument,
+    out: Annotated[Path, Option(metavar="FILE.csv", help="A new file, with one row per row of the table.")],
+    times: Annotated[
+        str | None, Option(metavar="T,T", help="When to give survival. Default: the horizon.")
+    ] = None,
+) -> None:
+    """Predict risk and survival for each row of a table."""
+    from fedsurv_server.predict import predict_file
+
+    if incomplete := predict_file(model, table, times, out):
+        print(f"Note: rows left empty for a missing covariate: {incomplete:,}.", file=sys.stderr)
+
+
+def main() -> None:
+    run_command(app)

@@ -1,0 +1,1 @@
+"""Who may connect: the certificate authority of a consortium."""

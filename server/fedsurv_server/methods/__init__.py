@@ -1,0 +1,1 @@
+"""The ways to train across sites. Each is written once, against Flower's Grid."""

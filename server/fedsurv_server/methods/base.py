@@ -1,0 +1,18 @@
+"""What every method gives back."""
+
+from dataclasses import dataclass, field
+
+from fedsurv.cohort import Cohort
+from fedsurv.models.model import Model
+from fedsurv.synthesis.upload import Upload
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: Model
+    losses: list[float]
+    notices: list[str] = field(default_factory=list)
+    uploads: dict[str, Upload] = field(default_factory=dict)
+    redrawn: dict[str, Cohort] = field(
+        default_factory=dict
+    )  # the synthetic rows that the model was fitted to

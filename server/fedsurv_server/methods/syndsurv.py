@@ -1,0 +1,48 @@
+"""SYNDSURV: one upload of synthetic patients per site, and a model fitted to them here."""
+
+import numpy as np
+from flwr.app import Message
+
+from fedsurv.cohort import Cohort
+from fedsurv.errors import FedsurvError
+from fedsurv.models.central import fit_central
+from fedsurv.protocol import FINAL, UploadRequest, read_upload_bytes
+from fedsurv.study import Study
+from fedsurv.synthesis.generator import draw_patients
+from fedsurv.synthesis.upload import Upload, parse_upload
+from fedsurv_server.methods.base import Fitted
+from fedsurv_server.progress import Progress
+from fedsurv_server.sites import Sites
+
+# Enough that the chance of drawing adds little to the privacy noise.
+REDRAWN_ROWS = 30_000
+
+
+def run_syndsurv(sites: Sites, seed: int, progress: Progress) -> Fitted:
+    def parse(reply: Message) -> Upload:
+        return parse_upload(sites.study, read_upload_bytes(reply.content))
+
+    uploads: dict[str, Upload] = {}
+    progress("Uploads", 0, len(sites.names))
+    for name, upload in sites.arrivals(sites.requests(UploadRequest(), group=FINAL), parse):
+        uploads[name] = upload
+        progress("Uploads", len(uploads), len(sites.names))
+    return fit_uploads(sites.study, uploads, seed, progress)
+
+
+def fit_uploads(study: Study, uploads: dict[str, Upload], seed: int, progress: Progress) -> Fitted:
+    """Each site shrank its own effects to suit its own noise, so a union of their rows is too flat.
+
+    Pooling the statistics first averages the noise away, and the rows are then drawn again from them.
+    """
+    progress("Fitting", 0, 1)
+    uploads = dict(sorted(uploads.items()))
+    rows = max(REDRAWN_ROWS, sum(len(upload.time) for upload in uploads.values()))
+    statistics = [upload.statistics for upload in uploads.values()]
+    redrawn = draw_patients(study, statistics, rows, np.random.default_rng(seed))
+    cohort = Cohort.join(redrawn)
+    if not cohort.event.any():
+        raise FedsurvError("the synthetic patients have no events, so no model can be fitted")
+    model, losses = fit_central(study, cohort, seed, clip=True)
+    progress("Fitting", 1, 1)
+    return Fitted(model, losses, uploads=uploads, redrawn=dict(zip(uploads, redrawn, strict=True)))

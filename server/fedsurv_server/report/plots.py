@@ -1,0 +1,101 @@
+"""The report's figures, each as an SVG image in a data address."""
+
+import base64
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from fedsurv.cohort import Cohort
+from fedsurv.metrics import METRIC_LABELS
+from fedsurv.models.model import Model
+from fedsurv.timegrid import kaplan_meier
+from fedsurv_server.results import Estimate
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+BLUE, ORANGE, GREEN, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#666666"
+RISK_GROUPS = {"Lowest third": BLUE, "Middle third": ORANGE, "Highest third": RED}
+CURVE_POINTS = 200
+
+
+@contextmanager
+def figure(height: float) -> Iterator[Figure]:
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(
+            {
+                "axes.spines.right": False,
+                "axes.spines.top": False,
+                "axes.titlesize": 9,
+                "font.size": 9,
+                "legend.frameon": False,
+                "svg.hashsalt": "fedsurv",
+                "text.parse_math": False,  # a column's name may have dollar signs
+            }
+        )
+        yield Figure(figsize=(8, height), layout="constrained")
+
+
+def image(drawn: Figure) -> str:
+    svg = io.BytesIO()
+    drawn.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def arms(metrics: dict[str, dict[str, Estimate]]) -> str:
+    shown = {"c_index": "higher", "td_auc": "higher", "ibs": "lower"}
+    with figure(0.9 + 0.28 * len(metrics)) as drawn:
+        for axes, (metric, better) in zip(
+            drawn.subplots(1, len(shown), sharey=True), shown.items(), strict=True
+        ):
+            for row, (arm, estimates) in enumerate(metrics.items()):
+                estimate, colour = estimates[metric], BLUE if arm == "federated" else GREY
+                if estimate.mean is not None:
+                    axes.errorbar(estimate.mean, row, xerr=estimate.se, fmt="o", color=colour)
+            low, high = axes.get_xlim()
+            # Never so narrow that a difference in the fourth decimal looks large.
+            half = max(0.6 * (high - low), 0.015)
+            axes.set(xlim=((low + high) / 2 - half, (low + high) / 2 + half), ylim=(len(metrics) - 0.5, -0.5))
+            axes.set_title(f"{METRIC_LABELS[metric]} ({better} is better)")
+            axes.set_yticks(range(len(metrics)), [arm.capitalize() for arm in metrics])
+            axes.xaxis.set_major_locator(MaxNLocator(4))
+            axes.grid(axis="y", color="#eeeeee")
+        return image(drawn)
+
+
+def risk_groups(model: Model, cohort: Cohort) -> str:
+    outcome, curves = model.study.outcome, model.curves(cohort.values)
+    group = np.searchsorted(np.quantile(curves.risk, [1 / 3, 2 / 3]), curves.risk)
+    with figure(3.6) as drawn:
+        axes = drawn.subplots()
+        for number, (label, colour) in enumerate(RISK_GROUPS.items()):
+            members = cohort[group == number]
+            if not len(members):
+                continue
+            times = np.linspace(0, members.time.max(), CURVE_POINTS)
+            observed = kaplan_meier(members.time, members.event, times)
+            axes.step(times, observed, where="post", color=colour, label=f"{label} (n = {len(members):,})")
+            predicted = model.curves(members.values[:: 1 + len(members) // 20_000]).survival(times)
+            axes.plot(times, predicted.mean(axis=0), "--", color=colour, linewidth=1)
+        styles = [
+            Line2D([], [], color=GREY, label="Kaplan-Meier"),
+            Line2D([], [], color=GREY, linestyle="--", linewidth=1, label="Mean prediction"),
+        ]
+        drawn.legend(handles=[*axes.get_legend_handles_labels()[0], *styles], loc="outside right upper")
+        axes.set(xlabel=f"Time ({outcome.unit})", ylabel="Event-free", xlim=(0, None), ylim=(0, 1.02))
+        return image(drawn)
+
+
+def training_curve(losses: list[float], step: str) -> str:
+    with figure(2.4) as drawn:
+        axes = drawn.subplots()
+        axes.plot(losses, color=BLUE, marker="." if len(losses) < 100 else None)
+        axes.set(xlabel=step, ylabel="Loss per patient")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.ticklabel_format(useOffset=False)
+        return image(drawn)

@@ -1,0 +1,51 @@
+"""``fedsurv demo``: two methods on a public cohort, with three site processes over TLS."""
+
+import itertools
+import sys
+from importlib.resources import as_file, files
+from pathlib import Path
+
+import pandas as pd
+
+from fedsurv.study import Study, load_study
+from fedsurv.table import Table
+from fedsurv_server.output import REPORT_FILE, check_unused, write_output
+from fedsurv_server.progress import progress_bars
+from fedsurv_server.simulation.simulate import simulate
+from fedsurv_server.simulation.splits import Design
+from fedsurv_server.terminal import print_metrics, print_notices
+
+DEFAULT_FOLDER = "fedsurv-demo"
+METHODS = ("syndsurv", "fedavg")
+SITES = 3
+
+
+def demo_study(method: str) -> Study:
+    with as_file(files(__package__) / "flchain.toml") as path:
+        return load_study(path, [f"method.name={method}"])
+
+
+def demo_frame() -> pd.DataFrame:
+    """Serum free light chain and mortality (Dispenzieri et al. 2012), as scikit-survival ships it."""
+    from sksurv.datasets import load_flchain
+
+    covariates, outcome = load_flchain()
+    frame: pd.DataFrame = covariates.assign(futime=outcome["futime"], death=outcome["death"].astype(int))
+    return frame[demo_study(METHODS[0]).columns]
+
+
+def run_demo(out: Path | None) -> None:
+    numbered = (Path(f"{DEFAULT_FOLDER}-{number}") for number in itertools.count(2))
+    out = out or next(path for path in itertools.chain([Path(DEFAULT_FOLDER)], numbered) if not path.exists())
+    check_unused(out)
+    table, metrics = Table("FLCHAIN", demo_frame()), {}
+    for method in METHODS:
+        print(f"{method} on FLCHAIN, with {SITES} site processes over mutual TLS", file=sys.stderr)
+        with progress_bars() as progress:
+            results = simulate(demo_study(method), table, Design(sites=SITES, network=True), progress)
+        write_output(out / method, results)
+        print_notices(results)
+        metrics[method] = results.metrics["federated"]
+    print_metrics(metrics | {arm: results.metrics[arm] for arm in ("pooled", "isolated")})
+    for method in METHODS:
+        print(f"Report for {method}: {out / method / REPORT_FILE}")

@@ -1,0 +1,66 @@
+"""Sites as processes that dial this one on loopback, with certificates made for the occasion."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
+
+from fedsurv.cohort import Cohort
+from fedsurv.errors import FedsurvError, InputError
+from fedsurv.link.keys import Credentials, new_key
+from fedsurv.link.listener import LinkGrid
+from fedsurv.study import Study
+from fedsurv_client import rehearsal
+from fedsurv_server.federation.certificates import Authority
+
+LOOPBACK = "127.0.0.1"
+LIFETIME = timedelta(days=30)
+MAX_PROCESSES = 64
+
+
+@contextmanager
+def site_processes(study: Study, cohorts: dict[str, Cohort]) -> Iterator[LinkGrid]:
+    if len(cohorts) > MAX_PROCESSES:
+        raise InputError(f"--network starts a process per site, at most {MAX_PROCESSES}, not {len(cohorts)}")
+    authority, own_key = Authority.create(LIFETIME), new_key()
+    own = authority.certify_coordinator(own_key.public_key(), LOOPBACK, LIFETIME)
+    keys = {name: new_key() for name in cohorts}
+    names = {authority.certify_site(key.public_key(), LIFETIME): name for name, key in keys.items()}
+    processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def watch() -> None:
+        for name, process in processes.items():
+            if status := process.poll():
+                raise FedsurvError(f"the process of site {name!r} ended with status {status}")
+
+    credentials = Credentials.of(authority.certificate, own, own_key)
+    with LinkGrid(cohorts, f"{LOOPBACK}:0", credentials, names.get, watch) as grid, ExitStack() as running:
+        for name in cohorts:
+            processes[name] = running.enter_context(_process())
+        for certificate, name in names.items():
+            credentials = Credentials.of(authority.certificate, certificate, keys[name])
+            pipe = processes[name].stdin
+            assert pipe
+            with suppress(BrokenPipeError):  # ``watch`` will name the site
+                pipe.write(rehearsal.Part.line(f"{LOOPBACK}:{grid.port}", credentials, study, cohorts[name]))
+                pipe.flush()
+        yield grid
+
+
+@contextmanager
+def _process() -> Iterator["subprocess.Popen[bytes]"]:
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", rehearsal.__name__],
+        stdin=subprocess.PIPE,
+        # The sites share this machine's cores.
+        env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+        # Ctrl-C then reaches only this process, which ends the sites in order.
+        start_new_session=True,
+    )
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.communicate()

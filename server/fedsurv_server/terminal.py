@@ -1,0 +1,34 @@
+"""What a finished command prints."""
+
+import sys
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from fedsurv.metrics import METRIC_LABELS
+from fedsurv_server.output import REPORT_FILE
+from fedsurv_server.results import Estimate, Results
+
+
+def print_notices(results: Results) -> None:
+    for notice in results.notices:
+        print(f"Note: {notice}", file=sys.stderr)
+
+
+def print_metrics(columns: dict[str, dict[str, Estimate]]) -> None:
+    if not columns:
+        return
+    table = Table("On the test rows", box=box.SIMPLE_HEAD)
+    for heading in columns:
+        table.add_column(heading, justify="right")
+    for metric, label in METRIC_LABELS.items():
+        table.add_row(label, *(str(estimates[metric]) for estimates in columns.values()))
+    Console(markup=False, highlight=False).print(table)
+
+
+def print_results(results: Results, out: Path) -> None:
+    print_notices(results)
+    print_metrics(results.metrics)
+    print(f"Report: {out / REPORT_FILE}")
