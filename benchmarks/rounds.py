@@ -1,7 +1,6 @@
 """FedAvg, FedProx and FedAdam against pooled and isolated training, at default settings."""
 
 from cohorts import SITES, arguments, print_table, rehearse
-
 from fedsurv_server.simulation.splits import Design
 
 METHODS = ("fedavg", "fedprox", "fedadam")

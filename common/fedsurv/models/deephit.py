@@ -16,7 +16,8 @@ from fedsurv.timegrid import interval_of
 HIDDEN = (128, 128)
 DROPOUT = 0.4
 LIKELIHOOD_SHARE = 0.2
-RANKING_SCALE = 0.1
+# The common choice of 0.1 ranks a little better, but bends the curves far from the observed ones.
+RANKING_SCALE = 1.0
 BATCH = 256
 VALIDATION_SHARE = 0.15
 STEPS_PER_CHECK = 20

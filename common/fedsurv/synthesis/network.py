@@ -128,7 +128,7 @@ def _spread(margins: Margins, numeric: Floats, scale: UnitScale) -> Floats:
         points = np.linspace(0, 1, margins.histograms.shape[1])
         variance = margins.histograms @ points**2 - (margins.histograms @ points) ** 2
         spread[scale.numeric] = np.minimum(np.sqrt(variance + 4e-4), 0.98 * largest[scale.numeric])
-    return spread
+    return np.asarray(spread)
 
 
 def _conditional_mean(parents: Floats, among_parents: Floats, covariance: Floats, target: Floats) -> Floats:
@@ -156,4 +156,4 @@ def _reshape(drawn: Floats, histogram: Floats, random: np.random.Generator) -> F
     bin_edges = np.clip(np.arange(len(histogram) + 1) * step - step / 2, 0, 1)
     ranks = np.lexsort((random.random(len(drawn)), drawn)).argsort()
     quantiles = (ranks + random.random(len(drawn))) / len(drawn)
-    return np.interp(quantiles, np.concatenate([[0], histogram.cumsum()]), bin_edges)
+    return np.asarray(np.interp(quantiles, np.concatenate([[0], histogram.cumsum()]), bin_edges))

@@ -1,0 +1,101 @@
+"""scikit-survival, lifelines and the definitions written out are the oracles."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from lifelines import KaplanMeierFitter
+from sksurv import metrics as oracle
+from sksurv.util import Surv
+
+from fedsurv.curves import GridCurves, ProportionalCurves
+from fedsurv.metrics import antolini_c, brier, harrell_c, integrated_auc, score
+from fedsurv.timegrid import kaplan_meier
+
+EDGES = np.array([0.0, 3, 6, 12])
+seeds = st.integers(0, 2**32)
+
+
+def sample(seed, rows=60):
+    """Few distinct times and risks, so that every kind of tie occurs."""
+    random = np.random.default_rng(seed)
+    event = random.random(rows) < 0.6
+    event[0] = True
+    time = np.append(1.0, random.integers(0, 12, rows - 1))
+    return time, event, random.integers(0, 8, rows) / 4, random
+
+
+def crossing_curves(random, rows):
+    steps = random.integers(1, 4, (rows, 3)) / 10
+    return GridCurves(EDGES, 1 - np.cumsum(np.column_stack([np.zeros(rows), steps]), axis=1))
+
+
+@given(seeds)
+def test_harrell_c_matches_scikit_survival(seed):
+    time, event, risk, _ = sample(seed)
+    assert harrell_c(time, event, risk) == pytest.approx(
+        oracle.concordance_index_censored(event, time, risk)[0]
+    )
+
+
+@given(seeds)
+def test_antolini_c_matches_its_definition(seed):
+    time, event, _, random = sample(seed)
+    curves, credits = crossing_curves(random, len(time)), []
+    for case in np.flatnonzero(event):
+        failed = 1 - curves.survival(time[[case]])[:, 0]
+        outliving = failed[(time > time[case]) | ((time == time[case]) & ~event)]
+        credits += list((outliving < failed[case]) + (outliving == failed[case]) / 2)
+    assert antolini_c(time, event, curves) == pytest.approx(np.mean(credits))
+
+
+def test_sharing_comparison_times_moves_antolini_c_little(monkeypatch):
+    random = np.random.default_rng(0)
+    curves = crossing_curves(random, 3000)
+    time, event = 12 * random.random(3000) * curves.at_edges[:, 2], random.random(3000) < 0.7
+    shared = antolini_c(time, event, curves)
+    monkeypatch.setattr("fedsurv.metrics.concordance.MAX_COMPARISON_TIMES", 10**6)
+    assert shared == pytest.approx(antolini_c(time, event, curves), abs=1e-3)
+
+
+@given(seeds)
+def test_brier_matches_its_definition(seed):
+    random = np.random.default_rng(seed)
+    time, event = random.uniform(0, 12, 80), random.random(80) < 0.6
+    curves = crossing_curves(random, 80)
+    followed = KaplanMeierFitter().fit(time, ~event).predict
+    survival = curves.survival(np.array([5.0]))[:, 0]
+    cases = event & (time <= 5)
+    expected = np.sum(survival[cases] ** 2 / followed(time[cases]).to_numpy())
+    expected += np.sum((1 - survival[time > 5]) ** 2) / followed(5.0)
+    assert brier(time, event, curves, 5.0) == pytest.approx(expected / 80)
+
+
+def test_integrated_auc_is_near_the_one_over_every_event_time():
+    random = np.random.default_rng(1)
+    risk = random.normal(size=2000)
+    death, leaves = random.exponential(5 / np.exp(risk)), random.uniform(0, 12, 2000)
+    time, event = np.minimum(death, leaves), death < leaves
+    outcome, times = Surv.from_arrays(event, time), np.unique(time[event & (time < np.quantile(time, 0.95))])
+    expected = oracle.cumulative_dynamic_auc(outcome, outcome, risk, times)[1]
+    assert integrated_auc(time, event, ProportionalCurves(risk, EDGES, EDGES)) == pytest.approx(
+        expected, abs=0.003
+    )
+
+
+@given(seeds, st.integers(1, 12), st.floats(0, 1))
+def test_no_sample_breaks_a_metric(seed, rows, event_share):
+    time, _, risk, random = sample(seed, rows)
+    event = random.random(rows) < event_share
+    for curves in (ProportionalCurves(risk, EDGES, EDGES / 10), crossing_curves(random, rows)):
+        for value in score(time, event, curves, horizon=6).values():
+            assert np.isnan(value) or -1e-9 <= value <= 1 + 1e-9
+
+
+@given(seeds)
+def test_kaplan_meier_matches_lifelines(seed):
+    time, event, _, _ = sample(seed)
+    at = np.arange(0, 12, 0.5)
+    np.testing.assert_allclose(
+        kaplan_meier(time, event, at), KaplanMeierFitter().fit(time, event).predict(at), atol=1e-12
+    )

@@ -1,0 +1,117 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from lifelines import CoxPHFitter
+from sksurv.linear_model import CoxnetSurvivalAnalysis
+from sksurv.linear_model.coxph import BreslowEstimator
+from sksurv.util import Surv
+
+from fedsurv import load_model
+from fedsurv.errors import InputError
+from fedsurv.metrics import score
+from fedsurv.models import MODELS, learner_for
+from fedsurv.models.base import LocalPlan, TrainingSet
+from fedsurv.models.central import fit_central
+from fedsurv.models.cox import PartialLikelihood
+from fedsurv.timegrid import HazardSums, merge_sparse
+from support import cohort_of, design_matrix, patients, study_with
+
+EDGES = np.array([0.0, 500, 1500, 3000])
+
+
+def training_set(rows=300):
+    frame = patients(rows)
+    cohort, features = cohort_of(study_with(), frame), design_matrix(frame).to_numpy()
+    return TrainingSet((features - features.mean(0)) / features.std(0), cohort.time, cohort.event, EDGES)
+
+
+def test_cox_matches_lifelines_under_heavy_ties():
+    frame = patients(300).assign(days=lambda frame: frame.days // 200 * 200)
+    study = study_with(ridge=0.0)
+    cohort, features = cohort_of(study, frame), design_matrix(frame)
+    expected = CoxPHFitter().fit(
+        features.assign(t=cohort.time, e=cohort.event), "t", "e", fit_options={"precision": 1e-12}
+    )
+    fitted = fit_central(study, cohort, seed=0)[0].coefficients().set_index("term").coef
+    np.testing.assert_allclose(fitted, expected.params_[fitted.index], atol=1e-5)
+    loss = PartialLikelihood(cohort.time, cohort.event)(
+        torch.tensor((features @ expected.params_).to_numpy())
+    )
+    assert -300 * loss.item() == pytest.approx(expected.log_likelihood_)
+
+
+def test_the_partial_likelihoods_gradient_matches_finite_differences():
+    likelihood = PartialLikelihood(np.array([0.0, 1, 1, 1, 2, 2]), np.array([1, 1, 1, 0, 1, 1], dtype=bool))
+    assert torch.autograd.gradcheck(
+        likelihood, torch.linspace(-2, 3, 6, dtype=torch.float64, requires_grad=True)
+    )
+
+
+def test_elastic_net_matches_scikit_survival():
+    data = training_set()
+    data = TrainingSet(data.features, data.time + np.linspace(0.1, 0.9, 300), data.event, EDGES)  # no ties
+    oracle = CoxnetSurvivalAnalysis(alphas=[0.2], l1_ratio=0.5, tol=1e-12)
+    expected = oracle.fit(data.features, Surv.from_arrays(data.event, data.time)).coef_[:, 0]
+    coef = learner_for("cox").fit(data, ridge=0.1, lasso=0.1, seed=0)[0]["coef"]
+    np.testing.assert_allclose(coef, expected, atol=1e-4)
+    assert 0 < np.count_nonzero(coef) == np.count_nonzero(expected) < 5
+
+
+def test_one_sites_baseline_is_breslows_at_the_edges():
+    data = training_set()
+    log_risk = data.features @ np.full(5, 0.3)
+    expected = BreslowEstimator().fit(log_risk, data.event, data.time).cum_baseline_hazard_(EDGES[1:])
+    hazard = HazardSums.of(log_risk, data.time, data.event, EDGES).cumulative_hazard(EDGES)
+    np.testing.assert_allclose(hazard[1:], expected)
+
+
+def test_sparse_intervals_are_merged_at_either_end():
+    assert merge_sparse(np.arange(7.0), np.array([1, 9, 6, 0, 7, 2]), 5).tolist() == [0, 2, 3, 6]
+
+
+def test_local_training_with_a_proximal_term_reaches_the_proximal_optimum():
+    data, cox, start = training_set(), learner_for("cox"), np.full(5, -0.4)
+    plan = LocalPlan(steps=200, learning_rate=0.5, ridge=0.0, proximal_mu=0.7, seed=0)
+    coef = torch.tensor(cox.train_locally({"coef": start}, data, plan).weights["coef"], requires_grad=True)
+    PartialLikelihood(data.time, data.event)(torch.tensor(data.features) @ coef).backward()
+    np.testing.assert_allclose(coef.grad, -0.7 * (coef.detach().numpy() - start), atol=1e-6)
+
+
+def test_a_proximal_term_holds_deephit_near_its_start():
+    data, deephit = training_set(), learner_for("deephit")
+    start = deephit.initial_weights(5, EDGES, seed=0)
+
+    def distance(mu):
+        end = deephit.train_locally(start, data, LocalPlan(30, 0.003, 0.0, mu, seed=0)).weights
+        return sum(np.sum((end[name] - start[name]) ** 2) for name in start)
+
+    assert distance(10.0) < distance(0.0) / 10
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_model_learns_and_survives_saving(name, tmp_path):
+    study, new = study_with("syndsurv", model=name), patients(1000, seed=1)
+    model, test = fit_central(study, cohort_of(study, patients(1500)), seed=0)[0], cohort_of(study, new)
+    scores = score(test.time, test.event, model.curves(test.values), 1000)
+    assert scores["c_index"] > 0.65
+    assert scores["brier"] < 0.22  # knowing no covariate gives 0.25
+
+    model.save(tmp_path)
+    survival = load_model(tmp_path).predict_survival(new, [0, 100, 1000, 3000])
+    np.testing.assert_array_equal(survival, model.predict_survival(new, [0, 100, 1000, 3000]))
+    assert (survival[:, 0] == 1).all()
+    assert (np.diff(survival) <= 0).all()
+    assert np.corrcoef(load_model(tmp_path).predict(new), survival[:, 2])[0, 1] < -0.8
+
+
+def test_a_damaged_or_newer_model_is_refused(tmp_path):
+    fit_central(study_with(), cohort_of(study_with(), patients(100)), seed=0)[0].save(tmp_path)
+    weights, description = tmp_path / "weights.safetensors", tmp_path / "model.json"
+    weights.write_bytes(weights.read_bytes()[:-1])
+    with pytest.raises(InputError, match="damaged"):
+        load_model(tmp_path)
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"format": 2}))
+    with pytest.raises(InputError, match="upgrade fedsurv"):
+        load_model(tmp_path)
