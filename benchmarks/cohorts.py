@@ -1,12 +1,18 @@
 """What the benchmarks share. ``--data`` is a folder with NAME.csv and NAME.toml for each cohort."""
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
-from fedsurv.study import load_study
-from fedsurv_server.results import Results
-from fedsurv_server.simulation.simulate import simulate_file
-from fedsurv_server.simulation.splits import Design
+import pandas as pd
+
+from fedsurv.cohort import Cohort, validate_cohort
+from fedsurv.metrics import score
+from fedsurv.models.central import fit_central
+from fedsurv.models.model import Model
+from fedsurv.study import Study, load_study
+from fedsurv.table import read_table
+from fedsurv_server.simulation.splits import Design, Split, Splitter
 
 # The numbers of sites in the SYNDSURV paper.
 SITES = {"flchain": 32, "metabric": 8, "support": 32, "gbsg": 16}
@@ -16,13 +22,36 @@ def arguments(description: str | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
     return parser.parse_args()
 
 
-def rehearse(data: Path, name: str, design: Design, *overrides: str) -> Results:
-    return simulate_file(load_study(data / f"{name}.toml", overrides), data / f"{name}.csv", design)
+def study_of(data: Path, cohort: str, **method: object) -> Study:
+    return load_study(data / f"{cohort}.toml", [f"method.{key}={value}" for key, value in method.items()])
 
 
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    for cells in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(cells), "|", flush=True)
+def splits(data: Path, name: str, design: Design) -> Iterator[tuple[int, Split]]:
+    """The very splits that ``fedsurv simulate`` makes."""
+    study = study_of(data, name)
+    table = read_table(data / f"{name}.csv", [*study.columns, *design.columns])
+    splitter = Splitter(design, table, validate_cohort(study, table))
+    return ((repeat, splitter.split(repeat)) for repeat in range(design.repeats))
+
+
+def scored(model: Model, test: Cohort) -> dict[str, float]:
+    return score(test.time, test.event, model.curves(test.values), model.study.outcome.horizon)
+
+
+def bounds(study: Study, split: Split, seed: int) -> Iterator[dict[str, object]]:
+    pooled = fit_central(study, Cohort.join(list(split.sites.values())), seed)[0]
+    yield {"arm": "pooled", **scored(pooled, split.test)}
+    alone = [fit_central(study, site, seed)[0] for site in split.sites.values() if site.event.any()]
+    yield {"arm": "isolated", **pd.DataFrame([scored(model, split.test) for model in alone]).mean()}
+
+
+def print_means(results: pd.DataFrame, rows: str | list[str], columns: str | list[str], metric: str) -> None:
+    """A Markdown table of means over the repeats."""
+    table = results.pivot_table(metric, rows, columns, sort=False)
+    lines = [[metric, *table.columns], ["---"] * (1 + table.shape[1])]
+    lines += [[label, *(f"{value:.4f}" for value in values)] for label, values in table.iterrows()]
+    print(*("| " + " | ".join(map(str, line)) + " |" for line in lines), "", sep="\n", flush=True)

@@ -1,21 +1,24 @@
 """FedAvg, FedProx and FedAdam against pooled and isolated training, at default settings."""
 
-from cohorts import SITES, arguments, print_table, rehearse
-from fedsurv_server.simulation.splits import Design
+import pandas as pd
 
-METHODS = ("fedavg", "fedprox", "fedadam")
+from cohorts import SITES, arguments, bounds, print_means, scored, splits, study_of
+from fedsurv_server.simulation.simulate import federate
+from fedsurv_server.simulation.splits import Design
 
 
 def main() -> None:
-    options = arguments(__doc__)
-    designs = {name: Design(sites=sites, repeats=options.repeats) for name, sites in SITES.items()}
+    options, results = arguments(__doc__), []
+    designs = {cohort: Design(sites=sites, repeats=options.repeats) for cohort, sites in SITES.items()}
     designs["tcga_brca"] = Design(site_column="region", split_column="split")
-    rows = []
-    for name, design in designs.items():
-        runs = [rehearse(options.data, name, design, f"method.name={method}").metrics for method in METHODS]
-        arms = [runs[0]["pooled"], *(run["federated"] for run in runs), runs[0]["isolated"]]
-        rows.append([name, *(f"{arm['c_index'].mean:.4f}" for arm in arms)])
-    print_table(["Cohort", "Pooled", *METHODS, "Isolated"], rows)
+    for cohort, design in designs.items():
+        for seed, split in splits(options.data, cohort, design):
+            arms = list(bounds(study_of(options.data, cohort), split, seed))
+            for method in ("fedavg", "fedprox", "fedadam"):
+                model = federate(study_of(options.data, cohort, name=method), split.sites, seed).fitted.model
+                arms.append({"arm": method, **scored(model, split.test)})
+            results += [{"cohort": cohort, **arm} for arm in arms]
+    print_means(pd.DataFrame(results), "arm", "cohort", "c_index")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from support import STUDY
     ("override", "message"),
     [
         ("method.epsilom=1", "method.epsilom: unknown key"),
-        ("method.epsilon=0", "method.epsilon"),
+        ("method.epsilon=0", "epsilon must be at least"),
         ("method.epsilon=nan", "method.epsilon"),
         ("method.name=sgd", "name must be one of syndsurv, fedavg"),
         ("method.model=forest", "choose from cox"),

@@ -7,7 +7,7 @@ from flwr.app import ConfigRecord, Context, Message
 from fedsurv.cohort import read_cohort
 from fedsurv.errors import InputError
 from fedsurv.protocol import Refusal, Refused, study_hash_of
-from fedsurv.study import load_study
+from fedsurv.study import Syndsurv, load_study
 from fedsurv_client.app import build_app
 from fedsurv_client.operations import Holding
 
@@ -17,6 +17,8 @@ def _holding(message: Message, context: Context) -> Holding:
         study = load_study(Path(str(context.node_config["study"])))
         if study_hash_of(message) != study.hash:
             raise Refused(Refusal.OTHER_STUDY)
+        if isinstance(study.method, Syndsurv) and study.method.generator == "paper":
+            raise Refused(Refusal.POLICY)
         # Each message gets a new process, and a second upload with new noise would double the cost.
         if made := context.state.config_records.get(study.hash):
             assert isinstance(made["upload"], bytes)

@@ -49,6 +49,8 @@ class Cells:
                 cells = self.numbers(column)
                 outside = (cells < low) | (cells > high)
                 self.flag(column, outside, f"is outside the study's range, {low:.10g} to {high:.10g}")
+                if covariate.integer:
+                    self.flag(column, cells % 1 > 0, "is not a whole number")
             else:
                 cells = self.codes(column, covariate.levels, f"levels {list(covariate.levels)}")
             values[:, position] = cells

@@ -43,6 +43,8 @@ class Cohort:
             if isinstance(covariate, Categorical):
                 codes = frame[column].fillna(-1).astype(int)
                 frame[column] = pd.Categorical.from_codes(codes, pd.Index(covariate.levels, dtype=object))
+            elif covariate.integer:
+                frame[column] = frame[column].round().astype("Int64")
         outcome = study.outcome
         event_codes = np.array([outcome.censored_values[0], outcome.event_values[0]], dtype=object)
         frame[outcome.time] = self.time

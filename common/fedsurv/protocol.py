@@ -118,6 +118,7 @@ class Refusal(IntEnum):
     BAD_REQUEST = 103
     BAD_TABLE = 104
     BAD_REPLY = 105
+    POLICY = 106
 
     @property
     def reason(self) -> str:
@@ -134,6 +135,7 @@ _REASONS = {
     Refusal.BAD_REQUEST: "the request does not fit the study",
     Refusal.BAD_TABLE: "its study file or table is not valid; `fedsurv-site check` there says why",
     Refusal.BAD_REPLY: "it sent something other than its own reply to the request",
+    Refusal.POLICY: "its policy does not allow this",
 }
 
 

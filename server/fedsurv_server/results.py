@@ -17,6 +17,11 @@ from fedsurv_server.sites import Traffic
 
 LIBRARIES = ("flwr", "numpy", "opendp", "scikit-survival", "torch")
 
+PAPER_WARNING = (
+    "The paper generator gives no privacy guarantee, whatever its epsilon: its uploads can hold real "
+    "patients' values. A real site refuses it by default."
+)
+
 Scores = dict[str, float]
 Transport = Literal["link", "in-process", "superlink", "stored uploads"]
 
@@ -65,7 +70,8 @@ class Results:
 
     @property
     def notices(self) -> list[str]:
-        return self.fitted.notices + (self.rehearsal.notices if self.rehearsal else [])
+        warnings = [PAPER_WARNING] if self.privacy.get("generator") == "paper" else []
+        return warnings + self.fitted.notices + (self.rehearsal.notices if self.rehearsal else [])
 
     @property
     def metrics(self) -> dict[str, dict[str, Estimate]]:
@@ -80,6 +86,8 @@ class Results:
     @property
     def privacy(self) -> dict[str, Any]:
         method = self.study.method
+        if isinstance(method, Syndsurv) and method.generator == "paper":
+            return {"differentially_private": False, "generator": "paper"}
         if isinstance(method, Syndsurv):
             return {
                 "differentially_private": True,

@@ -49,6 +49,6 @@ def load_uploads(out: Path, study: Study) -> dict[str, Upload]:
 
 
 def _fixed_by_upload(study: Study) -> dict[str, Any]:
-    method = study.method.model_dump(include={"epsilon", "delta", "generator", "rows"})
+    method = study.method.model_dump(include={"epsilon", "delta", "generator", "rows", "parents"})
     fixed = {"outcome": study.outcome, "covariates": list(study.covariates.items()), "missing": study.missing}
     return fixed | {f"method.{key}": value for key, value in method.items()}

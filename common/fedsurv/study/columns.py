@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, StrictFloat, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, StrictBool, StrictFloat, Tag, model_validator
 
 from fedsurv.schema import Schema
 
@@ -32,6 +32,7 @@ def _check_distinct(levels: Sequence[Level]) -> None:
 class Numeric(Schema):
     range: Bounds
     typical: Bounds | None = None
+    integer: StrictBool = False
 
     @property
     def typical_range(self) -> Bounds:
@@ -44,6 +45,8 @@ class Numeric(Schema):
             raise ValueError("range must be [low, high], with low below high")
         if not low <= typical_low < typical_high <= high:
             raise ValueError("typical must be [low, high], with low below high, inside range")
+        if self.integer and any(bound % 1 for bound in (low, high, typical_low, typical_high)):
+            raise ValueError("the bounds of an integer must be whole numbers")
         return self
 
 

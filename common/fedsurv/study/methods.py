@@ -7,6 +7,8 @@ from pydantic import Discriminator, Field, StrictFloat, StrictInt, Tag, field_va
 from fedsurv.models import MODELS
 from fedsurv.schema import Schema
 
+SMALLEST_EPSILON = 0.001
+
 Positive = Annotated[StrictFloat, Field(gt=0)]
 Penalty = Annotated[StrictFloat, Field(ge=0)]
 
@@ -25,14 +27,17 @@ class _Settings(Schema):
 
 class Syndsurv(_Settings):
     name: Literal["syndsurv"]
-    epsilon: Annotated[StrictFloat, Field(ge=0.001, le=100)] = 1.0
+    epsilon: Annotated[StrictFloat, Field(ge=0, le=100)] = 1.0
     delta: Annotated[StrictFloat, Field(ge=1e-15, le=0.001)] = 1e-6
-    generator: Literal["private"] = "private"
+    generator: Literal["private", "paper"] = "private"
     rows: Annotated[StrictInt, Field(ge=10, le=100_000)] = 1000
+    parents: Annotated[StrictInt, Field(ge=1, le=3)] = 1  # per covariate, in the paper's network
     lasso: Penalty = 0.0
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.generator == "private" and self.epsilon < SMALLEST_EPSILON:
+            raise ValueError(f"epsilon must be at least {SMALLEST_EPSILON}; only the paper generator takes 0")
         if self.lasso and self.model != "cox":
             raise ValueError("lasso applies to the cox model only")
         return self

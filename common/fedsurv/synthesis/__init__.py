@@ -1,1 +1,1 @@
-"""Synthetic patients. ``release`` alone reads real rows; the rest works from its noisy statistics."""
+"""Synthetic patients. In the private generator only ``release`` reads real rows."""

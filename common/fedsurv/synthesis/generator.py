@@ -43,8 +43,7 @@ def draw_patients(
     for margin, count in zip(margins, np.round(rows * sizes / sizes.sum()).astype(int), strict=True):
         # Slopes and baselines are calibrated on the drawn rows, so a handful is cut from a larger draw.
         units = draw_covariates(margin, dependence, scale, max(count, FITTING_ROWS[0]), random)
-        time, event = labeller.life_tables(units, margin.outcomes).draw(edges, random)
-        cohorts.append(
-            Cohort(scale.to_values(units), round_within(time, 0, edges[-1]), event)[np.arange(count)]
-        )
+        values = scale.to_values(units)
+        time, event = labeller.life_tables(scale.to_units(values), margin.outcomes).draw(edges, random)
+        cohorts.append(Cohort(values, round_within(time, 0, edges[-1]), event)[np.arange(count)])
     return cohorts

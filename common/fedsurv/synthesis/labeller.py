@@ -20,8 +20,8 @@ NEWTON_STEPS = 6
 BASELINE_STEPS = 3
 LARGEST_STEP = 1.0  # in the standard deviation of the log hazard
 # The prior on a standardised effect is Student's t: most are small, and a few may be large.
-EFFECT_SCALE: dict[Effect, float] = {"linear": 0.09, "curved": 0.04, "drifting": 0.05}
-DEGREES_OF_FREEDOM = 2.0
+EFFECT_SCALE: dict[Effect, float] = {"linear": 0.16, "curved": 0.04, "drifting": 0.05}
+DEGREES_OF_FREEDOM = 3.0
 
 
 @dataclass(frozen=True)

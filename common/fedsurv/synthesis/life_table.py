@@ -14,10 +14,11 @@ from fedsurv.timegrid import interval_of
 
 INTERVALS = 8
 CELLS = 2 * INTERVALS + 1
-# How far the log rates may wander from one interval to the next, where the counts do not say.
+# How far the log rates may stray where the counts do not say: step by step, in trend, and overall.
 EVENT_ROUGHNESS = 0.5
 CENSORING_ROUGHNESS = 1.2
-LEVEL_SPREAD = 3.0
+TREND_SPREAD = 0.35
+LEVEL_SPREAD = 2.0
 
 
 def life_table_edges(outcome: Outcome) -> Floats:
@@ -56,9 +57,8 @@ class LifeTable:
             return np.concatenate(
                 [
                     (table(log_rates).cell_shares() - shares) / error,
-                    np.diff(events) / EVENT_ROUGHNESS,
-                    np.diff(censorings) / CENSORING_ROUGHNESS,
-                    log_rates / LEVEL_SPREAD,
+                    _surprise(events, EVENT_ROUGHNESS),
+                    _surprise(censorings, CENSORING_ROUGHNESS),
                 ]
             )
 
@@ -73,11 +73,27 @@ class LifeTable:
         events = np.maximum(1 - passing - censored, 0)
         return np.concatenate([entering * events, entering * censored, past[..., -1:]], axis=-1)
 
-    def martingale_residuals(self, weights: Floats | float = 1.0) -> Floats:
-        """Observed minus expected events for a patient in each cell, with a weight for each interval."""
-        expected = self.hazard * weights
-        halfway = np.cumsum(expected) - expected / 2
-        return np.concatenate([weights - halfway, -halfway, [-expected.sum()]])
+    def martingale_residuals(self, weights: Floats) -> Floats:
+        """Observed minus expected events for a patient in each cell, with a weight for each interval.
+
+        Their mean is zero however long a patient can be followed. So a covariate that only goes with
+        the length of follow-up, such as the year of diagnosis, shows no effect.
+        """
+        hazard = np.maximum(self.hazard, 1e-12)
+        failing = -np.expm1(-hazard)
+        passed = -np.cumsum(failing * weights)
+        entered, event = passed + failing * weights, passed + weights
+        reaching_censoring = failing / hazard
+        censored = event + (entered - event) / reaching_censoring
+        return np.concatenate([event, censored, passed[-1:]])
+
+    def bounded_weights(self, steepness: float) -> Floats:
+        """Weights that keep the residuals within -1 and 1. A steepness of 1 gives Peto's Wilcoxon test."""
+        weights, expected = [], 0.0
+        for failing in np.clip(-np.expm1(-self.hazard), 1e-9, 1 - 1e-9):
+            weights.append(min((1 + expected) / (1 - failing), (1 - expected) * min(steepness, 1 / failing)))
+            expected += failing * weights[-1]
+        return np.array(weights)
 
     def lateness(self) -> Floats:
         """Where each interval lies among the events, from -1 (first) to 1 (last)."""
@@ -92,3 +108,10 @@ class LifeTable:
         leaves = random.random(shape) < self.censoring
         censoring_time = np.where(leaves, starts + random.random(shape) * widths, edges[-1]).min(axis=1)
         return np.minimum(event_time, censoring_time), event_time <= censoring_time
+
+
+def _surprise(log_rates: Floats, roughness: float) -> Floats:
+    """Standardised departures from a random walk with a trend."""
+    steps = np.diff(log_rates)
+    overall = [steps.mean() / TREND_SPREAD, log_rates.mean() / LEVEL_SPREAD]
+    return np.concatenate([(steps - steps.mean()) / roughness, overall])

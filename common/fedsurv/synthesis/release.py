@@ -7,17 +7,17 @@ from fedsurv.cohort import Cohort
 from fedsurv.privacy.gaussian import Budget
 from fedsurv.study import Study
 from fedsurv.synthesis import statistics
-from fedsurv.synthesis.life_table import LifeTable, cell_of, life_table_edges
+from fedsurv.synthesis.life_table import INTERVALS, cell_of, life_table_edges
 from fedsurv.synthesis.margins import Margins, estimate_margins
 from fedsurv.synthesis.statistics import Effect, Exact, Noisy, Probe, Projection, Score, SiteStatistics
 from fedsurv.synthesis.unit_scale import UnitScale
 
-LIFE_TABLE_SHARE = 0.08
-BASIC_SHARES = {"means": 0.12, "second_moments": 0.2, "linear": 0.6}
+LIFE_TABLE_SHARE = 0.12
+BASIC_SHARES = {"means": 0.11, "second_moments": 0.14, "linear": 0.63}
 DETAILED_SHARES = {
     "means": 0.04,
-    "histograms": 0.08,
-    "second_moments": 0.25,
+    "histograms": 0.07,
+    "second_moments": 0.22,
     "linear": 0.31,
     "curved": 0.14,
     "drifting": 0.1,
@@ -26,8 +26,8 @@ DETAILED_SHARES = {
 DETAIL_FROM_PATIENTS = 600
 DETAIL_BELOW_ERROR = 0.06
 
-RADIUS_PER_TERM = 0.8
-SCORE_GAIN = 2.0
+RADIUS_PER_TERM = 0.65
+STEEPNESS = 3.0
 
 
 def release_statistics(study: Study, cohort: Cohort, budget: Budget) -> SiteStatistics:
@@ -81,8 +81,10 @@ def _projection(centre: Floats, spread: Floats) -> Projection:
 
 def _probes(margins: Margins, projection: Projection, scale: UnitScale) -> dict[Effect, Probe]:
     table = margins.outcomes
-    overall = _cell_scores(table, table.martingale_residuals())
-    drift = _cell_scores(table, table.martingale_residuals(table.lateness()))
+    weights, lateness = table.bounded_weights(STEEPNESS), table.lateness()
+    lateness -= np.average(lateness, weights=weights * table.cell_shares()[:INTERVALS] + 1e-12)
+    overall = _cell_scores(table.martingale_residuals(weights))
+    drift = _cell_scores(table.martingale_residuals(weights * lateness))
     probes: dict[Effect, Probe] = {
         "linear": Probe(projection=projection, cell_scores=overall),
         "drifting": Probe(projection=projection, cell_scores=drift),
@@ -97,12 +99,6 @@ def _probes(margins: Margins, projection: Projection, scale: UnitScale) -> dict[
     return probes
 
 
-def _cell_scores(table: LifeTable, residuals: Floats) -> list[float]:
-    """Residuals stretched to fill -1 to 1, since the noise is the same however little of that is used."""
-    from scipy.optimize import brentq
-
-    shares = table.cell_shares()
-    stretched = SCORE_GAIN * residuals / max(float(np.sqrt(shares @ residuals**2)), 1e-9)
-    reach = abs(stretched).max() + 1
-    shift = brentq(lambda shift: shares @ np.clip(stretched - shift, -1, 1), -reach, reach)
-    return [float(score) for score in np.clip(stretched - shift, -1, 1)]
+def _cell_scores(residuals: Floats) -> list[float]:
+    """Stretched to reach -1 or 1, since the noise is the same however little of that range is used."""
+    return [float(score) for score in residuals / max(abs(residuals).max(), 1e-9)]

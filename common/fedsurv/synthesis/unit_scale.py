@@ -20,6 +20,7 @@ class UnitScale:
         self.owner = np.array([term.covariate for term in self._terms])
         self.blocks: list[Ints] = [np.flatnonzero(self.owner == index) for index in range(len(covariates))]
         self.is_numeric = np.array([isinstance(spec, Numeric) for spec in covariates.values()])[self.owner]
+        self._is_integer = [isinstance(spec, Numeric) and spec.integer for spec in covariates.values()]
         self.numeric: Ints = np.flatnonzero(self.is_numeric)
         self.middle: Floats = 1 / (1 + np.bincount(self.owner)[self.owner])
         self.spread: Floats = np.where(self.is_numeric, NUMERIC_SPREAD, INDICATOR_SPREAD)
@@ -35,7 +36,9 @@ class UnitScale:
         for position, block in enumerate(self.blocks):
             if self.is_numeric[block[0]]:
                 low, high = self._low[block[0]], self._high[block[0]]
-                values[:, position] = round_within(low + units[:, block[0]] * (high - low), low, high)
+                numbers = low + units[:, block[0]] * (high - low)
+                whole = self._is_integer[position]
+                values[:, position] = numbers.round() if whole else round_within(numbers, low, high)
             else:
                 values[:, position] = units[:, block] @ np.arange(1, len(block) + 1)
         return values

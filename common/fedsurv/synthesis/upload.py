@@ -20,7 +20,7 @@ class Upload(Schema):
     values: list[list[float]]
     time: list[float]
     event: list[bool]
-    statistics: SiteStatistics
+    statistics: SiteStatistics | None  # the paper generator has none
 
     @property
     def cohort(self) -> Cohort:
@@ -31,8 +31,13 @@ def make_upload(study: Study, cohort: Cohort) -> Upload:
     """Spends the study's whole privacy budget. Each call draws new noise."""
     method = study.method
     assert isinstance(method, Syndsurv)
-    statistics = release_statistics(study, cohort, Budget(method.epsilon, method.delta))
-    [rows] = draw_patients(study, [statistics], method.rows, np.random.default_rng())
+    if method.generator == "paper":
+        from fedsurv.synthesis.paper import draw_as_published
+
+        statistics, rows = None, draw_as_published(study, method, cohort)
+    else:
+        statistics = release_statistics(study, cohort, Budget(method.epsilon, method.delta))
+        [rows] = draw_patients(study, [statistics], method.rows, np.random.default_rng())
     return Upload(
         format=1,
         values=rows.values.tolist(),
@@ -68,4 +73,9 @@ def check_upload(study: Study, upload: Upload) -> None:
             allowed = np.isin(cells, range(len(covariate.levels)))
         if not allowed.all():
             raise ValueError(f"the column {column!r} has a value that the study does not allow")
-    check_statistics(upload.statistics, UnitScale(study.covariates), with_missing=study.missing == "impute")
+    if (upload.statistics is None) != (method.generator == "paper"):
+        raise ValueError(f"it was not made by the {method.generator} generator")
+    if upload.statistics:
+        check_statistics(
+            upload.statistics, UnitScale(study.covariates), with_missing=study.missing == "impute"
+        )

@@ -31,18 +31,26 @@ def run_syndsurv(sites: Sites, seed: int, progress: Progress) -> Fitted:
 
 
 def fit_uploads(study: Study, uploads: dict[str, Upload], seed: int, progress: Progress) -> Fitted:
+    progress("Fitting", 0, 1)
+    uploads = dict(sorted(uploads.items()))
+    redrawn = _redraw(study, uploads, seed)
+    cohort = Cohort.join(list(redrawn.values()) or [upload.cohort for upload in uploads.values()])
+    if not cohort.event.any():
+        raise FedsurvError("the synthetic patients have no events, so no model can be fitted")
+    model, losses = fit_central(study, cohort, seed, clip=bool(redrawn))
+    progress("Fitting", 1, 1)
+    return Fitted(model, losses, uploads=uploads, redrawn=redrawn)
+
+
+def _redraw(study: Study, uploads: dict[str, Upload], seed: int) -> dict[str, Cohort]:
     """Each site shrank its own effects to suit its own noise, so a union of their rows is too flat.
 
     Pooling the statistics first averages the noise away, and the rows are then drawn again from them.
     """
-    progress("Fitting", 0, 1)
-    uploads = dict(sorted(uploads.items()))
+    statistics = [upload.statistics for upload in uploads.values() if upload.statistics]
+    if not statistics:
+        return {}
     rows = max(REDRAWN_ROWS, sum(len(upload.time) for upload in uploads.values()))
-    statistics = [upload.statistics for upload in uploads.values()]
-    redrawn = draw_patients(study, statistics, rows, np.random.default_rng(seed))
-    cohort = Cohort.join(redrawn)
-    if not cohort.event.any():
-        raise FedsurvError("the synthetic patients have no events, so no model can be fitted")
-    model, losses = fit_central(study, cohort, seed, clip=True)
-    progress("Fitting", 1, 1)
-    return Fitted(model, losses, uploads=uploads, redrawn=dict(zip(uploads, redrawn, strict=True)))
+    return dict(
+        zip(uploads, draw_patients(study, statistics, rows, np.random.default_rng(seed)), strict=True)
+    )
