@@ -33,7 +33,7 @@ def main() -> None:
     options, results = arguments(__doc__), []
     for cohort, sites in SITES.items():
         studies = {name: study_of(options.data, cohort, name=name) for name in ("syndsurv", "fedavg")}
-        age = list(studies["fedavg"].covariates).index("age")
+        age = [column.lower() for column in studies["fedavg"].covariates].index("age")
         for seed, split in splits(options.data, cohort, Design(sites=1, repeats=options.repeats)):
             [rows] = split.sites.values()
             for differ, parts in deals(rows, rows.values[:, age], sites, np.random.default_rng(seed)).items():

@@ -88,7 +88,7 @@ class BaselineRequest(ModelRequest, SumRequest):
 
 class UploadRequest(Request):
     message_type = "query.upload"
-    contents = "Synthetic patients, and the noisy statistics that they were drawn from"
+    contents = "Synthetic patients, with any statistics that they were drawn from"
 
 
 REQUESTS: dict[str, type[Request]] = {

@@ -8,11 +8,11 @@ from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
 from fedsurv.errors import FedsurvError
+from fedsurv.progress import Progress, silent
 from fedsurv.study import Study, Syndsurv
 from fedsurv_server.methods.base import Fitted
 from fedsurv_server.methods.rounds import run_rounds
 from fedsurv_server.methods.syndsurv import run_syndsurv
-from fedsurv_server.progress import Progress, silent
 from fedsurv_server.sites import Sites, Traffic
 
 DEADLINE_SECONDS = 3600.0

@@ -49,9 +49,9 @@ def simulate(
     ] = False,
 ) -> None:
     """Rehearse a study on one table, beside pooled and isolated training."""
+    from fedsurv.progress import progress_bars
     from fedsurv.study import load_study
     from fedsurv_server.output import check_unused, write_output
-    from fedsurv_server.progress import progress_bars
     from fedsurv_server.simulation.simulate import simulate_file
     from fedsurv_server.simulation.splits import Design
     from fedsurv_server.terminal import print_results
@@ -74,10 +74,10 @@ def fit(
     seed: SeedOption = 0,
 ) -> None:
     """Fit another model to stored uploads. No site is asked, and no privacy is spent."""
+    from fedsurv.progress import progress_bars
     from fedsurv.study import load_study
     from fedsurv_server.methods.syndsurv import fit_uploads
     from fedsurv_server.output import check_unused, write_output
-    from fedsurv_server.progress import progress_bars
     from fedsurv_server.results import Results
     from fedsurv_server.stored_uploads import load_uploads
     from fedsurv_server.terminal import print_results

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fedsurv import __version__
-from fedsurv.cohort import Intake
+from fedsurv.cohort import Cohort, Intake
 from fedsurv.metrics import METRIC_LABELS
 from fedsurv.study import Study, Syndsurv
 from fedsurv_server.methods.base import Fitted
@@ -55,6 +55,10 @@ class Rehearsal:
     split: Split
     scores: list[dict[str, Scores]]  # by repeat, then by arm
     notices: list[str]
+
+    @property
+    def training_rows(self) -> Cohort:
+        return Cohort.join(list(self.split.sites.values()))
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from DataSynthesizer.lib import PrivBayes
 from fedsurv.arrays import Floats
 from fedsurv.cohort import Cohort
 from fedsurv.features import all_terms, expand
-from fedsurv.study import Categorical, Study, Syndsurv
+from fedsurv.study import Categorical, Numeric, Study, Syndsurv
 
 # The paper does not give its settings. Shallow trees suit sites of a few hundred patients.
 AFT = {
@@ -80,7 +80,7 @@ def _draw_covariates(study: Study, method: Syndsurv, values: Floats) -> Floats:
         warnings.catch_warnings(action="ignore"),
         tempfile.TemporaryDirectory() as folder,
     ):
-        if len(specs) > 1:
+        if min(frame.shape) > 1:
             describer.describe_dataset_in_correlated_attribute_mode(k=method.parents, **settings)
             generate = generator.generate_dataset_in_correlated_attribute_mode
         else:
@@ -93,4 +93,5 @@ def _draw_covariates(study: Study, method: Syndsurv, values: Floats) -> Floats:
     drawn = generator.synthetic_dataset.to_numpy(dtype=np.float64).clip(
         frame.min().to_numpy(), frame.max().to_numpy()
     )
-    return np.where([getattr(spec, "integer", False) for spec in specs], drawn.round(), drawn)
+    whole = [isinstance(spec, Numeric) and spec.integer for spec in specs]
+    return np.asarray(np.where(whole, drawn.round(), drawn))

@@ -64,6 +64,25 @@ def release_statistics(study: Study, cohort: Cohort, budget: Budget) -> SiteStat
     )
 
 
+def exact_statistics(study: Study, cohort: Cohort, released: SiteStatistics) -> list[tuple[Exact, Noisy]]:
+    """Each release, beside what ``cohort`` gives for the same question. For audits at the site."""
+    scale = UnitScale(study.covariates)
+    units = scale.to_units(cohort.values)
+    cells = cell_of(cohort.time, cohort.event, life_table_edges(study.outcome))
+    pairs = [
+        (statistics.life_table(cells), released.life_table),
+        (statistics.means(units, scale, with_missing=study.missing == "impute"), released.means),
+        (statistics.second_moments(units, released.projection), released.second_moments),
+        *(
+            (statistics.score(units, cells, score.probe, scale), score.sums)
+            for score in released.scores.values()
+        ),
+    ]
+    if released.histograms:
+        pairs.append((statistics.histograms(units, scale), released.histograms))
+    return pairs
+
+
 def _shares(noisy_size: float, scale: UnitScale, budget: Budget) -> dict[str, float]:
     # A score sums about half a unit of information per patient.
     noise = 2 * budget.noise_scale(np.sqrt(len(scale)), DETAILED_SHARES["curved"])

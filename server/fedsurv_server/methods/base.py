@@ -16,3 +16,7 @@ class Fitted:
     redrawn: dict[str, Cohort] = field(
         default_factory=dict
     )  # the synthetic rows that the model was fitted to
+
+    @property
+    def synthetic(self) -> Cohort:
+        return Cohort.join(list(self.redrawn.values()) or [upload.cohort for upload in self.uploads.values()])

@@ -8,11 +8,11 @@ from fedsurv.arrays import Weights
 from fedsurv.models import learner_for
 from fedsurv.models.base import Learner, ProportionalLearner
 from fedsurv.models.model import Model
+from fedsurv.progress import Progress
 from fedsurv.study import FedAdam, FedProx, Rounds
 from fedsurv.timegrid import HazardSums
 from fedsurv_server.methods.base import Fitted
 from fedsurv_server.methods.layout import agree_layout
-from fedsurv_server.progress import Progress
 from fedsurv_server.sites import Sites
 
 

@@ -6,12 +6,12 @@ from flwr.app import Message
 from fedsurv.cohort import Cohort
 from fedsurv.errors import FedsurvError
 from fedsurv.models.central import fit_central
+from fedsurv.progress import Progress
 from fedsurv.protocol import FINAL, UploadRequest, read_upload_bytes
 from fedsurv.study import Study
 from fedsurv.synthesis.generator import draw_patients
 from fedsurv.synthesis.upload import Upload, parse_upload
 from fedsurv_server.methods.base import Fitted
-from fedsurv_server.progress import Progress
 from fedsurv_server.sites import Sites
 
 # Enough that the chance of drawing adds little to the privacy noise.

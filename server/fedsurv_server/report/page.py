@@ -3,11 +3,11 @@
 import jinja2
 import numpy as np
 
-from fedsurv.cohort import Cohort
 from fedsurv.metrics import METRIC_LABELS
 from fedsurv.protocol import REQUESTS
 from fedsurv.study import Syndsurv
 from fedsurv_server.report import plots
+from fedsurv_server.report.fidelity import MAX_PANELS, fidelity_figures
 from fedsurv_server.results import Results, versions
 
 
@@ -24,10 +24,12 @@ def render_report(results: Results) -> str:
     if rehearsal and tested:
         figures["arms"] = plots.arms(results.metrics)
         figures["risk_groups"] = plots.risk_groups(fitted.model, rehearsal.split.test)
-    elif fitted.redrawn:
-        figures["risk_groups"] = plots.risk_groups(fitted.model, Cohort.join(list(fitted.redrawn.values())))
+    elif is_syndsurv:
+        figures["risk_groups"] = plots.risk_groups(fitted.model, fitted.synthetic)
     elif rehearsal:
         figures["risk_groups"] = plots.risk_groups(fitted.model, rehearsal.intake.cohort)
+    if rehearsal and is_syndsurv:
+        figures |= fidelity_figures(fitted, rehearsal.training_rows)
 
     coefficients = fitted.model.coefficients()
     if coefficients is not None:
@@ -48,6 +50,8 @@ def render_report(results: Results) -> str:
         rehearsal=rehearsal,
         is_syndsurv=is_syndsurv,
         tested=tested,
+        max_panels=MAX_PANELS,
+        odds_factor=np.exp(results.privacy.get("epsilon", 0)),
         figures=figures,
         metrics=results.metrics,
         metric_labels=METRIC_LABELS,

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from fedsurv.progress import progress_bars
 from fedsurv.study import Study, load_study
 from fedsurv.table import Table
 from fedsurv_server.output import REPORT_FILE, check_unused, write_output
-from fedsurv_server.progress import progress_bars
 from fedsurv_server.simulation.simulate import simulate
 from fedsurv_server.simulation.splits import Design
 from fedsurv_server.terminal import print_metrics, print_notices

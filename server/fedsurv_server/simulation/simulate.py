@@ -10,10 +10,10 @@ from fedsurv.cohort import Cohort, validate_cohort
 from fedsurv.metrics import METRIC_LABELS, score
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
+from fedsurv.progress import Progress, silent
 from fedsurv.study import Study
 from fedsurv.table import Table, read_table
 from fedsurv_server.app import Finished, Job, run_job
-from fedsurv_server.progress import Progress, silent
 from fedsurv_server.results import Rehearsal, Results, Scores
 from fedsurv_server.simulation.in_process import InProcessGrid
 from fedsurv_server.simulation.processes import site_processes

@@ -1,0 +1,159 @@
+"""A membership test on a site's own uploads, which gives a lower confidence bound on epsilon.
+
+Uploads are made from two tables that differ by one planted patient, the canary, and an attack guesses
+which table each came from (Jagielski, Ullman and Oprea 2020). The canary, the attack and its threshold
+are chosen on one batch of uploads and scored on a fresh one, so the bound is not inflated by the choice.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import beta
+
+from fedsurv.arrays import Floats
+from fedsurv.cohort import Cohort
+from fedsurv.errors import InputError
+from fedsurv.progress import Progress, silent
+from fedsurv.study import Numeric, Study, Syndsurv
+from fedsurv.synthesis.release import exact_statistics
+from fedsurv.synthesis.upload import Upload, make_upload
+
+CONFIDENCE = 0.95
+MAX_PATIENTS = 5000
+DEFAULT_TRIALS = (100, 2000)
+ATTACKS = ("likelihood ratio of the statistics", "longest time", "rows at its time", "nearest covariates")
+
+
+@dataclass(frozen=True)
+class Finding:
+    stated: float
+    epsilon: float
+    provable: float  # the bound that an attack without errors would reach in this many trials
+    canary: str
+    attack: str
+    trials: int
+    detected: int
+    false_alarms: int
+
+    def __str__(self) -> str:
+        if self.epsilon > self.stated:
+            verdict = "Failed: that is more than the study states."
+        elif self.provable > self.stated:
+            verdict = "Passed: this attack found no leak beyond the stated epsilon."
+        else:
+            verdict = (
+                f"Inconclusive: {self.trials} trials can show at most {self.provable:.2f}. Raise --trials."
+            )
+        return (
+            f"Strongest attack: {self.attack}, on a canary with {self.canary}.\n"
+            f"It flagged {self.detected} of {self.trials} uploads with the canary, "
+            f"and {self.false_alarms} without.\n"
+            f"Epsilon is at least {self.epsilon:.2f}, with {CONFIDENCE:.0%} confidence. "
+            f"The study states {self.stated:g}.\n{verdict}"
+        )
+
+
+def audit_uploads(
+    study: Study, cohort: Cohort, trials: int | None = None, progress: Progress = silent
+) -> Finding:
+    method = study.method
+    if not isinstance(method, Syndsurv):
+        raise InputError(f"the audit tests syndsurv uploads, and this study's method is {method.name}")
+    trials = trials or int(np.clip(10 * math.exp(method.epsilon), *DEFAULT_TRIALS))
+    base = _without_the_longest_follow_up(study, cohort)
+    canaries, practice = _canaries(study, base), max(10, trials // 4)
+    made, total = itertools.count(1), practice * (1 + len(canaries)) + 2 * trials
+
+    def evidence(planted: Cohort | None, suspects: list[Cohort], count: int) -> Floats:
+        """By upload, suspect and attack."""
+        table, found = base if planted is None else Cohort.join([base, planted]), []
+        for _ in range(count):
+            upload = make_upload(study, table)
+            found.append([_attack(study, base, suspect, upload) for suspect in suspects])
+            progress("Uploads", next(made), total)
+        return np.array(found)
+
+    absent, candidates = evidence(None, list(canaries.values()), practice), []
+    for position, (name, canary) in enumerate(canaries.items()):
+        present = evidence(canary, [canary], practice)[:, 0]
+        for attack in range(len(ATTACKS)):
+            candidates.append(
+                (*_best_threshold(present[:, attack], absent[:, position, attack]), name, attack)
+            )
+    _, threshold, name, attack = max(candidates, key=lambda candidate: candidate[0])
+
+    canary = canaries[name]
+    detected, false_alarms = (
+        int((evidence(planted, [canary], trials)[:, 0, attack] > threshold).sum())
+        for planted in (canary, None)
+    )
+    epsilon = epsilon_bound(detected, false_alarms, trials, method.delta)
+    provable = epsilon_bound(trials, 0, trials, method.delta)
+    return Finding(method.epsilon, epsilon, provable, name, ATTACKS[attack], trials, detected, false_alarms)
+
+
+def epsilon_bound(detected: int, false_alarms: int, trials: int, delta: float) -> float:
+    """Differential privacy caps the ratio of the two rates. Each gets a Clopper-Pearson bound."""
+    if not detected or false_alarms == trials:
+        return 0.0
+    tail = (1 - CONFIDENCE) / 2
+    hit = beta.ppf(tail, detected, trials - detected + 1)
+    alarm = beta.ppf(1 - tail, false_alarms + 1, trials - false_alarms)
+    return math.log(max(1, (hit - delta) / alarm, (1 - alarm - delta) / (1 - hit)))
+
+
+def _without_the_longest_follow_up(study: Study, cohort: Cohort) -> Cohort:
+    """Leave room for a canary who is followed for longer than anyone."""
+    cohort, end = (
+        cohort[np.arange(0, len(cohort), -(-len(cohort) // MAX_PATIENTS))],
+        0.9 * study.outcome.max_time,
+    )
+    return Cohort(cohort.values, np.minimum(cohort.time, end), cohort.event & (cohort.time <= end))
+
+
+def _canaries(study: Study, base: Cohort) -> dict[str, Cohort]:
+    """As unusual as the study allows: the far end of each range, and the rarest levels."""
+    values = []
+    for cells, covariate in zip(base.values.T, study.covariates.values(), strict=True):
+        known = cells[~np.isnan(cells)]
+        if isinstance(covariate, Numeric):
+            values.append(max(covariate.range, key=lambda bound: abs(known - bound).sum()))
+        else:
+            values.append(float(np.bincount(known.astype(int), minlength=len(covariate.levels)).argmin()))
+    outcomes = {
+        "the longest follow-up": (0.99 * study.outcome.max_time, False),
+        "an event at time 0": (0.0, True),
+    }
+    return {
+        f"extreme covariates and {name}": Cohort(np.array([values]), np.array([time]), np.array([event]))
+        for name, (time, event) in outcomes.items()
+    }
+
+
+def _attack(study: Study, base: Cohort, canary: Cohort, upload: Upload) -> list[float]:
+    """One figure per attack, higher where the canary seems present. The attacker knows every other patient."""
+    log_ratio = 0.0
+    if upload.statistics:
+        # The statistics are sums, and against their Gaussian noise no test is stronger than this one.
+        for (others, noisy), (own, _) in zip(
+            *(exact_statistics(study, patients, upload.statistics) for patients in (base, canary)),
+            strict=True,
+        ):
+            log_ratio += (noisy.values - others.values - own.values / 2) @ own.values / noisy.noise**2
+    rows = upload.cohort
+    spans = [
+        spec.range[1] - spec.range[0] if isinstance(spec, Numeric) else 1
+        for spec in study.covariates.values()
+    ]
+    distance = np.minimum(abs(rows.values - canary.values) / spans, 1).min(axis=0).sum()
+    return [log_ratio, rows.time.max(), float(np.sum(rows.time == canary.time)), -distance]
+
+
+def _best_threshold(present: Floats, absent: Floats) -> tuple[float, float]:
+    """The largest gap between the two rates, and a threshold midway between values that gives it."""
+    values = np.unique(np.concatenate([present, absent]))
+    thresholds = np.append((values[1:] + values[:-1]) / 2, values[-1])
+    advantage = (present[:, None] > thresholds).mean(axis=0) - (absent[:, None] > thresholds).mean(axis=0)
+    return float(advantage.max()), float(thresholds[advantage.argmax()])
