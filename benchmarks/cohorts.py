@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedsurv.cohort import Cohort, validate_cohort
+from fedsurv.cohort import Cohort
+from fedsurv.intake import validate_cohort
 from fedsurv.metrics import score
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
@@ -39,7 +40,7 @@ def splits(data: Path, name: str, design: Design) -> Iterator[tuple[int, Split]]
 
 
 def scored(model: Model, test: Cohort) -> dict[str, float]:
-    return score(test.time, test.event, model.curves(test.values), model.study.outcome.horizon)
+    return score(test, model.curves(test.values), model.study.outcome.horizon)
 
 
 def bounds(study: Study, split: Split, seed: int) -> Iterator[dict[str, object]]:

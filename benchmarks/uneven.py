@@ -1,4 +1,4 @@
-"""Sites that differ in size, in their patients' ages, or in their outcomes."""
+"""Sites that differ in size, in their patients' risk, or in their length of follow-up."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import pandas as pd
 
 from cohorts import SITES, arguments, bounds, print_means, scored, splits, study_of
 from fedsurv.cohort import Cohort
+from fedsurv.models.central import fit_central
 from fedsurv_server.simulation.simulate import federate
 from fedsurv_server.simulation.splits import Design
 
@@ -14,7 +15,7 @@ LARGEST_OVER_SMALLEST = 30
 
 
 def deals(
-    rows: Cohort, age: np.ndarray, sites: int, random: np.random.Generator
+    rows: Cohort, risk: np.ndarray, sites: int, random: np.random.Generator
 ) -> dict[str, list[np.ndarray]]:
     def by_noisy_rank(values: np.ndarray) -> list[np.ndarray]:
         rank = pd.Series(values).rank(pct=True).to_numpy()
@@ -24,7 +25,7 @@ def deals(
     ends = (np.cumsum(sizes) / sizes.sum() * len(rows)).astype(int)[:-1]
     return {
         "size": np.split(random.permutation(len(rows)), ends),
-        "age": by_noisy_rank(age),
+        "case mix": by_noisy_rank(risk),
         "follow-up": by_noisy_rank(rows.time),
     }
 
@@ -33,10 +34,10 @@ def main() -> None:
     options, results = arguments(__doc__), []
     for cohort, sites in SITES.items():
         studies = {name: study_of(options.data, cohort, name=name) for name in ("syndsurv", "fedavg")}
-        age = [column.lower() for column in studies["fedavg"].covariates].index("age")
         for seed, split in splits(options.data, cohort, Design(sites=1, repeats=options.repeats)):
             [rows] = split.sites.values()
-            for differ, parts in deals(rows, rows.values[:, age], sites, np.random.default_rng(seed)).items():
+            risk = fit_central(studies["fedavg"], rows, seed)[0].curves(rows.values).risk
+            for differ, parts in deals(rows, risk, sites, np.random.default_rng(seed)).items():
                 dealt = replace(split, sites={str(number): rows[part] for number, part in enumerate(parts)})
                 arms = list(bounds(studies["fedavg"], dealt, seed))
                 for name, study in studies.items():

@@ -1,10 +1,8 @@
-import sys
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from hypothesis import settings
 
+from consortium import Consortium
 from fedsurv.privacy import gaussian
 from support import STUDY, patients
 
@@ -36,19 +34,6 @@ def seeded_noise(monkeypatch):
 
 
 @pytest.fixture
-def cli(monkeypatch, capsys):
-    """Run a command in this process, which saves importing torch each time."""
-    from fedsurv_client.cli import main as site_main
-    from fedsurv_server.cli import main as server_main
-
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-
-    def run(program, *arguments, status=0):
-        monkeypatch.setattr(sys, "argv", [program, *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            {"fedsurv": server_main, "fedsurv-site": site_main}[program]()
-        out, err = capsys.readouterr()
-        assert stopped.value.code == status, out + err
-        return SimpleNamespace(out=out, err=err)
-
-    return run
+def consortium(tmp_path):
+    with Consortium(tmp_path / "consortium") as made:
+        yield made

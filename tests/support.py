@@ -4,12 +4,13 @@ import socket
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from fedsurv.cohort import validate_cohort
+from fedsurv.intake import validate_cohort
 from fedsurv.study import Study
 from fedsurv.table import Table
 
@@ -40,8 +41,6 @@ name = "syndsurv"
 
 
 def study_with(method="fedavg", *, missing="drop", **settings):
-    import tomllib
-
     keys = tomllib.loads(STUDY)
     return Study.model_validate({**keys, "missing": missing, "method": {"name": method, **settings}})
 

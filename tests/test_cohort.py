@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from fedsurv.cohort import read_cohort
+from consortium import cli
 from fedsurv.errors import InputError
+from fedsurv.intake import read_cohort
 from support import patients, study_with
 
 HEADER = "age,marker,stage,treated,days,status\n"
@@ -25,9 +26,7 @@ def read(tmp_path, text, **settings):
         ("age", "140", "outside the study's range"),
     ],
 )
-def test_a_bad_cell_is_named_by_file_row_and_column(
-    cli, study_file, table_file, program, column, value, reason
-):
+def test_a_bad_cell_is_named_by_file_row_and_column(study_file, table_file, program, column, value, reason):
     frame = patients(50).astype(str)
     frame.loc[7, column] = value
     frame.to_csv(table_file, index=False)
@@ -39,21 +38,22 @@ def test_a_bad_cell_is_named_by_file_row_and_column(
     assert not out.exists()
 
 
-def test_a_missing_column_is_named(cli, study_file, table_file):
+def test_a_missing_column_is_named(study_file, table_file):
     patients(50).rename(columns={"marker": "markr"}).to_csv(table_file, index=False)
     error = cli("fedsurv-site", "check", study_file, table_file, status=2).err
     assert f"{table_file}, row 1, column 'marker'" in error
     assert "'markr'" in error
 
 
-def test_check_counts_a_good_table(cli, study_file, table_file):
+def test_check_counts_a_good_table(study_file, table_file):
     assert "400  Patients" in cli("fedsurv-site", "check", study_file, table_file).out
 
 
 def test_incomplete_rows_are_counted_and_late_ones_censored(tmp_path):
     rows = "50,1,I,0,0,dead\n51,,I,0,5,dead\n52,1,I,0,,dead\n53,1,III,1.0,3500,dead\n"
     intake = read(tmp_path, HEADER + rows)
-    assert (intake.missing_covariate, intake.missing_outcome, intake.censored_at_max_time) == (1, 1, 1)
+    assert list(intake.tally.flow(2).values()) == [4, 1, 1, 2, 1]
+    assert intake.tally.missing == [0, 1, 0, 0]
     np.testing.assert_array_equal(intake.cohort.values, [[50, 1, 0, 0], [53, 1, 2, 1]])
     assert intake.cohort.time.tolist() == [0, 3000]
     assert intake.cohort.event.tolist() == [True, False]

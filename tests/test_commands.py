@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from consortium import cli
 from fedsurv import load_model
-from support import STUDY, TRUE_COEFFICIENTS, patients, succeed
+from support import TRUE_COEFFICIENTS, patients, succeed
 
 FEDAVG = ("--set", "method.name=fedavg", "--set", "method.rounds=10")
 
 
 @pytest.fixture
-def simulate(cli, study_file, table_file, tmp_path):
+def simulate(study_file, table_file, tmp_path):
     def run(*options, out="out", status=0):
         done = cli(
             "fedsurv", "simulate", study_file, table_file, "--out", tmp_path / out, *options, status=status
@@ -87,22 +88,25 @@ def test_bad_options_are_explained(simulate, options, message):
     assert message in simulate(*options, status=2)
 
 
+def test_leave_site_out_tests_on_each_site_in_turn(simulate, table_file, tmp_path):
+    frame = patients(600).assign(centre=["a", "b", "c"] * 200)
+    frame.to_csv(table_file, index=False)
+    results = simulate("--site-column", "centre", "--leave-site-out", "--set", "method.name=cox")
+    splits = pd.read_csv(tmp_path / "out/splits.csv").query("arm == 'federated'").set_index("split").c_index
+    assert results["metrics"]["federated"]["c_index"]["mean"] == pytest.approx(splits[["a", "b", "c"]].mean())
+    assert len(results["sites"]) == 3
+    frame.assign(part=np.where(frame.centre == "b", "test", "train")).to_csv(table_file, index=False)
+    alone = simulate("--site-column", "centre", "--split-column", "part", "--set", "method.name=cox", out="b")
+    assert alone["metrics"]["federated"]["c_index"]["mean"] == pytest.approx(splits["b"])
+    assert any("default policy would refuse" in notice for notice in alone["notices"])
+
+
 def test_earlier_results_are_not_overwritten(simulate):
     simulate("--sites", 2, *FEDAVG)
     assert "already in use" in simulate("--sites", 2, status=2)
 
 
-def test_names_stay_text_in_the_report_and_the_tables(simulate, study_file, table_file, tmp_path):
-    study_file.write_text(STUDY.replace("marker =", '"=1+1" =').replace('"trial"', '"<script>$x^$"'))
-    frame = patients(300).rename(columns={"marker": "=1+1"}).assign(centre=["<script>", "=2+2", "../x"] * 100)
-    frame.to_csv(table_file, index=False)
-    simulate("--site-column", "centre")
-    assert "<script>" not in (tmp_path / "out/report.html").read_text()
-    for name in ("synthetic.csv", "coefficients.csv"):
-        assert not re.search(r"(^|,)=", (tmp_path / "out" / name).read_text(), re.MULTILINE)
-
-
-def test_fit_reuses_stored_uploads(cli, simulate, study_file, table_file, tmp_path):
+def test_fit_reuses_stored_uploads(simulate, study_file, table_file, tmp_path):
     simulate("--sites", 3)
     table_file.unlink()
     fit = ("fedsurv", "fit", study_file, tmp_path / "out", "--out")
@@ -114,7 +118,7 @@ def test_fit_reuses_stored_uploads(cli, simulate, study_file, table_file, tmp_pa
     assert "method.epsilon" in cli(*fit, tmp_path / "x", "--set", "method.epsilon=0.1", status=2).err
 
 
-def test_predict_keeps_the_rows_in_order(cli, simulate, table_file, tmp_path):
+def test_predict_keeps_the_rows_in_order(simulate, table_file, tmp_path):
     simulate("--sites", 2, *FEDAVG)
     new = patients(20, seed=5).drop(columns=["days", "status"]).iloc[:, ::-1]
     new.loc[3, "age"] = np.nan
@@ -134,8 +138,8 @@ def test_predict_keeps_the_rows_in_order(cli, simulate, table_file, tmp_path):
 def test_help_and_a_syndsurv_site_do_not_load_torch():
     program = (
         "import sys, fedsurv_server.cli, fedsurv_client.cli; assert 'numpy' not in sys.modules\n"
-        "from support import *; from fedsurv_client.rehearsal import Holding\n"
-        "study = study_with('syndsurv'); Holding.prepare(study, cohort_of(study, patients(50)))\n"
-        "assert 'torch' not in sys.modules"
+        "from support import *; from fedsurv_client.rehearsal import make_upload\n"
+        "study = study_with('syndsurv'); make_upload(study, cohort_of(study, patients(50)))\n"
+        "import fedsurv_client.service, fedsurv_client.approve; assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], cwd=__file__.rpartition("/")[0], check=True)

@@ -20,11 +20,14 @@ from fedsurv.link.channel import METHOD, SERVICE
 from fedsurv.link.dialler import LinkError, answer_requests
 from fedsurv.link.keys import Credentials, new_key
 from fedsurv.link.listener import LinkGrid
-from fedsurv.protocol import FINAL, Refusal
-from fedsurv_server.app import Job, run_job
+from fedsurv.protocol.records import FINAL
+from fedsurv.protocol.refusals import Refusal
+from fedsurv.protocol.task import Task
+from fedsurv_server.app import run_job
 from fedsurv_server.federation.certificates import Authority
+from fedsurv_server.job import Job
 from fedsurv_server.simulation.processes import site_processes
-from fedsurv_server.simulation.simulate import federate
+from fedsurv_server.simulation.simulate import cast, federate
 from support import BIN, dealt, patients, study_with, wait_until
 
 DAY = timedelta(days=1)
@@ -49,9 +52,9 @@ def test_a_syndsurv_site_sends_one_reply_and_goes_offline_before_the_fit():
             offline.append(wait_until(lambda: all(site.status() == psutil.STATUS_ZOMBIE for site in sites)))
 
     before = set(psutil.Process().children())
-    with site_processes(study, dealt(study, patients(300))) as grid:
+    with site_processes(cast(study, dealt(study, patients(300)))) as grid:
         sites = set(psutil.Process().children()) - before
-        traffic = run_job(Job(study, 3, progress=progress), grid).traffic
+        traffic = run_job(Job(Task(study=study), list(grid.names.values()), progress=progress), grid).traffic
     assert len(sites) == 3
     assert offline
     for sent in traffic.values():
@@ -60,10 +63,10 @@ def test_a_syndsurv_site_sends_one_reply_and_goes_offline_before_the_fit():
 
 def test_a_site_process_that_dies_ends_the_run():
     study = study_with(rounds=100_000)
-    with site_processes(study, dealt(study, patients(90))) as grid:
+    with site_processes(cast(study, dealt(study, patients(90)))) as grid:
         psutil.Process().children()[-1].kill()
         with pytest.raises(FedsurvError, match=r"process of site 'site\d' ended"):
-            run_job(Job(study, 3), grid)
+            run_job(Job(Task(study=study), list(grid.names.values())), grid)
 
 
 @pytest.fixture

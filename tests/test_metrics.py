@@ -8,6 +8,7 @@ from lifelines import KaplanMeierFitter
 from sksurv import metrics as oracle
 from sksurv.util import Surv
 
+from fedsurv.cohort import Cohort
 from fedsurv.curves import GridCurves, ProportionalCurves
 from fedsurv.metrics import antolini_c, brier, harrell_c, integrated_auc, score
 from fedsurv.timegrid import kaplan_meier
@@ -25,6 +26,10 @@ def sample(seed, rows=60):
     return time, event, random.integers(0, 8, rows) / 4, random
 
 
+def proportional(risk):
+    return ProportionalCurves(risk, EDGES, EDGES[None] / 10, np.zeros(len(risk), dtype=int))
+
+
 def crossing_curves(random, rows):
     steps = random.integers(1, 4, (rows, 3)) / 10
     return GridCurves(EDGES, 1 - np.cumsum(np.column_stack([np.zeros(rows), steps]), axis=1))
@@ -38,15 +43,16 @@ def test_harrell_c_matches_scikit_survival(seed):
     )
 
 
-@given(seeds)
-def test_antolini_c_matches_its_definition(seed):
+@given(seeds, st.booleans())
+def test_antolini_c_matches_its_definition(seed, delayed):
     time, event, _, random = sample(seed)
     curves, credits = crossing_curves(random, len(time)), []
+    entry = np.floor(time * random.random(len(time))) - 1 if delayed else np.full(len(time), -1)
     for case in np.flatnonzero(event):
         failed = 1 - curves.survival(time[[case]])[:, 0]
-        outliving = failed[(time > time[case]) | ((time == time[case]) & ~event)]
+        outliving = failed[((time > time[case]) | ((time == time[case]) & ~event)) & (entry < time[case])]
         credits += list((outliving < failed[case]) + (outliving == failed[case]) / 2)
-    assert antolini_c(time, event, curves) == pytest.approx(np.mean(credits))
+    assert antolini_c(time, event, curves, entry if delayed else None) == pytest.approx(np.mean(credits))
 
 
 def test_sharing_comparison_times_moves_antolini_c_little(monkeypatch):
@@ -78,17 +84,15 @@ def test_integrated_auc_is_near_the_one_over_every_event_time():
     time, event = np.minimum(death, leaves), death < leaves
     outcome, times = Surv.from_arrays(event, time), np.unique(time[event & (time < np.quantile(time, 0.95))])
     expected = oracle.cumulative_dynamic_auc(outcome, outcome, risk, times)[1]
-    assert integrated_auc(time, event, ProportionalCurves(risk, EDGES, EDGES)) == pytest.approx(
-        expected, abs=0.003
-    )
+    assert integrated_auc(time, event, proportional(risk)) == pytest.approx(expected, abs=0.003)
 
 
 @given(seeds, st.integers(1, 12), st.floats(0, 1))
 def test_no_sample_breaks_a_metric(seed, rows, event_share):
     time, _, risk, random = sample(seed, rows)
     event = random.random(rows) < event_share
-    for curves in (ProportionalCurves(risk, EDGES, EDGES / 10), crossing_curves(random, rows)):
-        for value in score(time, event, curves, horizon=6).values():
+    for curves in (proportional(risk), crossing_curves(random, rows)):
+        for value in score(Cohort(np.zeros((rows, 1)), time, event), curves, horizon=6).values():
             assert np.isnan(value) or -1e-9 <= value <= 1 + 1e-9
 
 

@@ -9,13 +9,15 @@ from sksurv.linear_model.coxph import BreslowEstimator
 from sksurv.util import Surv
 
 from fedsurv import load_model
+from fedsurv.cohort import Cohort
 from fedsurv.errors import InputError
 from fedsurv.metrics import score
 from fedsurv.models import MODELS, learner_for
 from fedsurv.models.base import LocalPlan, TrainingSet
+from fedsurv.models.baseline import baseline_sums, cumulative_hazards
 from fedsurv.models.central import fit_central
-from fedsurv.models.cox import PartialLikelihood
-from fedsurv.timegrid import HazardSums, merge_sparse
+from fedsurv.models.cox_training import PartialLikelihood
+from fedsurv.timegrid import merge_sparse
 from support import cohort_of, design_matrix, patients, study_with
 
 EDGES = np.array([0.0, 500, 1500, 3000])
@@ -63,7 +65,8 @@ def test_one_sites_baseline_is_breslows_at_the_edges():
     data = training_set()
     log_risk = data.features @ np.full(5, 0.3)
     expected = BreslowEstimator().fit(log_risk, data.event, data.time).cum_baseline_hazard_(EDGES[1:])
-    hazard = HazardSums.of(log_risk, data.time, data.event, EDGES).cumulative_hazard(EDGES)
+    grids, cohort = [EDGES.tolist()], Cohort(data.features, data.time, data.event)
+    [hazard] = cumulative_hazards(baseline_sums(log_risk, cohort, np.zeros(300), grids), grids, EDGES)
     np.testing.assert_allclose(hazard[1:], expected)
 
 
@@ -94,7 +97,7 @@ def test_a_proximal_term_holds_deephit_near_its_start():
 def test_each_model_learns_and_survives_saving(name, tmp_path):
     study, new = study_with("syndsurv", model=name), patients(1000, seed=1)
     model, test = fit_central(study, cohort_of(study, patients(1500)), seed=0)[0], cohort_of(study, new)
-    scores = score(test.time, test.event, model.curves(test.values), 1000)
+    scores = score(test, model.curves(test.values), 1000)
     assert scores["c_index"] > 0.65
     assert scores["brier"] < 0.22  # knowing no covariate gives 0.25
 

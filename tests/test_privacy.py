@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from consortium import cli
 from fedsurv.cohort import Cohort
 from fedsurv.privacy import gaussian
 from fedsurv.privacy.gaussian import Budget, add_noise, noise_multiplier
@@ -115,7 +116,7 @@ def test_the_bound_is_right_for_randomised_response():
     assert epsilon_bound(30, 0, 30, delta=0) == pytest.approx(np.log(1 / (0.025 ** (-1 / 30) - 1)))
 
 
-def test_the_audit_passes_the_private_generator(cli, study_file, table_file, seeded_noise):
+def test_the_audit_passes_the_private_generator(study_file, table_file, seeded_noise):
     assert "Passed" in cli("fedsurv-site", "audit", study_file, table_file, "--trials", 30).out
 
 
@@ -125,7 +126,7 @@ def test_the_audit_fails_the_private_generator_without_its_noise(monkeypatch):
     assert audit_uploads(study, cohort_of(study, patients(150)), trials=25).epsilon > 1
 
 
-def test_the_audit_fails_the_paper_generator(cli, study_file, table_file):
+def test_the_audit_fails_the_paper_generator(study_file, table_file):
     study_file.write_text(STUDY + 'generator = "paper"\nepsilon = 0.1\nrows = 300\n')
     assert "Failed" in cli("fedsurv-site", "audit", study_file, table_file, "--trials", 20, status=1).out
 

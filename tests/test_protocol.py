@@ -5,86 +5,114 @@ import json
 import numpy as np
 import pytest
 from flwr.app import Array, Message
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from fedsurv import protocol
 from fedsurv.errors import FedsurvError
 from fedsurv.features import Encoder, all_terms
 from fedsurv.link import wire
-from fedsurv.protocol import Refusal
-from fedsurv_client.app import answerer, build_app
-from fedsurv_client.operations import Holding
-from fedsurv_server.app import Job, run_job
+from fedsurv.protocol import requests
+from fedsurv.protocol.refusals import Refusal
+from fedsurv.protocol.task import Task
+from fedsurv_server.app import run_job
+from fedsurv_server.job import Job
 from fedsurv_server.simulation.in_process import InProcessGrid
+from fedsurv_server.simulation.simulate import cast
 from fedsurv_server.sites import Sites
 from support import dealt, patients, study_with
 
 
-def answerers(study):
-    holdings = {name: Holding.prepare(study, site) for name, site in dealt(study, patients(150)).items()}
-    return {name: answerer(build_app(lambda *_, held=held: held)) for name, held in holdings.items()}
+def answerers(study, frame=None, sites=3):
+    cohorts = dealt(study, patients(150) if frame is None else frame, sites)
+    return {name: part.answerer() for name, part in cast(study, cohorts).items()}
 
 
 def first_reply(site_study, asked_study, request, weights=None):
-    grid = InProcessGrid(answerers(site_study))
-    return next(grid.send_and_receive(Sites(grid, asked_study, grid.names, 1).requests(request, weights)))
+    sites = answerers(site_study)
+    content = Sites(InProcessGrid(sites), Job(Task(study=asked_study), list(sites)), {}).content(
+        request, weights
+    )
+    return sites["site0"](Message(content, 2, request.message_type))
 
 
 def test_a_site_refuses_another_study():
-    reply = first_reply(study_with(rounds=5), study_with(rounds=6), protocol.CountRequest())
-    assert reply.error.code == Refusal.OTHER_STUDY
+    reply = first_reply(study_with(rounds=5), study_with(rounds=6), requests.CountRequest())
+    assert reply.error.code == Refusal.NOT_APPROVED
 
 
 def test_a_syndsurv_site_gives_no_exact_counts():
     study = study_with("syndsurv")
-    assert first_reply(study, study, protocol.CountRequest()).error.code == Refusal.NOT_IN_STUDY
+    assert first_reply(study, study, requests.CountRequest()).error.code == Refusal.PAST_APPROVAL
 
 
-@pytest.mark.parametrize(("edges", "refused"), [([0, 300, 3000], False), ([0, 301, 3000], True)])
-def test_a_site_sums_only_on_the_public_grid(edges, refused):
+@pytest.mark.parametrize(
+    ("grid", "coef", "refused"),
+    [
+        ([0, 300, 3000], [0] * 5, False),
+        ([0, 301, 3000], [0] * 5, True),
+        ([0, 3000], [np.nan] * 5, True),
+        ([0, 3000], [0] * 9, True),
+    ],
+)
+def test_a_site_checks_the_grid_and_the_weights(grid, coef, refused):
     study = study_with()
     encoder = Encoder(terms=all_terms(study.covariates), centre=[0] * 5, scale=[1] * 5)
-    reply = first_reply(
-        study, study, protocol.BaselineRequest(encoder=encoder, edges=edges), {"coef": np.zeros(5)}
-    )
-    assert reply.has_error() == refused
+    request = requests.BaselineRequest(encoder=encoder, edges=[0, 3000], grids=[grid])
+    reply = first_reply(study, study, request, {"coef": np.array(coef, dtype=float)})
+    assert (reply.has_error() and reply.error.code == Refusal.BAD_REQUEST) == refused
 
 
 def test_an_exceptions_text_stays_at_the_site(monkeypatch, caplog):
     def fail(*_):
         raise ValueError("PATIENT-4711")
 
-    monkeypatch.setattr("fedsurv_client.operations.sum_by_interval", fail)
-    reply = first_reply(study_with(), study_with(), protocol.CountRequest())
+    monkeypatch.setattr("fedsurv_client.operations.interval_of", fail)
+    reply = first_reply(study_with(), study_with(), requests.CountRequest())
     assert reply.error.code == Refusal.FAILED
-    assert b"4711" not in wire.encode(reply)
+    assert b"PATIENT" not in wire.encode(reply)
     assert "PATIENT-4711" in caplog.text
 
 
-def run_with_one_site_altering(study, message_type, alter):
-    sites = answerers(study)
-    honest = sites["site1"]
+def run_watching(study, watch, frame=None, sites=3):
+    """``watch`` sees, and may alter, each reply of one site."""
+    answering = answerers(study, frame, sites)
+    honest = answering["site1"]
 
-    def answer(message: Message):
+    def answer(message):
         reply = honest(message)
-        if message.metadata.message_type == message_type:
-            alter(reply.content)
+        watch(message.metadata.message_type, reply.content)
         return reply
 
-    run_job(Job(study, 3), InProcessGrid(sites | {"site1": answer}))
+    return run_job(Job(Task(study=study), list(answering)), InProcessGrid(answering | {"site1": answer}))
 
 
 @pytest.mark.parametrize(
-    ("alter", "message"),
+    ("sites", "name", "array", "message"),
     [
-        (lambda content: content["arrays"].update(coef=Array(np.full(5, np.nan))), "not finite"),
-        (lambda content: content["arrays"].update(coef=Array(np.zeros(6))), "wrong size"),
-        (lambda content: content["arrays"].update(extra=Array(np.zeros(5))), "expected arrays"),
-        (lambda content: content["metrics"].update({"num-examples": -5}), "number of patients"),
+        (2, "weights.coef", np.full(5, np.nan), "not finite"),
+        (2, "weights.coef", np.full(5, 1e300), "too large"),
+        (2, "weights.coef", np.zeros(6), "wrong size"),
+        (2, "weights.coef", np.zeros(10**6), "too large"),
+        (2, "extra", np.zeros(5), "expected arrays"),
+        (3, "masked", np.zeros((10**5, 4), dtype=np.uint32), "too large"),
     ],
 )
-def test_a_bad_update_is_refused_naming_its_sender(alter, message):
+def test_a_bad_update_is_refused_naming_its_sender(sites, name, array, message):
+    def alter(kind, content):
+        if kind == "train":
+            content["arrays"][name] = Array(array)
+
     with pytest.raises(FedsurvError, match=f"'site1' was refused.*{message}"):
-        run_with_one_site_altering(study_with(), "train", alter)
+        run_watching(study_with(), alter, sites=sites)
+
+
+def test_a_corrupt_masked_update_does_not_enter_the_model():
+    def alter(kind, content):
+        if kind == "train":
+            content["arrays"]["masked"] = Array(content["arrays"]["masked"].numpy()[::-1].copy())
+
+    with pytest.raises(FedsurvError, match="step 3 was not used: the masks did not cancel"):
+        run_watching(study_with(), alter)
 
 
 @pytest.mark.parametrize(
@@ -98,10 +126,50 @@ def test_a_bad_update_is_refused_naming_its_sender(alter, message):
     ],
 )
 def test_a_bad_upload_is_refused_naming_its_sender(change, message):
-    def alter(content):
+    def alter(_, content):
         upload = json.loads(content["config"]["upload"])
         change(upload)
         content["config"]["upload"] = json.dumps(upload).encode()
 
     with pytest.raises(FedsurvError, match=f"'site1' was refused.*{message}"):
-        run_with_one_site_altering(study_with("syndsurv"), "query.upload", alter)
+        run_watching(study_with("syndsurv"), alter)
+
+
+@pytest.mark.parametrize("method", ["cox", "fedavg"])
+def test_every_sum_leaves_masked(method):
+    replies = []
+    run_watching(
+        study_with(method), lambda kind, content: replies.append((kind, content["arrays"])), patients(900)
+    )
+    assert {kind for kind, arrays in replies if list(arrays) != ["masked"]} == {
+        "query.offer",
+        "query.figures",
+    }
+    top_digits = np.concatenate(
+        [arrays["masked"].numpy()[:, 3] for _, arrays in replies if "masked" in arrays]
+    )
+    assert 0.4 < np.mean(top_digits / 2**32) < 0.6
+    assert len(np.unique(top_digits)) > 0.99 * len(top_digits)
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 2**32), st.sampled_from(["cox", "fedavg"]))
+def test_no_replys_shape_depends_on_a_patients_event_time(seed, method):
+    """Times are moved within their public intervals, and made to tie or not."""
+    study = study_with(method, **({"rounds": 1} if method == "fedavg" else {}))
+    frame, edges = patients(400, seed), np.array(study.outcome.edges)
+    interval = np.searchsorted(edges[1:-1], frame.days)
+    shapes = []
+    for place in (0.5, np.random.default_rng(seed).uniform(0.01, 0.99, 400)):
+        seen = {}
+        moved = frame.assign(days=edges[interval] + place * np.diff(edges)[interval])
+
+        def note(kind, content, seen=seen):
+            # The number of calibration groups is the coordinator's choice, from counts by risk.
+            seen[kind] = {
+                name: array.shape for name, array in content["arrays"].items() if name != "calibration"
+            }
+
+        run_watching(study, note, moved, sites=2)
+        shapes.append({kind: each for kind, each in seen.items() if kind != "query.figures"})
+    assert shapes[0] == shapes[1]

@@ -45,7 +45,7 @@ def test_deephit_learns_across_sites(method):
     study = study_with(method, model="deephit", rounds=20)
     model = federate(study, dealt(study, patients(1500)), seed=0).fitted.model
     test = cohort_of(study, patients(1000, seed=1))
-    assert score(test.time, test.event, model.curves(test.values), 1000)["c_index"] > 0.65
+    assert score(test, model.curves(test.values), 1000)["c_index"] > 0.65
 
 
 @pytest.mark.parametrize("model", ["cox", "deephit"])
@@ -62,7 +62,7 @@ def test_awkward_sites_work(method, model, seeded_noise):
     }
     fitted = federate(study, sites, seed=0).fitted
     test = cohort_of(study, patients(1000, seed=1))
-    assert score(test.time, test.event, fitted.model.curves(test.values), 1000)["c_index"] > 0.6
+    assert score(test, fitted.model.curves(test.values), 1000)["c_index"] > 0.6
     if (method, model) == ("fedavg", "cox"):
         assert any("sites without events" in notice for notice in fitted.notices)
 

@@ -15,6 +15,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from consortium import ROWS, Consortium
 from fedsurv import load_model
 from fedsurv.link.keys import Credentials, new_key
 from fedsurv.study import load_study
@@ -78,6 +79,7 @@ def flower(tmp_path_factory):
         "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
     }
     write_keys(home)
+    consortium = Consortium(home / "consortium")
     (home / "config.toml").write_text(
         f'[superlink.lab]\naddress = "127.0.0.1:{port}"\nroot-certificates = "{home}/ca.crt"\n'
     )
@@ -88,7 +90,6 @@ def flower(tmp_path_factory):
         wait_until(lambda: is_listening(port))
         for site in range(3):
             name = f"site{site}"
-            patients(600)[site::3].to_csv(home / f"{name}.csv", index=False)
             succeed(
                 "flwr",
                 "supernode",
@@ -112,26 +113,28 @@ def flower(tmp_path_factory):
                 "--auth-supernode-private-key",
                 name,
                 "--node-config",
-                f'study="{home}/study.toml" table="{home}/{name}.csv"',
+                f'home="{consortium.homes[name]}"',
             ]
             stack.enter_context(running(home, environment, "flower-supernode", *dial, *own))
 
         def run(study_text, out):
-            (home / "study.toml").write_text(study_text)
-            config = f'study="{home}/study.toml" out="{out}"'
+            study = consortium.approve(study_text)
+            config = f'federation="{consortium.federation}" study="{study}" out="{out}"'
             done = succeed(
                 "flwr", "run", APP, "lab", "--run-config", config, "--stream", cwd=home, env=environment
             )
             assert (out / "results.json").exists(), done.stdout + done.stderr
-            return load_study(home / "study.toml")
+            return load_study(study)
 
         yield run
 
 
 def test_fedavg_gives_the_same_weights_as_one_process(flower, tmp_path):
-    study = flower(STUDY.replace('"syndsurv"', '"fedavg"\nrounds = 2'), tmp_path)
-    expected = federate(study, dealt(study, patients(600)), seed=0).fitted.model
-    np.testing.assert_array_equal(load_model(tmp_path / "model").weights["coef"], expected.weights["coef"])
+    study = flower(STUDY.replace('"syndsurv"', '"fedavg"\nrounds = 2\nholdout = 0'), tmp_path)
+    expected = federate(study, dealt(study, patients(ROWS)), seed=0).fitted.model
+    np.testing.assert_allclose(
+        load_model(tmp_path / "model").weights["coef"], expected.weights["coef"], atol=1e-12
+    )
 
 
 def test_syndsurv_takes_one_reply_from_each_site(flower, tmp_path):

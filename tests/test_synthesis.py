@@ -8,6 +8,7 @@ import pytest
 from lifelines import CoxPHFitter
 from scipy import stats
 
+from consortium import cli
 from fedsurv.metrics import antolini_c
 from fedsurv.study import Numeric
 from fedsurv.synthesis.upload import check_upload, make_upload
@@ -109,7 +110,7 @@ def test_rows_have_the_studys_types_levels_and_ranges(generator, columns, rows, 
     assert len(cohort_of(study, upload.cohort.to_frame(study))) == 200
 
 
-def test_no_output_calls_the_paper_generator_private(cli, study_file, table_file, tmp_path):
+def test_no_output_calls_the_paper_generator_private(study_file, table_file, tmp_path):
     study_file.write_text(STUDY + 'generator = "paper"\nepsilon = 0\n')
     patients(2000).to_csv(table_file, index=False)
     done = cli("fedsurv", "simulate", study_file, table_file, "--sites", 2, "--out", tmp_path / "out")

@@ -1,38 +1,34 @@
 """The site's Flower ClientApp."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
-from flwr.clientapp.typing import ClientAppCallable
-from pydantic import ValidationError
+from flwr.clientapp.typing import ClientAppCallable, Mod
 
-from fedsurv.protocol import Refusal, Refused, study_hash_of
-from fedsurv_client.operations import OPERATIONS, Holding
+from fedsurv.errors import FedsurvError
+from fedsurv.privacy import fixed_point
+from fedsurv.protocol import records
+from fedsurv.protocol.refusals import Refusal, Refused
+from fedsurv.protocol.requests import REQUESTS
+from fedsurv_client.holding import Holding
+from fedsurv_client.operations import OPERATIONS, Given, check_request
 
 log = logging.getLogger(__name__)
 
-HoldingFor = Callable[[Message, Context], Holding]
+Answerer = Callable[[Message], Message]
 
 
-def build_app(holding_for: HoldingFor) -> ClientApp:
-    """``holding_for`` gives what the site answers a message from, or raises ``Refused``."""
-    app = ClientApp(mods=[errors_as_codes])
+def build_app(holding_for: Callable[[Message, Context], Holding], mods: Sequence[Mod]) -> ClientApp:
+    app = ClientApp(mods=list(mods))
 
-    def handler(operation: Callable[[Holding, Message], RecordDict]) -> ClientAppCallable:
-        def handle(message: Message, context: Context) -> Message:
-            holding = holding_for(message, context)
-            if study_hash_of(message) != holding.study.hash:
-                raise Refused(Refusal.OTHER_STUDY)
-            return Message(operation(holding, message), reply_to=message)
+    def handle(message: Message, context: Context) -> Message:
+        return Message(_reply_content(holding_for(message, context), message), reply_to=message)
 
-        return handle
-
-    for message_type, operation in OPERATIONS.items():
+    for message_type in REQUESTS:
         category, _, action = message_type.partition(".")
-        register = app.train() if category == "train" else app.query(action)
-        register(handler(operation))
+        (app.train() if category == "train" else app.query(action))(handle)
     return app
 
 
@@ -41,23 +37,60 @@ def errors_as_codes(message: Message, context: Context, call_next: ClientAppCall
     try:
         return call_next(message, context)
     except Refused as refused:
-        log.warning("Refused a request: %s", refused.__cause__ or refused)
+        log.warning("Refused a request: %s. %s", refused, refused.__cause__ or "")
         return refused.refusal.reply_to(message)
-    except ValidationError:
-        log.exception("Refused a request")
-        return Refusal.BAD_REQUEST.reply_to(message)
+    except (OSError, FedsurvError) as error:
+        log.error("Could not answer a request: %s", error)
+        return Refusal.STORAGE.reply_to(message)
     except Exception:
         log.exception("Could not answer a request")
         return Refusal.FAILED.reply_to(message)
 
 
-def answerer(app: ClientApp) -> Callable[[Message], Message]:
-    """Do what a SuperNode does: call the app for each message, with one context for them all."""
+def answerer(app: ClientApp, observer: Mod = errors_as_codes) -> Answerer:
+    """Do what a SuperNode does. A message that the app has no handler for is refused through ``observer``."""
     context = Context(run_id=0, node_id=0, node_config={}, state=RecordDict(), run_config={})
 
     def answer(message: Message) -> Message:
-        if message.metadata.message_type not in OPERATIONS or not message.has_content():
-            return Refusal.NOT_IN_STUDY.reply_to(message)
-        return app(message, context)
+        if message.metadata.message_type in REQUESTS and message.has_content():
+            return app(message, context)
+        return observer(message, context, lambda unknown, _: Refusal.PAST_APPROVAL.reply_to(unknown))
 
     return answer
+
+
+def rehearsal_answerer(holding: Callable[[], Holding]) -> Answerer:
+    """A site of a simulation, which needs no approval and keeps no records."""
+    return answerer(build_app(lambda *_: holding(), [errors_as_codes]))
+
+
+def _reply_content(holding: Holding, message: Message) -> RecordDict:
+    task = holding.task
+    try:
+        envelope, request = records.read_envelope(message), records.read_request(message)
+        if envelope.task != task.hash:
+            raise Refused(Refusal.NOT_APPROVED)
+        if type(request) not in task.quotas:
+            raise Refused(Refusal.PAST_APPROVAL)
+        check_request(task, request)
+        weights = records.read_arrays(message, request.weight_shapes(task.study))
+    except ValueError as error:
+        raise Refused(Refusal.BAD_REQUEST) from error
+    if isinstance(holding.source, bytes):
+        return records.upload_content(holding.source)
+
+    given = Given(task.study, holding.source, holding.policy, weights, envelope.step)
+    arrays = OPERATIONS[type(request)](given, request)
+    if request.about_one_site:
+        return RecordDict({records.ARRAYS: records.array_record(arrays)})
+    try:
+        digits = fixed_point.encode(arrays)
+    except OverflowError as error:
+        raise Refused(Refusal.OVERFLOW) from error
+    if not holding.masker:
+        return RecordDict({records.ARRAYS: records.array_record(arrays)})
+    # Sites that were asked different questions get masks that do not cancel.
+    occasion = f"{message.metadata.message_type} {records.content_digest(message.content)}".encode()
+    return RecordDict(
+        {records.ARRAYS: records.array_record({records.MASKED: holding.masker.mask(digits, occasion)})}
+    )

@@ -133,7 +133,7 @@ def _canaries(study: Study, base: Cohort) -> dict[str, Cohort]:
 
 
 def _attack(study: Study, base: Cohort, canary: Cohort, upload: Upload) -> list[float]:
-    """One figure per attack, higher where the canary seems present. The attacker knows every other patient."""
+    """One figure per attack, higher where the canary seems present. The attacker knows all others."""
     log_ratio = 0.0
     if upload.statistics:
         # The statistics are sums, and against their Gaussian noise no test is stronger than this one.

@@ -1,130 +1,211 @@
-"""What a site computes for each request. Nothing else reads its patients."""
+"""What a site computes for each request that is answered by arrays. Nothing else reads its patients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from flwr.app import Message, RecordDict
 
-from fedsurv import protocol
-from fedsurv.arrays import Weights
+from fedsurv.arrays import Floats, Ints, Weights
 from fedsurv.cohort import Cohort
-from fedsurv.features import Moments, Term, all_terms
+from fedsurv.curves import Curves
+from fedsurv.features import Moments, Term, all_terms, stratum_of
+from fedsurv.inference import groups, validation
+from fedsurv.inference.cox_sums import CoxData
 from fedsurv.models import learner_for
 from fedsurv.models.base import LocalPlan, ProportionalLearner, TrainingSet
-from fedsurv.protocol import ARRAYS, CONFIG, METRICS, ROUND, Refusal, Refused
-from fedsurv.study import Categorical, FedProx, Rounds, Study, Syndsurv
-from fedsurv.synthesis.upload import make_upload
-from fedsurv.timegrid import HazardSums, sum_by_interval
+from fedsurv.models.baseline import baseline_sums
+from fedsurv.protocol import requests
+from fedsurv.protocol.refusals import Refusal, Refused
+from fedsurv.protocol.task import Task
+from fedsurv.study import Categorical, ExactCox, FedProx, Rounds, Study
+from fedsurv.timegrid import interval_of
+from fedsurv_client import own_figures
+from fedsurv_client.holding import Rows
+from fedsurv_client.policy import Policy
 
 
 @dataclass(frozen=True)
-class Holding:
-    """What a site answers from. Under syndsurv that is the finished upload, and no patient."""
+class Given:
+    """Every setting comes from the site's own copy of the study, not from the request."""
 
     study: Study
-    source: Cohort | bytes
-
-    @staticmethod
-    def prepare(study: Study, cohort: Cohort) -> "Holding":
-        if isinstance(study.method, Syndsurv):
-            return Holding(study, make_upload(study, cohort).model_dump_json().encode())
-        return Holding(study, cohort)
-
-    @property
-    def cohort(self) -> Cohort:
-        if not isinstance(self.source, Cohort):
-            raise Refused(Refusal.NOT_IN_STUDY)
-        return self.source
+    rows: Rows
+    policy: Policy
+    weights: Weights
+    step: int
 
 
-def upload(holding: Holding, message: Message) -> RecordDict:
-    if not isinstance(holding.source, bytes):
-        raise Refused(Refusal.NOT_IN_STUDY)
-    return protocol.upload_content(holding.source)
-
-
-def counts(holding: Holding, message: Message) -> RecordDict:
-    study, cohort = holding.study, holding.cohort
-    holders = []
-    for cells, covariate in zip(cohort.values.T, study.covariates.values(), strict=True):
-        known = cells[~np.isnan(cells)]
-        if isinstance(covariate, Categorical):
-            holders += np.bincount(known.astype(int), minlength=len(covariate.levels)).tolist()
-        else:
-            holders.append(len(known))
-    ending = sum_by_interval(cohort.time, np.ones(len(cohort)), np.array(study.outcome.edges))
-    return _sums({"events": np.array([cohort.event.sum()]), "ending": ending, "holding": np.array(holders)})
-
-
-def moments(holding: Holding, message: Message) -> RecordDict:
-    study, cohort = holding.study, holding.cohort
-    terms = protocol.MomentRequest.read(message).terms
-    _check_terms(study, terms)
-    return _sums(vars(Moments.of(cohort.values, study.covariates, terms)))
-
-
-def train(holding: Holding, message: Message) -> RecordDict:
-    """Every setting comes from the site's own copy of the study, not from the request."""
-    method, request = holding.study.method, protocol.TrainRequest.read(message)
-    if not isinstance(method, Rounds):
-        raise Refused(Refusal.NOT_IN_STUDY)
-    round_number = message.content.config_records[CONFIG].get(ROUND)
-    if not isinstance(round_number, int) or not 1 <= round_number <= method.rounds:
+def check_request(task: Task, request: requests.Request) -> None:
+    """Refuse a request that reaches beyond the study's columns, grid or model."""
+    study, fits = task.study, True
+    if isinstance(request, requests.MomentRequest):
+        fits = _are_study_terms(study, request.terms)
+    elif isinstance(request, requests.LogRankRequest):
+        allowed = study.groupings
+        fits = all(
+            levels == sorted(set(levels) & set(range(allowed.get(at, 0))))
+            for at, levels in request.levels.items()
+        )
+    elif isinstance(request, requests.FittingRequest):
+        fits = _are_study_terms(study, request.encoder.terms) and not request.encoder.clip
+        fits &= _is_on_public_grid(study, request.edges)
+    elif isinstance(request, requests.ScoringRequest):
+        model = request.model
+        fits = model.hash == task.model if task.model else model.study == study
+        fits &= _are_study_terms(study, model.encoder.terms)
+    if isinstance(request, requests.BaselineRequest):
+        fits &= len(request.grids) == study.stratum_count
+        fits &= all(_is_on_public_grid(study, edges) for edges in request.grids if edges)
+    if not fits:
         raise Refused(Refusal.BAD_REQUEST)
+
+
+def counts(given: Given, request: requests.CountRequest) -> Weights:
+    study, cohort, edges = given.study, given.rows.training, np.array(given.study.outcome.edges)
+    ending = np.zeros((study.stratum_count, len(edges) - 1))
+    np.add.at(ending, (stratum_of(study, cohort.values), interval_of(cohort.time, edges)), 1)
+    sums = {
+        "held_out": np.array([len(given.rows.held_out)], dtype=np.float64),
+        "tally": given.rows.tally.counts,
+        "life_table": groups.life_table_counts(cohort, edges),
+        "ending": ending,
+    }
+    for position, covariate in enumerate(study.covariates.values()):
+        cells = cohort.values[:, position]
+        sums[f"holding.{position}"] = (
+            own_figures.level_counts(cells, covariate)
+            if isinstance(covariate, Categorical)
+            else np.array([np.sum(~np.isnan(cells))], dtype=np.float64)
+        )
+    for position, levels in study.groupings.items():
+        members = (cohort[cohort.values[:, position] == level] for level in range(levels))
+        sums[f"life_table.{position}"] = np.array([groups.life_table_counts(each, edges) for each in members])
+    return sums
+
+
+def moments(given: Given, request: requests.MomentRequest) -> Weights:
+    return vars(Moments.of(given.rows.training.values, given.study.covariates, request.terms))
+
+
+def log_rank(given: Given, request: requests.LogRankRequest) -> Weights:
+    sums: Weights = {}
+    cohort = given.rows.training
+    for position, levels in request.levels.items():
+        members = cohort[np.isin(cohort.values[:, position], levels)]
+        group = np.searchsorted(levels, members.values[:, position])
+        sums |= {
+            f"{name}.{position}": part
+            for name, part in groups.log_rank_sums(members, group, len(levels)).items()
+        }
+    return sums
+
+
+def train(given: Given, request: requests.TrainRequest) -> Weights:
+    method, cohort = given.study.method, given.rows.training
+    assert isinstance(method, Rounds)
     learner = learner_for(method.model)
     plan = LocalPlan(
         steps=method.local_steps,
         learning_rate=method.learning_rate or learner.learning_rate,
         ridge=method.ridge,
         proximal_mu=method.proximal_mu if isinstance(method, FedProx) else 0.0,
-        seed=int(np.random.SeedSequence([request.seed, round_number]).generate_state(1)[0]),
+        seed=int(np.random.SeedSequence([request.seed, given.step]).generate_state(1)[0]),
     )
-    result = learner.train_locally(*_model_inputs(holding, request, message), plan)
-    figures = protocol.TrainFigures(len(holding.cohort), result.starting_loss, int(result.idle))
-    return RecordDict({ARRAYS: protocol.array_record(result.weights), METRICS: figures.record()})
+    data = TrainingSet(request.encoder(cohort.values), cohort.time, cohort.event, np.array(request.edges))
+    result = learner.train_locally(given.weights, data, plan)
+    means = {requests.WEIGHT_PREFIX + name: array for name, array in result.weights.items()}
+    means |= {
+        "patients": np.ones(1),
+        "loss": np.array([result.starting_loss]),
+        "idle": np.ones(1) * result.idle,
+    }
+    return {name: len(cohort) * array for name, array in means.items()}
 
 
-def baseline(holding: Holding, message: Message) -> RecordDict:
-    weights, data = _model_inputs(holding, protocol.BaselineRequest.read(message), message)
-    learner = learner_for(holding.study.method.model)
+def newton(given: Given, request: requests.NewtonRequest) -> Weights:
+    return _cox_data(given, request).newton_sums(given.weights["coef"])
+
+
+def diagnostics(given: Given, request: requests.DiagnosticsRequest) -> Weights:
+    return _cox_data(given, request).final_sums(given.weights["coef"], given.study.outcome.max_time)
+
+
+def baseline(given: Given, request: requests.BaselineRequest) -> Weights:
+    learner = learner_for(given.study.method.model)
     if not isinstance(learner, ProportionalLearner):
-        raise Refused(Refusal.NOT_IN_STUDY)
-    log_risk = learner.log_risk(weights, data.features)
-    return _sums(vars(HazardSums.of(log_risk, data.time, data.event, data.edges)))
+        raise Refused(Refusal.PAST_APPROVAL)
+    features, cohort, stratum = _design(given, request)
+    return baseline_sums(learner.log_risk(given.weights, features), cohort, stratum, request.grids)
 
 
-OPERATIONS = {
-    protocol.UploadRequest.message_type: upload,
-    protocol.CountRequest.message_type: counts,
-    protocol.MomentRequest.message_type: moments,
-    protocol.TrainRequest.message_type: train,
-    protocol.BaselineRequest.message_type: baseline,
+def risk_counts(given: Given, request: requests.RiskCountRequest) -> Weights:
+    return validation.validation_counts(*_predictions(given, request))
+
+
+def validate(given: Given, request: requests.ValidationRequest) -> Weights:
+    scored = _predictions(given, request)
+    return {
+        "ratios": validation.ratio_sums(*scored),
+        "calibration": validation.calibration_sums(*scored, request.cuts),
+    }
+
+
+def offer(given: Given, request: requests.OfferRequest) -> Weights:
+    able = own_figures.releasable(given.study, given.rows, given.policy, held_out=request.held_out)
+    return {
+        "able": np.array([topic in able for topic in requests.topic_shapes(given.study)], dtype=np.float64)
+    }
+
+
+def figures(given: Given, request: requests.FiguresRequest) -> Weights:
+    able = own_figures.releasable(given.study, given.rows, given.policy, held_out=request.held_out)
+    if not set(request.topics) <= able:
+        raise Refused(Refusal.POLICY)
+    released = own_figures.summaries(given.study, given.rows.training, request.topics)
+    if requests.PERFORMANCE in request.topics:
+        released[requests.PERFORMANCE] = validation.ratio_sums(*_predictions(given, request))
+    return released
+
+
+OPERATIONS: dict[type[requests.Request], Callable[[Given, Any], Weights]] = {
+    requests.CountRequest: counts,
+    requests.MomentRequest: moments,
+    requests.LogRankRequest: log_rank,
+    requests.TrainRequest: train,
+    requests.NewtonRequest: newton,
+    requests.DiagnosticsRequest: diagnostics,
+    requests.BaselineRequest: baseline,
+    requests.RiskCountRequest: risk_counts,
+    requests.ValidationRequest: validate,
+    requests.OfferRequest: offer,
+    requests.FiguresRequest: figures,
 }
 
 
-def _sums(arrays: Weights) -> RecordDict:
-    return RecordDict({ARRAYS: protocol.array_record(arrays)})
+def _are_study_terms(study: Study, terms: list[Term]) -> bool:
+    return 0 < len(terms) == len(set(terms) & set(all_terms(study.covariates)))
 
 
-def _check_terms(study: Study, terms: list[Term]) -> None:
-    if not terms or len(set(terms)) < len(terms) or not set(terms) <= set(all_terms(study.covariates)):
-        raise Refused(Refusal.BAD_REQUEST)
+def _is_on_public_grid(study: Study, edges: list[float]) -> bool:
+    """A grid of the coordinator's choosing could be fine enough to single out one patient's time."""
+    return edges == sorted({0.0, study.outcome.max_time} | set(edges) & set(study.outcome.edges))
 
 
-def _model_inputs(
-    holding: Holding, request: protocol.ModelRequest, message: Message
-) -> tuple[Weights, TrainingSet]:
-    study, cohort, encoder, edges = holding.study, holding.cohort, request.encoder, np.array(request.edges)
-    _check_terms(study, encoder.terms)
-    # A grid of the coordinator's choosing could be fine enough to single out one patient's time.
-    on_public_grid = request.edges == sorted(
-        {0.0, study.outcome.max_time, *set(request.edges) & set(study.outcome.edges)}
+def _design(given: Given, request: requests.FittingRequest) -> tuple[Floats, Cohort, Ints]:
+    cohort = given.rows.training
+    return request.encoder(cohort.values), cohort, stratum_of(given.study, cohort.values)
+
+
+def _cox_data(given: Given, request: requests.FittingRequest) -> CoxData:
+    assert isinstance(given.study.method, ExactCox)
+    return CoxData(*_design(given, request), given.study.method.ties)
+
+
+def _predictions(given: Given, request: requests.ScoringRequest) -> tuple[Cohort, Curves, float]:
+    cohort = given.rows.scored(request.held_out)
+    return (
+        cohort,
+        request.model.with_weights(given.weights).curves(cohort.values),
+        given.study.outcome.horizon,
     )
-    if not on_public_grid or encoder.clip:
-        raise Refused(Refusal.BAD_REQUEST)
-    expected = learner_for(study.method.model).initial_weights(len(encoder.terms), edges, seed=0)
-    try:
-        weights = protocol.read_arrays(message.content, protocol.shapes_of(expected))
-    except ValueError as error:
-        raise Refused(Refusal.BAD_REQUEST) from error
-    return weights, TrainingSet(encoder(cohort.values), cohort.time, cohort.event, edges)

@@ -1,41 +1,63 @@
-"""One site of a rehearsal, as its own process. Its rows and keys come on stdin and touch no file."""
+"""One site of a rehearsal. As its own process it gets its rows and keys on stdin, so they touch no file."""
 
+import functools
 import os
 import sys
 import threading
 
-import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from fedsurv.cohort import Cohort
 from fedsurv.link.dialler import LinkError, answer_requests
 from fedsurv.link.keys import Credentials
+from fedsurv.privacy.masks import Masker
+from fedsurv.protocol.task import Task
 from fedsurv.schema import Schema
-from fedsurv.study import Study
-from fedsurv_client.app import answerer, build_app
-from fedsurv_client.operations import Holding
+from fedsurv.synthesis.upload import make_upload
+from fedsurv_client.app import Answerer, rehearsal_answerer
+from fedsurv_client.holding import Holding, Rows
+from fedsurv_client.policy import Policy
 
 
 class Part(Schema):
     """What one site is given."""
 
-    address: str
-    credentials: Credentials
-    study: Study
-    values: list[list[float | None]]
-    time: list[float]
-    event: list[bool]
+    name: str
+    task: Task
+    rows: bytes
+    mask_key: bytes
+    public_keys: dict[str, bytes]
 
     @staticmethod
-    def line(address: str, credentials: Credentials, study: Study, cohort: Cohort) -> bytes:
-        part = Part(
-            address=address,
-            credentials=credentials,
-            study=study,
-            values=np.where(np.isnan(cohort.values), np.array(None), cohort.values).tolist(),
-            time=cohort.time.tolist(),
-            event=cohort.event.tolist(),
-        )
-        return part.model_dump_json().encode() + b"\n"
+    def cast(task: Task, rows: dict[str, Rows]) -> dict[str, "Part"]:
+        keys = {name: X25519PrivateKey.generate() for name in rows}
+        public = {name: key.public_key().public_bytes_raw() for name, key in keys.items()}
+        return {
+            name: Part(
+                name=name,
+                task=task,
+                rows=rows[name].to_bytes(),
+                mask_key=key.private_bytes_raw(),
+                public_keys=public,
+            )
+            for name, key in keys.items()
+        }
+
+    def holding(self) -> Holding:
+        rows, masker = Rows.from_bytes(self.rows), None
+        if self.task.upload:
+            return Holding(self.task, make_upload(self.task.study, rows.training).to_bytes(), Policy(), None)
+        if self.task.is_masked(len(self.public_keys)):
+            masker = Masker(self.name, X25519PrivateKey.from_private_bytes(self.mask_key), self.public_keys)
+        return Holding(self.task, rows, Policy(), masker)
+
+    def answerer(self) -> Answerer:
+        return rehearsal_answerer(functools.cache(self.holding))
+
+
+class Call(Schema):
+    part: Part
+    address: str
+    credentials: Credentials
 
 
 def _end_with_parent() -> None:
@@ -48,12 +70,10 @@ def main() -> None:
     line = sys.stdin.buffer.readline()
     if not line.endswith(b"\n"):
         sys.exit(1)
-    part = Part.model_validate_json(line)
+    call = Call.model_validate_json(line)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    cohort = Cohort(np.array(part.values, dtype=np.float64), np.array(part.time), np.array(part.event))
-    holding = Holding.prepare(part.study, cohort)
     try:
-        answer_requests(part.address, part.credentials, answerer(build_app(lambda *_: holding)))
+        answer_requests(call.address, call.credentials, call.part.answerer())
     except LinkError as error:
         sys.exit(f"Error at a site: {error}")
 

@@ -1,9 +1,23 @@
-"""Names for the array types used throughout."""
+"""The array types used throughout, and named arrays as bytes."""
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Weights = dict[str, Floats]
+Shapes = dict[str, tuple[int, ...]]
+
+
+def shapes_of(arrays: Weights) -> Shapes:
+    return {name: array.shape for name, array in arrays.items()}
+
+
+def pack(arrays: Weights) -> bytes:
+    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+
+
+def unpack(content: bytes) -> Weights:
+    return dict(sorted(safetensors.numpy.load(content).items()))

@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fedsurv.arrays import Bools, Floats, Ints
-from fedsurv.cells import MISSING, Cells
-from fedsurv.errors import InputError
 from fedsurv.study import Categorical, Study
-from fedsurv.table import Table, read_table
 
 
 @dataclass(frozen=True)
@@ -21,19 +17,39 @@ class Cohort:
     values: Floats
     time: Floats
     event: Bools
+    entry: Floats | None = None  # a patient is at risk only after this time
 
     def __len__(self) -> int:
         return len(self.time)
 
     def __getitem__(self, rows: Ints | Bools) -> "Cohort":
-        return Cohort(self.values[rows], self.time[rows], self.event[rows])
+        entry = None if self.entry is None else self.entry[rows]
+        return Cohort(self.values[rows], self.time[rows], self.event[rows], entry)
 
     @staticmethod
     def join(cohorts: Sequence["Cohort"]) -> "Cohort":
-        return Cohort(
-            np.concatenate([cohort.values for cohort in cohorts]),
-            np.concatenate([cohort.time for cohort in cohorts]),
-            np.concatenate([cohort.event for cohort in cohorts]),
+        return Cohort.from_matrix(np.concatenate([cohort.matrix for cohort in cohorts]))
+
+    @property
+    def entered(self) -> Floats:
+        """Without delayed entry a patient is at risk from before zero, so that an event at zero counts."""
+        return np.full(len(self), -1.0) if self.entry is None else self.entry
+
+    @property
+    def matrix(self) -> Floats:
+        return np.column_stack([self.values, self.time, self.event, self.entered])
+
+    @staticmethod
+    def from_matrix(matrix: Floats) -> "Cohort":
+        time, event, entered = np.ascontiguousarray(matrix[:, -3:].T)
+        entry = entered if len(entered) and entered.min() >= 0 else None
+        return Cohort(np.ascontiguousarray(matrix[:, :-3]), time, event > 0, entry)
+
+    def at_risk(self, weights: Floats, times: Floats) -> Floats:
+        """The sum of ``weights``, which has a row per patient, over those at risk at each time."""
+        still_followed = _sum_from(self.time, weights, times)
+        return (
+            still_followed if self.entry is None else still_followed - _sum_from(self.entry, weights, times)
         )
 
     def to_frame(self, study: Study) -> pd.DataFrame:
@@ -52,60 +68,7 @@ class Cohort:
         return frame
 
 
-@dataclass(frozen=True)
-class Intake:
-    """A cohort, and what became of the table's rows on the way."""
-
-    cohort: Cohort
-    kept: Bools
-    missing_outcome: int
-    missing_covariate: int
-    censored_at_max_time: int
-    missing_by_column: dict[str, int]
-
-    def counts(self) -> dict[str, int]:
-        return {
-            "Rows read": len(self.kept),
-            "Left out for a missing outcome": self.missing_outcome,
-            "Left out for a missing covariate": self.missing_covariate,
-            "Patients": len(self.cohort),
-            "Events": int(self.cohort.event.sum()),
-            "Followed past max_time and censored there": self.censored_at_max_time,
-        }
-
-
-def read_cohort(study: Study, path: Path) -> Intake:
-    return validate_cohort(study, read_table(path, study.columns))
-
-
-def validate_cohort(study: Study, table: Table) -> Intake:
-    outcome, cells = study.outcome, Cells(table)
-    values = cells.covariates(study.covariates)
-    time = cells.numbers(outcome.time)
-    cells.flag(outcome.time, time < 0, "is a negative time")
-    declared = f"event_values {list(outcome.event_values)} or censored_values {list(outcome.censored_values)}"
-    status = cells.codes(outcome.event, outcome.event_values + outcome.censored_values, declared)
-    if outcome.id:
-        ids = cells.text(outcome.id)
-        repeated = (ids.duplicated() & ~ids.isin(MISSING)).to_numpy(dtype=bool)
-        cells.flag(outcome.id, repeated, "is on an earlier row too; a patient must have one row")
-    cells.raise_problems()
-
-    no_outcome = np.isnan(time) | np.isnan(status)
-    incomplete = np.isnan(values).any(axis=1) & ~no_outcome & (study.missing == "drop")
-    kept = ~(no_outcome | incomplete)
-    if not kept.any():
-        raise InputError(
-            f"{table.source} has no usable row: {no_outcome.sum():,} lack the outcome "
-            f"and {incomplete.sum():,} lack a covariate"
-        )
-    late = time > outcome.max_time
-    event = (status < len(outcome.event_values)) & ~late
-    return Intake(
-        cohort=Cohort(values, np.minimum(time, outcome.max_time), event)[kept],
-        kept=kept,
-        missing_outcome=int(no_outcome.sum()),
-        missing_covariate=int(incomplete.sum()),
-        censored_at_max_time=int((late & kept).sum()),
-        missing_by_column=dict(zip(study.covariates, np.isnan(values).sum(axis=0).tolist(), strict=True)),
-    )
+def _sum_from(key: Floats, weights: Floats, limits: Floats) -> Floats:
+    order = np.argsort(-key, kind="stable")
+    running = np.concatenate([np.zeros((1, *weights.shape[1:])), weights[order].cumsum(axis=0)])
+    return np.asarray(running[np.searchsorted(-key[order], -limits, side="right")])

@@ -1,5 +1,6 @@
 """What the two commands share: arguments, signals and the exit status."""
 
+import logging
 import signal
 import sys
 from pathlib import Path
@@ -39,11 +40,21 @@ def run_command(app: typer.Typer) -> None:
     # A request to stop unwinds like Ctrl-C, so that child processes are ended too.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, _stop)
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", handlers=[_Stderr()])
+    for package in ("fedsurv", "fedsurv_client", "fedsurv_server"):
+        logging.getLogger(package).setLevel(logging.INFO)
     try:
         app()
     except (FedsurvError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status if isinstance(error, FedsurvError) else 1)
+
+
+class _Stderr(logging.Handler):
+    """Looks up stderr for each line, because a progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)
 
 
 def _stop(_signal: int, _frame: object) -> None:

@@ -4,25 +4,34 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.arrays import Floats
+from fedsurv.arrays import Floats, Ints
 from fedsurv.timegrid import interval_of
 
 
 @dataclass(frozen=True)
 class ProportionalCurves:
-    """Curves that never cross: ``risk`` is the log hazard ratio against one baseline."""
+    """``risk`` is the log hazard ratio against the baseline of the patient's stratum."""
 
     risk: Floats
     edges: Floats
-    cumulative_hazard: Floats
+    cumulative_hazard: Floats  # a row per stratum
+    stratum: Ints
+
+    @property
+    def may_cross(self) -> bool:
+        return len(self.cumulative_hazard) > 1
 
     def survival(self, times: Floats) -> Floats:
-        baseline = np.interp(times, self.edges, self.cumulative_hazard)
-        return np.exp(-np.outer(np.exp(np.minimum(self.risk, 500)), baseline))
+        baseline = _between_edges(self.cumulative_hazard, self.edges, times)[self.stratum]
+        return np.exp(-np.exp(np.minimum(self.risk, 500))[:, None] * baseline)
 
     def risk_at(self, time: float) -> Floats:
-        # Exact, where survival probabilities could round to a tie.
-        return self.risk
+        # On the log scale, since survival probabilities could round to a tie.
+        baseline = _between_edges(self.cumulative_hazard, self.edges, np.array([time]))[:, 0]
+        return self.risk + np.log(baseline + 1e-12)[self.stratum] if self.may_cross else self.risk
+
+    def __getitem__(self, rows: Ints) -> "ProportionalCurves":
+        return ProportionalCurves(self.risk[rows], self.edges, self.cumulative_hazard, self.stratum[rows])
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class GridCurves:
 
     edges: Floats
     at_edges: Floats
+    may_cross = True
 
     @property
     def risk(self) -> Floats:
@@ -38,12 +48,19 @@ class GridCurves:
         return np.asarray(1 - np.trapezoid(self.at_edges, self.edges, axis=1) / self.edges[-1])
 
     def survival(self, times: Floats) -> Floats:
-        start = interval_of(times, self.edges)
-        share = (times - self.edges[start]) / np.diff(self.edges)[start]
-        return np.asarray(self.at_edges[:, start] * (1 - share) + self.at_edges[:, start + 1] * share)
+        return _between_edges(self.at_edges, self.edges, times)
 
     def risk_at(self, time: float) -> Floats:
         return 1 - self.survival(np.array([time]))[:, 0]
 
+    def __getitem__(self, rows: Ints) -> "GridCurves":
+        return GridCurves(self.edges, self.at_edges[rows])
+
 
 Curves = ProportionalCurves | GridCurves
+
+
+def _between_edges(at_edges: Floats, edges: Floats, times: Floats) -> Floats:
+    start = interval_of(times, edges)
+    share = (times - edges[start]) / np.diff(edges)[start]
+    return np.asarray(at_edges[:, start] + (at_edges[:, start + 1] - at_edges[:, start]) * share)

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from pydantic import PositiveFloat, model_validator
 
-from fedsurv.arrays import Floats
+from fedsurv.arrays import Floats, Ints
 from fedsurv.schema import Schema
-from fedsurv.study import Covariates, Numeric
+from fedsurv.study import Covariates, Numeric, Study
 
 
 class Term(Schema):
@@ -33,6 +33,18 @@ def all_terms(covariates: Covariates) -> list[Term]:
     return terms
 
 
+def model_terms(study: Study) -> list[Term]:
+    strata = study.strata
+    return [term for term in all_terms(study.covariates) if term.covariate not in strata]
+
+
+def stratum_of(study: Study, values: Floats) -> Ints:
+    stratum = np.zeros(len(values), dtype=np.int64)
+    for position, levels in study.strata.items():
+        stratum = stratum * levels + np.nan_to_num(values[:, position]).astype(np.int64)
+    return stratum
+
+
 def expand(values: Floats, terms: list[Term]) -> Floats:
     """A column per term, NaN where its covariate is missing."""
     columns = values[:, [term.covariate for term in terms]]
@@ -52,7 +64,7 @@ def term_bounds(covariates: Covariates, terms: list[Term]) -> tuple[Floats, Floa
 
 @dataclass(frozen=True)
 class Moments:
-    """Sums per term, which add across sites. Values are shifted by a public bound to keep precision."""
+    """Sums per term, which add across sites. Values are scaled by public bounds to keep precision."""
 
     observed: Floats
     total: Floats
@@ -60,9 +72,20 @@ class Moments:
 
     @staticmethod
     def of(values: Floats, covariates: Covariates, terms: list[Term]) -> "Moments":
-        shifted = expand(values, terms) - term_bounds(covariates, terms)[0]
+        low, high = term_bounds(covariates, terms)
+        shifted = (expand(values, terms) - low) / (high - low)
         observed = np.asarray(np.sum(~np.isnan(shifted), axis=0), dtype=np.float64)
         return Moments(observed, np.nansum(shifted, axis=0), np.nansum(shifted**2, axis=0))
+
+    def mean_and_spread(self, covariates: Covariates, terms: list[Term]) -> tuple[Floats, Floats]:
+        """On each term's own scale. The spread divides by n."""
+        low, high = term_bounds(covariates, terms)
+        observed = np.maximum(self.observed, 1)
+        mean, mean_square = self.total / observed, self.squares / observed
+        variance = mean_square - mean**2
+        # What is left of a constant column is rounding error, which scaling would blow up.
+        varies = variance > 1e-12 * mean_square + 1e-18
+        return low + mean * (high - low), np.sqrt(np.where(varies, variance, 0)) * (high - low)
 
 
 class Encoder(Schema):
@@ -84,15 +107,11 @@ class Encoder(Schema):
         moments: Moments, covariates: Covariates, terms: list[Term], *, clip: bool = False
     ) -> "Encoder":
         low, high = term_bounds(covariates, terms)
-        observed = np.maximum(moments.observed, 1)
-        mean, mean_square = moments.total / observed, moments.squares / observed
-        variance = mean_square - mean**2
-        # What is left of a constant column is rounding error, which scaling would blow up.
-        varies = variance > 1e-12 * mean_square
+        mean, spread = moments.mean_and_spread(covariates, terms)
         return Encoder(
             terms=terms,
-            centre=(low + mean).tolist(),
-            scale=np.sqrt(np.where(varies, variance, (high - low) ** 2)).tolist(),
+            centre=mean.tolist(),
+            scale=np.where(spread > 0, spread, high - low).tolist(),
             clip=(low.tolist(), high.tolist()) if clip else None,
         )
 

@@ -9,7 +9,9 @@ from fedsurv.errors import InputError
 
 
 class Schema(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, ser_json_bytes="base64", val_json_bytes="base64"
+    )
 
 
 Stored = TypeVar("Stored", bound=Schema)

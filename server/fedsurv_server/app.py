@@ -8,40 +8,34 @@ from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
 from fedsurv.errors import FedsurvError
-from fedsurv.progress import Progress, silent
-from fedsurv.study import Study, Syndsurv
+from fedsurv.protocol.task import Task
+from fedsurv.study import ExactCox
+from fedsurv_server.job import Job
+from fedsurv_server.methods.assess import Assessment, assess
 from fedsurv_server.methods.base import Fitted
+from fedsurv_server.methods.census import take_census
+from fedsurv_server.methods.exact_cox import run_exact_cox
 from fedsurv_server.methods.rounds import run_rounds
 from fedsurv_server.methods.syndsurv import run_syndsurv
 from fedsurv_server.sites import Sites, Traffic
 
-DEADLINE_SECONDS = 3600.0
-
-
-@dataclass(frozen=True)
-class Job:
-    study: Study
-    sites: int
-    seed: int = 0
-    progress: Progress = silent
-    deadline: float = DEADLINE_SECONDS  # for the sites to connect, and then for each reply
-
 
 @dataclass(frozen=True)
 class Finished:
+    task: Task
     fitted: Fitted
+    assessment: Assessment | None  # an upload allows none
     traffic: Traffic
+    missing: dict[str, int]
 
 
-def build_app(job_for: Callable[[Context], Job], finish: Callable[[Context, Finished], None]) -> ServerApp:
+def build_app(coordinate: Callable[[Context, Callable[[Job], Finished]], None]) -> ServerApp:
+    """``coordinate`` says what to run, by calling the function that it is given, and keeps the result."""
     app = ServerApp()
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
-        job = job_for(context)
-        sites = Sites(grid, job.study, _participants(grid, job), job.deadline)
-        method = run_syndsurv if isinstance(job.study.method, Syndsurv) else run_rounds
-        finish(context, Finished(method(sites, job.seed, job.progress), sites.traffic))
+        coordinate(context, lambda job: _run(Sites(grid, job, _nodes(grid, job))))
 
     return app
 
@@ -49,18 +43,28 @@ def build_app(job_for: Callable[[Context], Job], finish: Callable[[Context, Fini
 def run_job(job: Job, grid: Grid) -> Finished:
     """Do what a SuperLink does: run the app on a Grid."""
     finished: list[Finished] = []
-    app = build_app(lambda _: job, lambda _, result: finished.append(result))
+    app = build_app(lambda _, run: finished.append(run(job)))
     app(grid, Context(run_id=grid.run.run_id, node_id=0, node_config={}, state=RecordDict(), run_config={}))
     return finished[0]
 
 
-def _participants(grid: Grid, job: Job) -> dict[int, str]:
+def _run(sites: Sites) -> Finished:
+    job = sites.job
+    if job.task.upload:
+        return Finished(job.task, run_syndsurv(sites), None, sites.traffic, sites.missing)
+    census = take_census(sites)
+    method = run_exact_cox if isinstance(sites.study.method, ExactCox) else run_rounds
+    fitted = Fitted(job.model) if job.model else method(sites, census)
+    return Finished(job.task, fitted, assess(sites, census, fitted.model), sites.traffic, sites.missing)
+
+
+def _nodes(grid: Grid, job: Job) -> dict[str, int]:
+    """The link lists its whole roster at once. A SuperLink lists only the nodes that are online."""
     deadline = time.monotonic() + job.deadline
-    while len(nodes := list(grid.get_nodes())) < job.sites and time.monotonic() < deadline:
+    while True:
+        nodes = [node for node in grid.get_nodes() if node.name in job.sites]
+        if len({node.name for node in nodes}) < len(nodes):
+            raise FedsurvError("two SuperNodes are registered under one site's name")
+        if len(nodes) == len(job.sites) or time.monotonic() > deadline:
+            return {node.name: node.node_id for node in nodes}
         time.sleep(1)
-    if len(nodes) != job.sites:
-        raise FedsurvError(f"the run is for {job.sites} sites, but {len(nodes)} are connected")
-    names = {node.node_id: node.name or f"node {node.node_id}" for node in nodes}
-    if len(set(names.values())) < len(names):
-        raise FedsurvError("two sites are registered under one name")
-    return names

@@ -8,9 +8,23 @@ from typer import Argument, Option
 
 from fedsurv.command import SetOption, StudyArgument, TableArgument, new_command, run_command
 from fedsurv.errors import InputError
+from fedsurv_server.federation import cli as federation_cli
+from fedsurv_server.federation.cli import FederationArgument
 
 app = new_command("Train one survival model across hospitals while every patient row stays at home.")
+app.add_typer(federation_cli.app, name="federation")
 
+DAY = 24 * 3600
+ModelArgument = Annotated[Path, Argument(metavar="DIR/model", help="The model folder of a finished run.")]
+ResumeOption = Annotated[
+    bool, Option("--resume", help="Go on with the run in the output folder, if there is one.")
+]
+DeadlineOption = Annotated[
+    float, Option(min=1, max=365 * DAY, metavar="SECONDS", help="How long to wait for each reply.")
+]
+ListenOption = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Where to listen, if not on the federation's own port.")
+]
 OutOption = Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the results.")]
 SeedOption = Annotated[
     int, Option(min=0, max=2**32, metavar="S", help="Fixes splits and training, but never the privacy noise.")
@@ -42,6 +56,7 @@ def simulate(
         Option(metavar="F", help="The share of rows to test on. Default: 0.25. With 0, no metrics."),
     ] = None,
     split_column: Annotated[str | None, Option(metavar="COL", help="A column of 'train' and 'test'.")] = None,
+    leave_site_out: Annotated[bool, Option("--leave-site-out", help="Test on each site in turn.")] = False,
     repeats: Annotated[int, Option(min=1, metavar="R", help="How many splits to average over.")] = 1,
     seed: SeedOption = 0,
     network: Annotated[
@@ -56,7 +71,7 @@ def simulate(
     from fedsurv_server.simulation.splits import Design
     from fedsurv_server.terminal import print_results
 
-    design = Design(sites, site_column, test_fraction, split_column, repeats, seed, network)
+    design = Design(sites, site_column, test_fraction, split_column, repeats, seed, network, leave_site_out)
     study = load_study(study_file, overrides)
     check_unused(out)
     with progress_bars() as progress:
@@ -66,16 +81,72 @@ def simulate(
 
 
 @app.command()
+def run(
+    folder: FederationArgument,
+    study_file: StudyArgument,
+    out: OutOption,
+    resume: ResumeOption = False,
+    deadline: DeadlineOption = DAY,
+    listen: ListenOption = None,
+    overrides: SetOption = None,
+    seed: SeedOption = 0,
+) -> None:
+    """Run a study with the enrolled sites."""
+    from fedsurv.protocol.task import Task
+    from fedsurv.study import load_study
+    from fedsurv_server.deployment import deploy
+    from fedsurv_server.federation.registry import Federation
+    from fedsurv_server.job import Job
+
+    federation, task = Federation(folder), Task(study=load_study(study_file, overrides))
+    deploy(
+        federation, Job(task, federation.roster.names, seed, deadline=deadline), out, listen, resume=resume
+    )
+
+
+@app.command()
+def validate(
+    folder: FederationArgument,
+    study_file: StudyArgument,
+    model_folder: ModelArgument,
+    out: OutOption,
+    resume: ResumeOption = False,
+    deadline: DeadlineOption = DAY,
+    listen: ListenOption = None,
+    overrides: SetOption = None,
+) -> None:
+    """Score a model on the sites' real patients. Each site approves that very model first."""
+    from fedsurv import load_model
+    from fedsurv.protocol.task import Task
+    from fedsurv.study import load_study
+    from fedsurv_server.deployment import deploy
+    from fedsurv_server.federation.registry import Federation
+    from fedsurv_server.job import Job
+
+    federation, model = Federation(folder), load_model(model_folder)
+    task = Task.validating(load_study(study_file, overrides), model)
+    deploy(
+        federation,
+        Job(task, federation.roster.names, deadline=deadline, model=model),
+        out,
+        listen,
+        resume=resume,
+    )
+
+
+@app.command()
 def fit(
     study_file: StudyArgument,
-    run: Annotated[Path, Argument(metavar="DIR", help="The output folder of a syndsurv run.")],
+    earlier: Annotated[Path, Argument(metavar="DIR", help="The output folder of a syndsurv run.")],
     out: OutOption,
     overrides: SetOption = None,
     seed: SeedOption = 0,
 ) -> None:
     """Fit another model to stored uploads. No site is asked, and no privacy is spent."""
     from fedsurv.progress import progress_bars
+    from fedsurv.protocol.task import Task
     from fedsurv.study import load_study
+    from fedsurv_server.app import Finished
     from fedsurv_server.methods.syndsurv import fit_uploads
     from fedsurv_server.output import check_unused, write_output
     from fedsurv_server.results import Results
@@ -84,19 +155,20 @@ def fit(
 
     study = load_study(study_file, overrides)
     check_unused(out)
-    uploads = load_uploads(run, study)
+    uploads = load_uploads(earlier, study)
     if not uploads:
-        raise InputError(f"{run} has no uploads; give the output folder of a syndsurv run")
+        raise InputError(f"{earlier} has no uploads; give the output folder of a syndsurv run")
     with progress_bars() as progress:
         fitted = fit_uploads(study, uploads, seed, progress)
-    results = Results(fitted, {site: {} for site in fitted.uploads}, "stored uploads")
+    finished = Finished(Task(study=study), fitted, None, {site: {} for site in fitted.uploads}, {})
+    results = Results(finished, "stored uploads")
     write_output(out, results)
     print_results(results, out)
 
 
 @app.command()
 def predict(
-    model: Annotated[Path, Argument(metavar="DIR/model", help="The model folder of a finished run.")],
+    model: ModelArgument,
     table: TableArgument,
     out: Annotated[Path, Option(metavar="FILE.csv", help="A new file, with one row per row of the table.")],
     times: Annotated[

@@ -6,15 +6,14 @@ import numpy as np
 import pandas as pd
 
 from fedsurv.errors import InputError
-from fedsurv.files import write_csv
+from fedsurv.files import check_new_file, write_csv
 from fedsurv.models.model import Model
 from fedsurv.table import read_table
 
 
 def predict_file(folder: Path, table: Path, times: str | None, out: Path) -> int:
     """Gives the number of rows that got no prediction."""
-    if out.exists():
-        raise InputError(f"{out} exists already; give a new file name")
+    check_new_file(out)
     model = Model.load(folder)
     try:
         at = [model.study.outcome.horizon] if times is None else [float(time) for time in times.split(",")]

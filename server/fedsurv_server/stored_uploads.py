@@ -31,7 +31,7 @@ def load_uploads(out: Path, study: Study) -> dict[str, Upload]:
         raise InputError(
             f"only syndsurv has uploads to fit a model to, and the study's method is {study.method.name}"
         )
-    uploads = {}
+    uploads: dict[str, Upload] = {}
     for path in sorted((out / FOLDER).glob("*.json")):
         stored = read_json(path, _Stored)
         made_under = _fixed_by_upload(stored.study)

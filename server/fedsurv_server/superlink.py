@@ -1,31 +1,31 @@
-"""The ServerApp as Flower's SuperLink loads it. ``--run-config`` names the study and the output folder."""
+"""The ServerApp as Flower's SuperLink loads it. ``--run-config`` holds ``fedsurv run``'s arguments."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from flwr.app import Context
 
 from fedsurv.errors import InputError
+from fedsurv.protocol.task import Task
 from fedsurv.study import load_study
-from fedsurv_server.app import Finished, Job, build_app
-from fedsurv_server.output import check_unused, write_output
-from fedsurv_server.results import Results
+from fedsurv_server.app import Finished, build_app
+from fedsurv_server.federation.registry import Federation
+from fedsurv_server.job import Job
+from fedsurv_server.run_folder import run_into
 
 
-def _path(context: Context, key: str) -> Path:
-    path = Path(str(context.run_config[key]))
-    if not path.is_absolute():
-        raise InputError(f"--run-config needs {key}, as an absolute path on the SuperLink's machine")
-    return path
-
-
-def _job(context: Context) -> Job:
-    check_unused(_path(context, "out"))
+def _coordinate(context: Context, run: Callable[[Job], Finished]) -> None:
     config = context.run_config
-    return Job(load_study(_path(context, "study")), sites=int(config["sites"]), seed=int(config["seed"]))
+    federation, study, out = paths = [Path(str(config[key])) for key in ("federation", "study", "out")]
+    if not all(path.is_absolute() for path in paths):
+        raise InputError(
+            "--run-config needs federation, study and out, as absolute paths on the SuperLink's machine"
+        )
+    roster = Federation(federation).roster
+    job = Job(
+        Task(study=load_study(study)), roster.names, int(config["seed"]), deadline=float(config["deadline"])
+    )
+    run_into(out, job, roster, run, "superlink", resume=bool(config["resume"]))
 
 
-def _finish(context: Context, finished: Finished) -> None:
-    write_output(_path(context, "out"), Results(finished.fitted, finished.traffic, "superlink"))
-
-
-app = build_app(_job, _finish)
+app = build_app(_coordinate)

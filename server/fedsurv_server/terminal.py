@@ -17,18 +17,18 @@ def print_notices(results: Results) -> None:
         print(f"Note: {notice}", file=sys.stderr)
 
 
-def print_metrics(columns: dict[str, dict[str, Estimate]]) -> None:
+def print_metrics(columns: dict[str, dict[str, Estimate]], rows: str = "test") -> None:
     if not columns:
         return
-    table = Table("On the test rows", box=box.SIMPLE_HEAD)
+    table = Table(f"On {rows} rows", box=box.SIMPLE_HEAD)
     for heading in columns:
         table.add_column(heading, justify="right")
-    for metric, label in METRIC_LABELS.items():
-        table.add_row(label, *(str(estimates[metric]) for estimates in columns.values()))
+    for metric in next(iter(columns.values())):
+        table.add_row(METRIC_LABELS[metric], *(str(estimates[metric]) for estimates in columns.values()))
     Console(markup=False, highlight=False).print(table)
 
 
 def print_results(results: Results, out: Path) -> None:
     print_notices(results)
-    print_metrics(results.metrics)
+    print_metrics(results.metrics, "test" if results.rehearsal else results.scored_rows)
     print(f"Report: {out / REPORT_FILE}")

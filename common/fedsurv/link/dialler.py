@@ -6,7 +6,7 @@ from collections.abc import Callable
 import grpc
 from flwr.app import Message
 
-from fedsurv.errors import FedsurvError
+from fedsurv.errors import FedsurvError, InputError
 from fedsurv.link import wire
 from fedsurv.link.channel import METHOD, OPTIONS, SERVICE
 from fedsurv.link.keys import Credentials
@@ -15,27 +15,35 @@ from fedsurv.link.keys import Credentials
 class LinkError(FedsurvError):
     def __init__(self, address: str, status: grpc.StatusCode, details: str) -> None:
         super().__init__(f"the link to {address} failed: {details!r}")
-        self.status = status
+        self.status, self.details = status, details
 
 
-def answer_requests(address: str, credentials: Credentials, answer: Callable[[Message], Message]) -> None:
+def answer_requests(
+    address: str, credentials: Credentials, answer: Callable[[Message], Message], proxy: str | None = None
+) -> None:
     """Answer the coordinator until it says that this site is done."""
     tls = grpc.ssl_channel_credentials(
         credentials.authority.encode(), credentials.private_key.encode(), credentials.certificate.encode()
     )
-    options = [
+    if proxy and not proxy.startswith("http://"):
+        # gRPC would ignore it and dial directly.
+        raise InputError("the proxy must be given as http://HOST:PORT or http://USER:PASSWORD@HOST:PORT")
+    options: list[tuple[str, int | str]] = [
         *OPTIONS,
-        # Otherwise a proxy set for other programs, or a DNS record, could redirect the connection.
-        ("grpc.enable_http_proxy", 0),
+        ("grpc.use_local_subchannel_pool", 1),
+        # Otherwise gRPC would take settings from the environment and from DNS records.
+        ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),
         ("grpc.service_config_disable_resolution", 1),
     ]
     replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-    with grpc.secure_channel(address, tls, options) as channel:
+    with grpc.secure_channel(f"dns:///{address}", tls, options) as channel:
         session: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(f"/{SERVICE}/{METHOD}")
         try:
             for request in session(iter(replies.get, None)):
                 replies.put(wire.encode(answer(wire.decode(request))))
         except grpc.RpcError as error:
             raise LinkError(address, error.code(), error.details() or "") from None
+        except ValueError as error:
+            raise LinkError(address, grpc.StatusCode.INTERNAL, str(error)) from None
         finally:
             replies.put(None)

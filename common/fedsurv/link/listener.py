@@ -17,7 +17,8 @@ from fedsurv.link import wire
 from fedsurv.link.channel import METHOD, OPTIONS, SERVICE
 from fedsurv.link.keys import Credentials
 from fedsurv.link.roster_grid import RosterGrid
-from fedsurv.protocol import FINAL, Refusal
+from fedsurv.protocol.records import FINAL
+from fedsurv.protocol.refusals import Refusal
 
 WATCH_SECONDS = 0.2
 CLOSING_SECONDS = 2.0
@@ -43,9 +44,10 @@ class LinkGrid(RosterGrid):
         credentials: Credentials,
         identify: Callable[[x509.Certificate], str | None],
         watch: Callable[[], None] = lambda: None,
+        on_change: Callable[[str, bool], None] = lambda name, connected: None,
     ) -> None:
         super().__init__(names)
-        self._identify, self._watch = identify, watch
+        self._identify, self._watch, self._on_change = identify, watch, on_change
         lock = threading.RLock()
         self._arrived = threading.Condition(lock)
         self._mailboxes = {name: _Mailbox(threading.Condition(lock)) for name in self.names.values()}
@@ -83,6 +85,11 @@ class LinkGrid(RosterGrid):
                 self._dismiss(mailbox)
         self._server.stop(None if kind else CLOSING_SECONDS).wait()
 
+    def awaited(self) -> dict[str, bool]:
+        """The sites that owe a reply, and whether each is connected."""
+        with self._arrived:
+            return {name: box.stream is not None for name, box in self._mailboxes.items() if box.request}
+
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         with self._arrived:
             return [self._replies.pop(each) for each in message_ids if each in self._replies]
@@ -97,8 +104,7 @@ class LinkGrid(RosterGrid):
             with self._arrived:
                 self._arrived.wait_for(lambda: not waiting.isdisjoint(self._replies), WATCH_SECONDS)
                 replies = self.pull_messages(waiting.intersection(self._replies))
-            if not replies:
-                self._watch()
+            self._watch()
             for reply in replies:
                 waiting.remove(reply.metadata.reply_to_message_id)
                 yield reply
@@ -119,20 +125,32 @@ class LinkGrid(RosterGrid):
 
     def _session(self, replies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         peer: Any = context.auth_context()
-        name = self._identify(x509.load_pem_x509_certificate(peer["x509_pem_cert"][0]))
-        if name is None or name not in self._mailboxes:
-            context.abort(grpc.StatusCode.PERMISSION_DENIED, "this certificate is not on the roster")
+        certificate = x509.load_pem_x509_certificate(peer["x509_pem_cert"][0])
+
+        def identified() -> str:
+            name = self._identify(certificate)
+            if name is None:
+                context.abort(
+                    grpc.StatusCode.PERMISSION_DENIED, "this certificate is revoked or not on the roster"
+                )
+            if name not in self._mailboxes:
+                context.abort(grpc.StatusCode.UNAVAILABLE, "this site is not part of the current run")
+            return name
+
+        name = identified()
         mailbox, stream = self._mailboxes[name], object()
 
         def hang_up() -> None:
             with mailbox.changed:
                 if mailbox.stream is stream:
                     mailbox.stream = None
+                    self._on_change(name, False)
                 mailbox.changed.notify_all()
 
         with mailbox.changed:
             mailbox.stream = stream
             mailbox.changed.notify_all()
+        self._on_change(name, True)
         if not context.add_callback(hang_up):
             hang_up()
         while True:
@@ -143,7 +161,7 @@ class LinkGrid(RosterGrid):
                 request, replaced = mailbox.request, mailbox.stream is not stream
             if replaced:
                 context.abort(
-                    grpc.StatusCode.ABORTED, "another process connected with this site's certificate"
+                    grpc.StatusCode.ALREADY_EXISTS, "another process connected with this site's certificate"
                 )
             if request is None or mailbox.done:
                 return
@@ -151,6 +169,7 @@ class LinkGrid(RosterGrid):
             content = next(replies, None)
             if content is None:
                 context.abort(grpc.StatusCode.ABORTED, "the site hung up without a reply")
+            identified()  # it may have been revoked meanwhile
             reply = _as_reply_to(request, content)
             with self._arrived:
                 if mailbox.request is request:

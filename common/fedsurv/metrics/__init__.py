@@ -1,6 +1,8 @@
 """How well predictions fit observed outcomes."""
 
-from fedsurv.arrays import Bools, Floats
+import numpy as np
+
+from fedsurv.cohort import Cohort
 from fedsurv.curves import Curves
 from fedsurv.metrics.concordance import antolini_c, harrell_c
 from fedsurv.metrics.weighted import brier, integrated_auc, integrated_brier
@@ -14,11 +16,16 @@ METRIC_LABELS = {
 }
 
 
-def score(time: Floats, event: Bools, curves: Curves, horizon: float) -> dict[str, float]:
+def score(cohort: Cohort, curves: Curves, horizon: float) -> dict[str, float]:
     """Every metric; one that these patients leave undefined is NaN."""
-    return {
-        "c_index": antolini_c(time, event, curves),
-        "harrell_c": harrell_c(time, event, curves.risk),
+    time, event = cohort.time, cohort.event
+    ranks = {
+        "c_index": antolini_c(time, event, curves, cohort.entry),
+        "harrell_c": harrell_c(time, event, curves.risk, cohort.entry),
+    }
+    if cohort.entry is not None:  # weights for censoring do not allow for delayed entry
+        return dict.fromkeys(METRIC_LABELS, np.nan) | ranks
+    return ranks | {
         "td_auc": integrated_auc(time, event, curves),
         "brier": brier(time, event, curves, horizon),
         "ibs": integrated_brier(time, event, curves),

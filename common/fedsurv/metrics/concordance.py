@@ -1,71 +1,99 @@
-"""Concordance in O(n log n). scikit-survival's is quadratic, and serves as the oracle."""
+"""Concordance in O(n log n). scikit-survival's is quadratic, and serves as the oracle.
+
+A pair is comparable if one patient has the event while the other is at risk and outlives it. Tied risks
+count one half. The ``pairs`` functions give the concordant and the comparable count.
+"""
 
 import numpy as np
 
 from fedsurv.arrays import Bools, Floats, Ints
-from fedsurv.curves import Curves, ProportionalCurves
+from fedsurv.curves import Curves
 
 MAX_COMPARISON_TIMES = 500
+Pairs = tuple[float, float]
 
 
-def harrell_c(time: Floats, event: Bools, risk: Floats) -> float:
-    """Harrell et al. (1996). Tied risks count one half; NaN if no pair is comparable."""
-    order, outlived_by = _by_falling_time(time, event)
-    cases = np.flatnonzero(event[order])
-    return _share(_concordant(risk[order], cases, outlived_by[cases]), outlived_by[cases].sum())
+def harrell_c(time: Floats, event: Bools, risk: Floats, entry: Floats | None = None) -> float:
+    return _share(harrell_pairs(time, event, risk, entry))
 
 
-def antolini_c(time: Floats, event: Bools, curves: Curves) -> float:
+def antolini_c(time: Floats, event: Bools, curves: Curves, entry: Floats | None = None) -> float:
+    if not curves.may_cross:
+        return harrell_c(time, event, curves.risk, entry)
+    return _share(antolini_pairs(time, event, curves, entry))
+
+
+def harrell_pairs(time: Floats, event: Bools, risk: Floats, entry: Floats | None = None) -> Pairs:
+    """Harrell et al. (1996)."""
+    cases, counts = np.flatnonzero(event), np.zeros(2)
+    for sign, order, prefix in _comparable(time, event, entry, cases):
+        counts += sign * np.array([_concordant(risk[order], risk[cases], prefix), prefix.sum()])
+    return counts[0], counts[1]
+
+
+def antolini_pairs(time: Floats, event: Bools, curves: Curves, entry: Floats | None = None) -> Pairs:
     """Antolini et al. (2005): each pair is ranked by predicted survival at the earlier time.
 
     With more than ``MAX_COMPARISON_TIMES`` distinct event times, neighbouring events share the time at
     which curves are read, which keeps the cost near linear. Which pairs count is always exact.
     """
-    if isinstance(curves, ProportionalCurves):
-        return harrell_c(time, event, curves.risk)
-    order, outlived_by = _by_falling_time(time, event)
-    cases = np.flatnonzero(event[order])
+    cases, counts = np.flatnonzero(event), np.zeros(2)
     if not len(cases):
-        return np.nan
-    starts = np.flatnonzero(np.diff(outlived_by[cases], prepend=-1))
+        return 0.0, 0.0
+    cases = cases[np.argsort(time[cases], kind="stable")]
+    starts = np.flatnonzero(np.diff(time[cases], prepend=-1))
     starts = starts[:: -(-len(starts) // MAX_COMPARISON_TIMES)]
-
-    concordant = 0.0
-    for group in np.split(cases, starts[1:]):
-        risk = curves.risk_at(time[order[group[len(group) // 2]]])[order[: group[-1] + 1]]
-        common = outlived_by[group[0]]
-        outliving_all = np.sort(risk[:common])
-        below = np.searchsorted(outliving_all, risk[group], side="left")
-        up_to = np.searchsorted(outliving_all, risk[group], side="right")
-        concordant += (below.sum() + up_to.sum()) / 2
-        if outlived_by[group[-1]] > common:
-            concordant += _concordant(risk[common:], group - common, outlived_by[group] - common)
-    return _share(concordant, outlived_by[cases].sum())
-
-
-def _share(concordant: float, pairs: int) -> float:
-    return float(concordant / pairs) if pairs else np.nan
+    comparable = _comparable(time, event, entry, cases)
+    for group in np.split(np.arange(len(cases)), starts[1:]):
+        risk = curves.risk_at(time[cases[group[len(group) // 2]]])
+        for sign, order, prefixes in comparable:
+            own, prefix = risk[cases[group]], prefixes[group]
+            common = prefix.min()
+            before_all = np.sort(risk[order[:common]])
+            concordant = (
+                np.sum(np.searchsorted(before_all, own) + np.searchsorted(before_all, own, "right")) / 2
+            )
+            concordant += _concordant(risk[order[common : prefix.max()]], own, prefix - common)
+            counts += sign * np.array([concordant, prefix.sum()])
+    return counts[0], counts[1]
 
 
-def _by_falling_time(time: Floats, event: Bools) -> tuple[Ints, Ints]:
-    """An order in which those who outlive an event come first, and how many do for each position.
+def _share(pairs: Pairs) -> float:
+    return float(pairs[0] / pairs[1]) if pairs[1] else np.nan
+
+
+def _comparable(
+    time: Floats, event: Bools, entry: Floats | None, cases: Ints
+) -> list[tuple[int, Ints, Ints]]:
+    """Each case's partners as the start of an order: those who outlive it, minus those yet to enter.
 
     A patient censored at the time of an event has outlived it.
     """
     order = np.lexsort((event, -time))
-    time, event = time[order], event[order]
-    is_new = np.concatenate([[True], (time[1:] != time[:-1]) | (event[1:] != event[:-1])])
-    return order, np.maximum.accumulate(np.where(is_new, np.arange(len(time)), 0))
+    is_new = np.append(True, (np.diff(time[order]) != 0) | (event[order][1:] != event[order][:-1]))[
+        : len(time)
+    ]
+    outlived_by = np.empty(len(time), dtype=np.int64)
+    outlived_by[order] = np.maximum.accumulate(np.where(is_new, np.arange(len(time)), 0))
+    if entry is None:
+        return [(1, order, outlived_by[cases])]
+    by_entry = np.argsort(-entry)
+    return [
+        (1, order, outlived_by[cases]),
+        (-1, by_entry, np.searchsorted(-entry[by_entry], -time[cases], "right")),
+    ]
 
 
-def _concordant(risk: Floats, cases: Ints, prefix: Ints) -> float:
-    """Over all cases, how many of the first ``prefix`` risks are lower, with ties as halves.
+def _concordant(risk: Floats, own: Floats, prefix: Ints) -> float:
+    """Over all cases, how many of the first ``prefix`` risks are lower than their own, with ties as halves.
 
     This walks a wavelet matrix of the ranks from the highest bit down, for all cases at once.
     """
-    ranks = np.unique(risk, return_inverse=True)[1]
-    wanted, start, end, lower = ranks[cases], np.zeros_like(prefix), prefix, 0
-    for bit in reversed(range(int(ranks.max()).bit_length())):
+    if not prefix.any():
+        return 0.0
+    ranks, wanted = np.split(np.unique(np.concatenate([risk, own]), return_inverse=True)[1], [len(risk)])
+    start, end, lower = np.zeros_like(prefix), prefix, 0
+    for bit in reversed(range(int(max(ranks.max(), wanted.max())).bit_length())):
         is_zero = (ranks >> bit) & 1 == 0
         zeros = np.concatenate([[0], np.cumsum(is_zero)])
         is_one = (wanted >> bit) & 1 == 1

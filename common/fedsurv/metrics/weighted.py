@@ -8,7 +8,7 @@ import numpy as np
 from sksurv import metrics
 
 from fedsurv.arrays import Bools, Floats
-from fedsurv.curves import Curves, ProportionalCurves
+from fedsurv.curves import Curves
 
 TIME_POINTS = 50
 # Censoring weights explode among the last few patients, so integrals stop before them.
@@ -43,7 +43,7 @@ def integrated_auc(time: Floats, event: Bools, curves: Curves) -> float:
     if not len(event_times):
         return np.nan
     times = np.unique(np.quantile(event_times, np.linspace(0, 1, TIME_POINTS + 1)[1:], method="lower"))
-    risk = curves.risk if isinstance(curves, ProportionalCurves) else 1 - curves.survival(times)
+    risk = 1 - curves.survival(times) if curves.may_cross else curves.risk
     outcome = _outcome_until(times[-1], time, event)
     return float(metrics.cumulative_dynamic_auc(outcome, outcome, risk, times, tied_tol=0)[1])
 

@@ -7,6 +7,8 @@ from typing import ClassVar
 from fedsurv.arrays import Bools, Floats, Weights
 from fedsurv.curves import Curves
 
+BASELINE = "cumulative_hazard"
+
 
 @dataclass(frozen=True)
 class TrainingSet:
@@ -50,6 +52,10 @@ class Learner(ABC):
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
         """Take a few steps from the coordinator's weights."""
 
+
+class CurveLearner(Learner):
+    """A model that predicts each patient's whole curve."""
+
     @abstractmethod
     def curves(self, weights: Weights, features: Floats, edges: Floats) -> Curves:
         """Predict."""
@@ -57,8 +63,6 @@ class Learner(ABC):
 
 class ProportionalLearner(Learner):
     """A model whose weights give only a risk. Its baseline is estimated afterwards and stored with them."""
-
-    BASELINE = "cumulative_hazard"
 
     @abstractmethod
     def log_risk(self, weights: Weights, features: Floats) -> Floats:

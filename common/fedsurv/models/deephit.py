@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from fedsurv.arrays import Floats, Ints, Weights
 from fedsurv.curves import GridCurves
-from fedsurv.models.base import Learner, LocalPlan, LocalResult, TrainingSet
+from fedsurv.models.base import CurveLearner, LocalPlan, LocalResult, TrainingSet
 from fedsurv.models.training import proximal_term, reproducible
 from fedsurv.timegrid import interval_of
 
@@ -72,7 +72,7 @@ def deephit_loss(logits: Tensor, batch: Batch) -> Tensor:
     return -LIKELIHOOD_SHARE * likelihood.mean() + (1 - LIKELIHOOD_SHARE) * ranking
 
 
-class DeepHit(Learner):
+class DeepHit(CurveLearner):
     learning_rate = 0.003
     server_learning_rate = 0.01
 

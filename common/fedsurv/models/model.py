@@ -8,15 +8,15 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-import safetensors.numpy
 
-from fedsurv.arrays import Floats, Weights
+from fedsurv.arrays import Floats, Shapes, Weights, pack, shapes_of, unpack
 from fedsurv.cells import Cells
-from fedsurv.curves import Curves
+from fedsurv.curves import Curves, ProportionalCurves
 from fedsurv.errors import InputError
-from fedsurv.features import Encoder
+from fedsurv.features import Encoder, stratum_of
 from fedsurv.files import write_atomically
 from fedsurv.models import learner_for
+from fedsurv.models.base import BASELINE, CurveLearner, ProportionalLearner
 from fedsurv.schema import Schema, read_json
 from fedsurv.study import Study
 from fedsurv.table import Table, find_columns
@@ -25,12 +25,27 @@ DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 
 
-class _Description(Schema):
+class Description(Schema):
     format: Literal[1]
     study: Study
     encoder: Encoder
     edges: list[float]
     weights_sha256: str
+
+    @property
+    def hash(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+    @property
+    def shapes(self) -> Shapes:
+        learner = learner_for(self.study.method.model)
+        shapes = shapes_of(learner.initial_weights(len(self.encoder.terms), np.array(self.edges), seed=0))
+        if isinstance(learner, ProportionalLearner):
+            shapes[BASELINE] = (self.study.stratum_count, len(self.edges))
+        return shapes
+
+    def with_weights(self, weights: Weights) -> "Model":
+        return Model(self.study, self.encoder, np.array(self.edges), weights)
 
 
 @dataclass(frozen=True)
@@ -59,11 +74,18 @@ class Model:
         values = cells.covariates(self.study.covariates)
         cells.raise_problems()
         curves = self.curves(values)
-        unknown = np.asarray(np.isnan(values).any(axis=1)) & (self.study.missing == "drop")
+        unknown = np.asarray(np.isnan(values[:, self.study.required]).any(axis=1))
         return np.where(unknown, np.nan, curves.risk), np.where(unknown[:, None], np.nan, curves.survival(at))
 
     def curves(self, values: Floats) -> Curves:
-        return learner_for(self.study.method.model).curves(self.weights, self.encoder(values), self.edges)
+        learner, features = learner_for(self.study.method.model), self.encoder(values)
+        if isinstance(learner, CurveLearner):
+            return learner.curves(self.weights, features, self.edges)
+        assert isinstance(learner, ProportionalLearner)
+        log_risk = learner.log_risk(self.weights, features)
+        return ProportionalCurves(
+            log_risk, self.edges, self.weights[BASELINE], stratum_of(self.study, values)
+        )
 
     def coefficients(self) -> pd.DataFrame | None:
         """A linear model's log hazard ratios, per unit of each covariate."""
@@ -72,29 +94,30 @@ class Model:
         terms = [term.name(self.study.covariates) for term in self.encoder.terms]
         return pd.DataFrame({"term": terms, "coef": self.weights["coef"] / self.encoder.scale})
 
-    def save(self, folder: Path) -> None:
-        weights = safetensors.numpy.save({name: np.ascontiguousarray(a) for name, a in self.weights.items()})
-        description = _Description(
+    @property
+    def description(self) -> Description:
+        return Description(
             format=1,
             study=self.study,
             encoder=self.encoder,
             edges=self.edges.tolist(),
-            weights_sha256=hashlib.sha256(weights).hexdigest(),
+            weights_sha256=hashlib.sha256(pack(self.weights)).hexdigest(),
         )
-        write_atomically(folder / WEIGHTS_FILE, weights)
-        write_atomically(folder / DESCRIPTION_FILE, description.model_dump_json(indent=2))
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / WEIGHTS_FILE, pack(self.weights))
+        write_atomically(folder / DESCRIPTION_FILE, self.description.model_dump_json(indent=2))
 
     @staticmethod
     def load(folder: Path) -> "Model":
         for name in (DESCRIPTION_FILE, WEIGHTS_FILE):
             if not (folder / name).is_file():
                 raise InputError(f"{folder} has no {name}; give the 'model' folder of a finished run")
-        description = read_json(folder / DESCRIPTION_FILE, _Description)
+        description = read_json(folder / DESCRIPTION_FILE, Description)
         weights = (folder / WEIGHTS_FILE).read_bytes()
         if hashlib.sha256(weights).hexdigest() != description.weights_sha256:
             raise InputError(f"{folder / WEIGHTS_FILE} is damaged or belongs to another model")
-        edges = np.array(description.edges)
-        return Model(description.study, description.encoder, edges, safetensors.numpy.load(weights))
+        return description.with_weights(unpack(weights))
 
     def _table(self, frame: pd.DataFrame) -> Table:
         positions = find_columns("data frame", list(map(str, frame.columns)), list(self.study.covariates))

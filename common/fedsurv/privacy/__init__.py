@@ -1,1 +1,1 @@
-"""Differential privacy: the only source of privacy noise."""
+"""Privacy noise, and the masks that hide one site's share of a sum."""

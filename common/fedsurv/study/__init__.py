@@ -2,13 +2,14 @@
 
 from fedsurv.study.columns import Categorical, Covariate, Covariates, Level, Numeric, Outcome
 from fedsurv.study.file import load_study
-from fedsurv.study.methods import FedAdam, FedAvg, FedProx, Method, Rounds, Syndsurv
+from fedsurv.study.methods import ExactCox, FedAdam, FedAvg, FedProx, Method, Rounds, Syndsurv
 from fedsurv.study.study import Study
 
 __all__ = [
     "Categorical",
     "Covariate",
     "Covariates",
+    "ExactCox",
     "FedAdam",
     "FedAvg",
     "FedProx",

@@ -86,6 +86,7 @@ class Outcome(Schema):
     max_time: Time
     horizon: Time
     grid: Annotated[tuple[Time, ...], Field(min_length=1, max_length=1000)] | None = None
+    entry: str | None = None
     id: str | None = None
 
     @property
@@ -95,13 +96,6 @@ class Outcome(Schema):
         # Rounding can leave a point a hair from the horizon, and so an interval of no width.
         apart = [time for time in inner if abs(time - self.horizon) > 1e-9 * self.max_time]
         return sorted({0.0, *apart, self.horizon, self.max_time})
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_delayed_entry(cls, keys: Any) -> Any:
-        if isinstance(keys, dict) and "entry" in keys:
-            raise ValueError("entry is set, but none of the methods handles delayed entry")
-        return keys
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, StrictFloat, StrictInt, Tag, field_validator, model_validator
+from pydantic import (
+    Discriminator,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
 from fedsurv.models import MODELS
 from fedsurv.schema import Schema
@@ -16,6 +25,7 @@ Penalty = Annotated[StrictFloat, Field(ge=0)]
 class _Settings(Schema):
     model: str = "cox"
     ridge: Penalty = 0.01
+    min_sites: Annotated[StrictInt, Field(ge=1)] | None = None
 
     @field_validator("model")
     @classmethod
@@ -49,6 +59,7 @@ class Rounds(_Settings):
     rounds: Annotated[StrictInt, Field(ge=1, le=100_000)] = 50
     local_steps: Annotated[StrictInt, Field(ge=1, le=10_000)] = 5
     learning_rate: Positive | None = None
+    holdout: Annotated[StrictFloat, Field(ge=0, le=0.5)] = 0.2
 
 
 class FedAvg(Rounds):
@@ -65,11 +76,21 @@ class FedAdam(Rounds):
     server_learning_rate: Positive | None = None
 
 
+class ExactCox(_Settings):
+    name: Literal["cox"]
+    model: Literal["cox"] = "cox"
+    ridge: Penalty = 0.0
+    ties: Literal["efron", "breslow"] = "efron"
+    strata: tuple[str, ...] = ()
+    robust: StrictBool = False
+
+
 METHODS: dict[str, type[Schema]] = {
     "syndsurv": Syndsurv,
     "fedavg": FedAvg,
     "fedprox": FedProx,
     "fedadam": FedAdam,
+    "cox": ExactCox,
 }
 
 
@@ -82,7 +103,8 @@ Method = Annotated[
     Annotated[Syndsurv, Tag("<syndsurv>")]
     | Annotated[FedAvg, Tag("<fedavg>")]
     | Annotated[FedProx, Tag("<fedprox>")]
-    | Annotated[FedAdam, Tag("<fedadam>")],
+    | Annotated[FedAdam, Tag("<fedadam>")]
+    | Annotated[ExactCox, Tag("<cox>")],
     Discriminator(
         _name, custom_error_type="method", custom_error_message=f"name must be one of {', '.join(METHODS)}"
     ),

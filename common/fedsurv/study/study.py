@@ -1,19 +1,26 @@
 """A whole study, and its hash."""
 
 import hashlib
+import math
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from fedsurv.schema import Schema
-from fedsurv.study.columns import Covariates, Outcome
-from fedsurv.study.methods import Method
+from fedsurv.study.columns import Categorical, Covariates, Outcome
+from fedsurv.study.methods import ExactCox, Method, Syndsurv
+
+MAX_STRATA = 200
+MAX_UPLOAD_CELLS = 5_000_000
+DEFAULT_CURVES, DEFAULT_CURVE_LEVELS = 4, 6
 
 
 class Study(Schema):
     format: Literal[1] = 1
     name: Annotated[str, Field(min_length=1, max_length=200)]
     missing: Literal["drop", "impute"] = "drop"
+    curves_by: tuple[str, ...] | None = None
     outcome: Outcome
     covariates: Annotated[Covariates, Field(min_length=1)]
     method: Method
@@ -25,8 +32,51 @@ class Study(Schema):
 
     @property
     def columns(self) -> list[str]:
-        identifier = [self.outcome.id] if self.outcome.id else []
-        return [*identifier, *self.covariates, self.outcome.time, self.outcome.event]
+        outcome = self.outcome
+        optional = [column for column in (outcome.id, outcome.entry) if column]
+        return [*optional, *self.covariates, outcome.time, outcome.event]
+
+    @property
+    def strata(self) -> dict[int, int]:
+        """For each covariate that stratifies the model: its position, and its number of levels."""
+        return self._level_counts(self.method.strata if isinstance(self.method, ExactCox) else ())
+
+    @property
+    def stratum_count(self) -> int:
+        return math.prod(self.strata.values())
+
+    @property
+    def groupings(self) -> dict[int, int]:
+        """The same for each covariate that gets survival curves by level."""
+        if self.curves_by is not None:
+            return self._level_counts(self.curves_by)
+        suitable = [
+            column
+            for column, covariate in self.covariates.items()
+            if isinstance(covariate, Categorical) and len(covariate.levels) <= DEFAULT_CURVE_LEVELS
+        ]
+        return self._level_counts(suitable[:DEFAULT_CURVES])
+
+    @property
+    def required(self) -> list[int]:
+        """The covariates without which a row cannot be used."""
+        return list(range(len(self.covariates)) if self.missing == "drop" else self.strata)
+
+    def reads_tables_like(self, other: "Study") -> bool:
+        return self.outcome == other.outcome and list(self.covariates.items()) == list(
+            other.covariates.items()
+        )
+
+    def _level_counts(self, columns: Iterable[str]) -> dict[int, int]:
+        counts = {}
+        for column in columns:
+            covariate = self.covariates.get(column)
+            if not isinstance(covariate, Categorical):
+                raise ValueError(
+                    f"strata and curves_by need covariates with levels, and {column!r} is not one"
+                )
+            counts[list(self.covariates).index(column)] = len(covariate.levels)
+        return counts
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -35,4 +85,14 @@ class Study(Schema):
             if column in seen:
                 raise ValueError(f"the column {column!r} is given two roles")
             seen.add(column)
+        method = self.method
+        if self.outcome.entry and not isinstance(method, ExactCox):
+            raise ValueError(
+                f"outcome.entry is set, but {method.name} has no delayed entry; the cox method does"
+            )
+        if self.stratum_count > MAX_STRATA or len(self.strata) == len(self.covariates):
+            raise ValueError(f"method.strata must leave a covariate, and make at most {MAX_STRATA} strata")
+        if isinstance(method, Syndsurv) and method.rows * len(self.columns) > MAX_UPLOAD_CELLS:
+            raise ValueError(f"method.rows times the number of columns must be at most {MAX_UPLOAD_CELLS:,}")
+        self._level_counts(self.curves_by or ())
         return self

@@ -26,6 +26,9 @@ class Upload(Schema):
     def cohort(self) -> Cohort:
         return Cohort(np.array(self.values), np.array(self.time), np.array(self.event))
 
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode()
+
 
 def make_upload(study: Study, cohort: Cohort) -> Upload:
     """Spends the study's whole privacy budget. Each call draws new noise."""

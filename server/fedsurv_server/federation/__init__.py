@@ -1,1 +1,1 @@
-"""Who may connect: the certificate authority of a consortium."""
+"""Who may connect: the certificate authority and the enrolled sites of a consortium."""

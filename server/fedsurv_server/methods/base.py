@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from fedsurv.cohort import Cohort
+from fedsurv.inference.cox_tests import CoxInference
 from fedsurv.models.model import Model
 from fedsurv.synthesis.upload import Upload
 
@@ -10,8 +11,9 @@ from fedsurv.synthesis.upload import Upload
 @dataclass(frozen=True)
 class Fitted:
     model: Model
-    losses: list[float]
+    losses: list[float] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    inference: CoxInference | None = None
     uploads: dict[str, Upload] = field(default_factory=dict)
     redrawn: dict[str, Cohort] = field(
         default_factory=dict

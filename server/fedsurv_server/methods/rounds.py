@@ -1,67 +1,58 @@
 """FedAvg, FedProx and FedAdam. Flower's strategies are driven step by step, since ``start`` cannot resume."""
 
-from flwr.app import Message
+from flwr.app import Message, MetricRecord, RecordDict
 from flwr.serverapp import strategy as strategies
 
-from fedsurv import protocol
 from fedsurv.arrays import Weights
+from fedsurv.errors import FedsurvError
 from fedsurv.models import learner_for
-from fedsurv.models.base import Learner, ProportionalLearner
+from fedsurv.models.base import BASELINE, Learner, ProportionalLearner
 from fedsurv.models.model import Model
-from fedsurv.progress import Progress
+from fedsurv.protocol.records import ARRAYS, array_record
+from fedsurv.protocol.requests import WEIGHT_PREFIX, TrainRequest
 from fedsurv.study import FedAdam, FedProx, Rounds
-from fedsurv.timegrid import HazardSums
 from fedsurv_server.methods.base import Fitted
-from fedsurv_server.methods.layout import agree_layout
+from fedsurv_server.methods.census import Census, fit_baseline
 from fedsurv_server.sites import Sites
 
 
-def run_rounds(sites: Sites, seed: int, progress: Progress) -> Fitted:
-    study, method = sites.study, sites.study.method
+def run_rounds(sites: Sites, census: Census) -> Fitted:
+    study, method, seed, edges = sites.study, sites.study.method, sites.job.seed, census.edges
     assert isinstance(method, Rounds)
-    progress("Rounds", 0, method.rounds)
-    learner, layout = learner_for(method.model), agree_layout(sites)
+    learner = learner_for(method.model)
     strategy = _strategy(method, learner)
-    request = protocol.TrainRequest(encoder=layout.encoder, edges=layout.edges.tolist(), seed=seed)
-    weights = learner.initial_weights(len(layout.encoder.terms), layout.edges, seed)
+    request = TrainRequest(encoder=census.encoder, edges=edges.tolist(), seed=seed)
+    weights, losses = learner.initial_weights(len(census.encoder.terms), edges, seed), []
 
-    losses = []
-    for round_number in range(1, method.rounds + 1):
-        weights, loss, idle_share = _one_round(sites, strategy, request, weights, round_number)
-        losses.append(loss)
-        progress("Rounds", round_number, method.rounds)
+    sites.job.progress("Rounds", 0, method.rounds)
+    for number in range(1, method.rounds + 1):
+        weights, means = _one_round(sites, strategy, request, weights, number)
+        losses.append(float(means["loss"][0]))
+        sites.job.progress("Rounds", number, method.rounds)
 
     if isinstance(learner, ProportionalLearner):
-        sums = sites.total(protocol.BaselineRequest(encoder=request.encoder, edges=request.edges), weights)
-        weights[learner.BASELINE] = HazardSums(**sums).cumulative_hazard(layout.edges)
-    notices = list(layout.notices)
-    if idle_share:
-        notices.append(
-            f"{idle_share:.1%} of patients are at sites without events, and inform only the baseline."
-        )
-    return Fitted(Model(study, layout.encoder, layout.edges, weights), losses, notices)
+        edges, weights[BASELINE] = fit_baseline(sites, census, weights)
+    notices = list(census.notices)
+    if idle := means["idle"][0]:
+        notices.append(f"{idle:.1%} of patients are at sites without events, and inform only the baseline.")
+    return Fitted(Model(study, census.encoder, edges, weights), losses, notices)
 
 
 def _one_round(
-    sites: Sites, strategy: strategies.FedAvg, request: protocol.TrainRequest, weights: Weights, number: int
-) -> tuple[Weights, float, float]:
-    shapes = protocol.shapes_of(weights)
-
-    def checked(reply: Message) -> Message:
-        protocol.read_arrays(reply.content, shapes)
-        protocol.read_train_figures(reply.content)
-        return reply
-
-    messages = strategy.configure_train(
-        number, protocol.array_record(weights), request.config(sites.study), sites.grid
-    )
-    arrays, figures = strategy.aggregate_train(number, list(sites.ask(messages, checked).values()))
+    sites: Sites, strategy: strategies.FedAvg, request: TrainRequest, weights: Weights, number: int
+) -> tuple[Weights, Weights]:
+    """Masks hide each site's reply, so the strategy is handed their total as if it came from one site."""
+    message, *_ = strategy.configure_train(number, array_record(weights), sites.config(request), sites.grid)
+    total = sites.total_of(request, message.content)
+    patients = float(total["patients"][0])
+    if patients < 1 or patients % 1:
+        raise FedsurvError(f"round {number} was not used: the sites' numbers of patients do not add up")
+    means = {name: array / patients for name, array in total.items()}
+    averaged = array_record({name: means[WEIGHT_PREFIX + name] for name in weights})
+    combined = RecordDict({ARRAYS: averaged, "metrics": MetricRecord({strategy.weighted_by_key: patients})})
+    arrays, _ = strategy.aggregate_train(number, [Message(combined, reply_to=message)])
     assert arrays is not None
-    assert figures is not None
-    loss, idle_share = figures["loss"], figures["idle"]
-    assert isinstance(loss, float)
-    assert isinstance(idle_share, float)
-    return {name: array.numpy() for name, array in arrays.items()}, loss, idle_share
+    return {name: array.numpy() for name, array in arrays.items()}, means
 
 
 def _strategy(method: Rounds, learner: Learner) -> strategies.FedAvg:

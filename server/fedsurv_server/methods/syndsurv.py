@@ -1,16 +1,14 @@
 """SYNDSURV: one upload of synthetic patients per site, and a model fitted to them here."""
 
 import numpy as np
-from flwr.app import Message
 
 from fedsurv.cohort import Cohort
 from fedsurv.errors import FedsurvError
 from fedsurv.models.central import fit_central
 from fedsurv.progress import Progress
-from fedsurv.protocol import FINAL, UploadRequest, read_upload_bytes
 from fedsurv.study import Study
 from fedsurv.synthesis.generator import draw_patients
-from fedsurv.synthesis.upload import Upload, parse_upload
+from fedsurv.synthesis.upload import Upload
 from fedsurv_server.methods.base import Fitted
 from fedsurv_server.sites import Sites
 
@@ -18,16 +16,13 @@ from fedsurv_server.sites import Sites
 REDRAWN_ROWS = 30_000
 
 
-def run_syndsurv(sites: Sites, seed: int, progress: Progress) -> Fitted:
-    def parse(reply: Message) -> Upload:
-        return parse_upload(sites.study, read_upload_bytes(reply.content))
-
-    uploads: dict[str, Upload] = {}
-    progress("Uploads", 0, len(sites.names))
-    for name, upload in sites.arrivals(sites.requests(UploadRequest(), group=FINAL), parse):
+def run_syndsurv(sites: Sites) -> Fitted:
+    job, uploads = sites.job, {}
+    job.progress("Uploads", 0, len(job.sites))
+    for name, upload in sites.uploads():
         uploads[name] = upload
-        progress("Uploads", len(uploads), len(sites.names))
-    return fit_uploads(sites.study, uploads, seed, progress)
+        job.progress("Uploads", len(uploads), len(job.sites))
+    return fit_uploads(sites.study, uploads, job.seed, job.progress)
 
 
 def fit_uploads(study: Study, uploads: dict[str, Upload], seed: int, progress: Progress) -> Fitted:

@@ -10,12 +10,12 @@ from fedsurv.models.central import fit_central
 from fedsurv.study import Categorical, Covariate, Study
 from fedsurv.timegrid import kaplan_meier
 from fedsurv_server.methods.base import Fitted
-from fedsurv_server.report.plots import BLUE, CURVE_POINTS, ORANGE, figure, image
+from fedsurv_server.report.canvas import BLUE, CURVE_POINTS, FAINT, ORANGE, figure, image, short
 
 COLOURS = {"Real": "black", "Uploaded": ORANGE, "Redrawn": BLUE}
 MAX_PANELS = 24
 PANELS_PER_ROW = 4
-BINS = 12
+BINS = 13
 
 
 def fidelity_figures(fitted: Fitted, real: Cohort) -> dict[str, str]:
@@ -31,7 +31,7 @@ def _marginals(study: Study, cohorts: dict[str, Cohort]) -> str:
     rows = -(-len(shown) // PANELS_PER_ROW)
     with figure(0.4 + 1.5 * rows) as drawn:
         for position, (column, covariate) in enumerate(shown):
-            axes = drawn.add_subplot(rows, PANELS_PER_ROW, position + 1, title=_short(column))
+            axes = drawn.add_subplot(rows, PANELS_PER_ROW, position + 1, title=short(column, 24))
             _marginal(
                 axes, covariate, {label: cohort.values[:, position] for label, cohort in cohorts.items()}
             )
@@ -47,7 +47,7 @@ def _marginal(axes: Axes, covariate: Covariate, columns: dict[str, Floats]) -> N
             places, width = np.arange(len(covariate.levels)), 0.8 / len(columns)
             shares = np.bincount(known.astype(int), weights, len(places))
             axes.bar(places - 0.4 + (number + 0.5) * width, shares, width, color=COLOURS[label], label=label)
-            names = [_short(str(level), 9) for level in covariate.levels]
+            names = [short(str(level), 9) for level in covariate.levels]
             axes.set_xticks(places, names, rotation=90 if len("".join(names)) > 16 else 0)
         else:
             bounds = covariate.typical_range
@@ -76,11 +76,7 @@ def _outcomes(study: Study, cohorts: dict[str, Cohort]) -> str:
         curves.set(xlabel=f"Time ({study.outcome.unit})", ylabel="Event-free", xlim=(0, None), ylim=(0, 1.02))
         curves.legend()
         effects.axvline(0, color="#cccccc", zorder=0)
-        effects.set_yticks(range(len(shown)), [_short(term.name(study.covariates)) for term in shown])
+        effects.set_yticks(range(len(shown)), [short(term.name(study.covariates)) for term in shown])
         effects.set(xlabel="Log hazard ratio", ylim=(len(shown) - 0.5, -0.5))
-        effects.grid(axis="y", color="#eeeeee")
+        effects.grid(axis="y", color=FAINT)
         return image(drawn)
-
-
-def _short(name: str, width: int = 24) -> str:
-    return name if len(name) <= width else f"{name[: width // 2 - 1]}…{name[-(width // 2) :]}"

@@ -1,40 +1,23 @@
-"""Filling the report's template."""
+"""Filling the report's template. Its sections follow TRIPOD+AI."""
+
+import warnings
 
 import jinja2
 import numpy as np
+import pandas as pd
 
 from fedsurv.metrics import METRIC_LABELS
-from fedsurv.protocol import REQUESTS
-from fedsurv.study import Syndsurv
-from fedsurv_server.report import plots
+from fedsurv.study import Rounds
+from fedsurv_server.methods.assess import SMALLEST_CELL
+from fedsurv_server.report import estimates, plots
 from fedsurv_server.report.fidelity import MAX_PANELS, fidelity_figures
+from fedsurv_server.report.tables import MEASURE_LABELS
 from fedsurv_server.results import Results, versions
 
+SITES_PER_TABLE = 5
 
-def render_report(results: Results) -> str:
-    fitted, rehearsal = results.fitted, results.rehearsal
-    is_syndsurv = isinstance(results.study.method, Syndsurv)
-    tested = rehearsal is not None and len(rehearsal.split.test) > 0
 
-    figures = {
-        "training": plots.training_curve(
-            fitted.losses, "Optimiser step" if is_syndsurv else "Rounds completed"
-        )
-    }
-    if rehearsal and tested:
-        figures["arms"] = plots.arms(results.metrics)
-        figures["risk_groups"] = plots.risk_groups(fitted.model, rehearsal.split.test)
-    elif is_syndsurv:
-        figures["risk_groups"] = plots.risk_groups(fitted.model, fitted.synthetic)
-    elif rehearsal:
-        figures["risk_groups"] = plots.risk_groups(fitted.model, rehearsal.intake.cohort)
-    if rehearsal and is_syndsurv:
-        figures |= fidelity_figures(fitted, rehearsal.training_rows)
-
-    coefficients = fitted.model.coefficients()
-    if coefficients is not None:
-        with np.errstate(over="ignore"):
-            coefficients["hazard_ratio"] = np.exp(coefficients["coef"])
+def render_report(results: Results, tables: dict[str, pd.DataFrame]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -42,24 +25,71 @@ def render_report(results: Results) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["count"] = "{:,}".format
+    environment.filters.update(count="{:,}".format, number=_number, p=_p_value, g="{:g}".format)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
+        figures = _figures(results, tables)
+        curves = tables["curves"].groupby("covariate", sort=False) if "curves" in tables else ()
+        life_tables = {
+            name: estimates.life_table_curves(rows, results.study.outcome) for name, rows in curves
+        }
+    finished = results.finished
     return environment.get_template("report.html").render(
         results=results,
+        finished=finished,
+        task=finished.task,
         study=results.study,
-        method=results.study.method,
-        rehearsal=rehearsal,
-        is_syndsurv=is_syndsurv,
-        tested=tested,
-        max_panels=MAX_PANELS,
-        odds_factor=np.exp(results.privacy.get("epsilon", 0)),
-        figures=figures,
+        method=finished.fitted.model.study.method,
+        rehearsal=results.rehearsal,
+        validation=results.validation,
         metrics=results.metrics,
+        tables={name: table.to_dict("records") for name, table in tables.items() if name != "cohort"},
+        cohort=_in_pages(tables["cohort"]) if "cohort" in tables else [],
+        figures=figures,
+        life_tables=life_tables,
         metric_labels=METRIC_LABELS,
-        coefficients=None if coefficients is None else coefficients.to_dict("records"),
-        kinds={
-            kind: request.contents
-            for kind, request in REQUESTS.items()
-            if any(kind in sent for sent in results.traffic.values())
-        },
+        measure_labels=MEASURE_LABELS,
+        max_panels=MAX_PANELS,
+        max_forest_rows=estimates.MAX_FOREST_ROWS,
+        smallest_cell=SMALLEST_CELL,
+        odds_factor=np.exp(results.privacy.get("epsilon", 0)),
         versions=versions(),
     )
+
+
+def _figures(results: Results, tables: dict[str, pd.DataFrame]) -> dict[str, str]:
+    fitted, rehearsal, figures = results.finished.fitted, results.rehearsal, {}
+    if fitted.losses:
+        step = "Rounds completed" if isinstance(results.study.method, Rounds) else "Optimiser step"
+        figures["training"] = plots.training_curve(fitted.losses, step)
+    if rehearsal and rehearsal.scores:
+        figures["arms"] = plots.arms(results.metrics)
+    if rehearsal and len(rehearsal.split.test):
+        figures["risk_groups"] = plots.risk_groups(fitted.model, rehearsal.split.test)
+    elif fitted.uploads or rehearsal:
+        rows = rehearsal.training_rows if rehearsal and not fitted.uploads else fitted.synthetic
+        figures["risk_groups"] = plots.risk_groups(fitted.model, rows)
+    if rehearsal and fitted.uploads:
+        figures |= fidelity_figures(fitted, rehearsal.training_rows)
+    drawers = {
+        "coefficients": estimates.forest,
+        "calibration": estimates.calibration,
+        "validation": estimates.by_site,
+    }
+    return figures | {name: draw(tables[name]) for name, draw in drawers.items() if name in tables}
+
+
+def _in_pages(cohort: pd.DataFrame) -> list[list[list[str]]]:
+    """A few sites at a time, to fit on paper. Sites that withheld everything are not shown."""
+    columns = [[str(name), *cells] for name, cells in cohort.items()]
+    sites = [column for column in columns[1:] if len(set(column[1:])) > 1 or column is columns[1]]
+    pages = [[columns[0], *sites[at : at + SITES_PER_TABLE]] for at in range(0, len(sites), SITES_PER_TABLE)]
+    return [[list(row) for row in zip(*page, strict=True)] for page in pages]
+
+
+def _number(value: float, pattern: str = ".3f") -> str:
+    return "n/a" if np.isnan(value) else format(value, pattern)
+
+
+def _p_value(p: float) -> str:
+    return "<0.001" if p < 0.001 else _number(p)

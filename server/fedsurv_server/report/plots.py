@@ -1,13 +1,6 @@
-"""The report's figures, each as an SVG image in a data address."""
+"""Figures of training, and those that need patients' rows, real or synthetic."""
 
-import base64
-import io
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
@@ -15,36 +8,10 @@ from fedsurv.cohort import Cohort
 from fedsurv.metrics import METRIC_LABELS
 from fedsurv.models.model import Model
 from fedsurv.timegrid import kaplan_meier
+from fedsurv_server.report.canvas import BLUE, CURVE_POINTS, FAINT, GREY, ORANGE, RED, figure, image
 from fedsurv_server.results import Estimate
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
-BLUE, ORANGE, GREEN, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#666666"
 RISK_GROUPS = {"Lowest third": BLUE, "Middle third": ORANGE, "Highest third": RED}
-CURVE_POINTS = 200
-
-
-@contextmanager
-def figure(height: float) -> Iterator[Figure]:
-    with matplotlib.rc_context():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(
-            {
-                "axes.spines.right": False,
-                "axes.spines.top": False,
-                "axes.titlesize": 9,
-                "font.size": 9,
-                "legend.frameon": False,
-                "svg.hashsalt": "fedsurv",
-                "text.parse_math": False,  # a column's name may have dollar signs
-            }
-        )
-        yield Figure(figsize=(8, height), layout="constrained")
-
-
-def image(drawn: Figure) -> str:
-    svg = io.BytesIO()
-    drawn.savefig(svg, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
 def arms(metrics: dict[str, dict[str, Estimate]]) -> str:
@@ -55,8 +22,8 @@ def arms(metrics: dict[str, dict[str, Estimate]]) -> str:
         ):
             for row, (arm, estimates) in enumerate(metrics.items()):
                 estimate, colour = estimates[metric], BLUE if arm == "federated" else GREY
-                if estimate.mean is not None:
-                    axes.errorbar(estimate.mean, row, xerr=estimate.se, fmt="o", color=colour)
+                if not np.isnan(estimate.mean):
+                    axes.errorbar(estimate.mean, row, xerr=np.nan_to_num(estimate.se), fmt="o", color=colour)
             low, high = axes.get_xlim()
             # Never so narrow that a difference in the fourth decimal looks large.
             half = max(0.6 * (high - low), 0.015)
@@ -64,7 +31,7 @@ def arms(metrics: dict[str, dict[str, Estimate]]) -> str:
             axes.set_title(f"{METRIC_LABELS[metric]} ({better} is better)")
             axes.set_yticks(range(len(metrics)), [arm.capitalize() for arm in metrics])
             axes.xaxis.set_major_locator(MaxNLocator(4))
-            axes.grid(axis="y", color="#eeeeee")
+            axes.grid(axis="y", color=FAINT)
         return image(drawn)
 
 
@@ -78,7 +45,7 @@ def risk_groups(model: Model, cohort: Cohort) -> str:
             if not len(members):
                 continue
             times = np.linspace(0, members.time.max(), CURVE_POINTS)
-            observed = kaplan_meier(members.time, members.event, times)
+            observed = kaplan_meier(members.time, members.event, times, members.entry)
             axes.step(times, observed, where="post", color=colour, label=f"{label} (n = {len(members):,})")
             predicted = model.curves(members.values[:: 1 + len(members) // 20_000]).survival(times)
             axes.plot(times, predicted.mean(axis=0), "--", color=colour, linewidth=1)

@@ -1,26 +1,19 @@
 """Sites as ClientApps in this process. Messages are serialised just as on the link."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
-from flwr.app import Context, Message
+from flwr.app import Message
 
-from fedsurv.cohort import Cohort
 from fedsurv.link import wire
 from fedsurv.link.roster_grid import RosterGrid
-from fedsurv.study import Study
-from fedsurv_client.app import answerer, build_app
-from fedsurv_client.operations import Holding
+from fedsurv_client.app import Answerer
 
 
 class InProcessGrid(RosterGrid):
-    def __init__(self, answerers: dict[str, Callable[[Message], Message]]) -> None:
+    def __init__(self, answerers: dict[str, Answerer]) -> None:
         super().__init__(answerers)
         self._answerers = answerers
         self._requests: dict[str, Message] = {}
-
-    @staticmethod
-    def of(study: Study, cohorts: dict[str, Cohort]) -> "InProcessGrid":
-        return InProcessGrid({name: _site(study, cohort) for name, cohort in cohorts.items()})
 
     def _push(self, message: Message) -> None:
         self._requests[message.metadata.message_id] = message
@@ -35,15 +28,3 @@ class InProcessGrid(RosterGrid):
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
         return self.pull_messages(self.push_messages(messages))
-
-
-def _site(study: Study, cohort: Cohort) -> Callable[[Message], Message]:
-    prepared: list[Holding] = []
-
-    def holding(_message: Message, _context: Context) -> Holding:
-        # On first use, so that the progress bar moves while uploads are made.
-        if not prepared:
-            prepared.append(Holding.prepare(study, cohort))
-        return prepared[0]
-
-    return answerer(build_app(holding))

@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 
-from fedsurv.cohort import Cohort
 from fedsurv.errors import FedsurvError, InputError
 from fedsurv.link.keys import Credentials, new_key
 from fedsurv.link.listener import LinkGrid
-from fedsurv.study import Study
 from fedsurv_client import rehearsal
 from fedsurv_server.federation.certificates import Authority
 
@@ -21,12 +19,12 @@ MAX_PROCESSES = 64
 
 
 @contextmanager
-def site_processes(study: Study, cohorts: dict[str, Cohort]) -> Iterator[LinkGrid]:
-    if len(cohorts) > MAX_PROCESSES:
-        raise InputError(f"--network starts a process per site, at most {MAX_PROCESSES}, not {len(cohorts)}")
+def site_processes(parts: dict[str, rehearsal.Part]) -> Iterator[LinkGrid]:
+    if len(parts) > MAX_PROCESSES:
+        raise InputError(f"--network starts a process per site, at most {MAX_PROCESSES}, not {len(parts)}")
     authority, own_key = Authority.create(LIFETIME), new_key()
     own = authority.certify_coordinator(own_key.public_key(), LOOPBACK, LIFETIME)
-    keys = {name: new_key() for name in cohorts}
+    keys = {name: new_key() for name in parts}
     names = {authority.certify_site(key.public_key(), LIFETIME): name for name, key in keys.items()}
     processes: dict[str, subprocess.Popen[bytes]] = {}
 
@@ -36,15 +34,18 @@ def site_processes(study: Study, cohorts: dict[str, Cohort]) -> Iterator[LinkGri
                 raise FedsurvError(f"the process of site {name!r} ended with status {status}")
 
     credentials = Credentials.of(authority.certificate, own, own_key)
-    with LinkGrid(cohorts, f"{LOOPBACK}:0", credentials, names.get, watch) as grid, ExitStack() as running:
-        for name in cohorts:
+    with LinkGrid(parts, f"{LOOPBACK}:0", credentials, names.get, watch) as grid, ExitStack() as running:
+        for name in parts:
             processes[name] = running.enter_context(_process())
         for certificate, name in names.items():
             credentials = Credentials.of(authority.certificate, certificate, keys[name])
+            call = rehearsal.Call(
+                part=parts[name], address=f"{LOOPBACK}:{grid.port}", credentials=credentials
+            )
             pipe = processes[name].stdin
             assert pipe
             with suppress(BrokenPipeError):  # ``watch`` will name the site
-                pipe.write(rehearsal.Part.line(f"{LOOPBACK}:{grid.port}", credentials, study, cohorts[name]))
+                pipe.write(call.model_dump_json().encode() + b"\n")
                 pipe.flush()
         yield grid
 

@@ -6,14 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from fedsurv.cohort import Cohort, validate_cohort
+from fedsurv.cohort import Cohort
+from fedsurv.intake import Tally, validate_cohort
 from fedsurv.metrics import METRIC_LABELS, score
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
 from fedsurv.progress import Progress, silent
+from fedsurv.protocol.task import Task
 from fedsurv.study import Study
 from fedsurv.table import Table, read_table
-from fedsurv_server.app import Finished, Job, run_job
+from fedsurv_client.holding import Rows
+from fedsurv_client.policy import Policy
+from fedsurv_client.rehearsal import Part
+from fedsurv_server.app import Finished, run_job
+from fedsurv_server.job import Job
 from fedsurv_server.results import Rehearsal, Results, Scores
 from fedsurv_server.simulation.in_process import InProcessGrid
 from fedsurv_server.simulation.processes import site_processes
@@ -25,37 +31,62 @@ def simulate_file(study: Study, path: Path, design: Design, progress: Progress =
 
 
 def simulate(study: Study, table: Table, design: Design, progress: Progress = silent) -> Results:
-    """Metrics cover every repeat. The model and all else come from the first."""
+    """Metrics cover every split with test rows. The model and all else come from the first split."""
     intake = validate_cohort(study, table)
     splitter = Splitter(design, table, intake)
-    scores: list[dict[str, Scores]] = []
-    for repeat in range(design.repeats):
-        if design.repeats > 1:
-            progress("Repeats", repeat, design.repeats)
-        split, seed = splitter.split(repeat), design.seed + repeat
-        finished = federate(study, split.sites, seed, network=design.network, progress=progress)
-        if not repeat:
+    scores: dict[str, dict[str, Scores]] = {}
+    for number in range(len(splitter)):
+        if len(splitter) > 1:
+            progress("Splits", number, len(splitter))
+        split, seed = splitter.split(number), design.seed + number
+        held_out = {} if number else split.held_out
+        finished = federate(study, split.sites, seed, held_out, intake.tally, design.network, progress)
+        if not number:
             first, first_split = finished, split
         if len(split.test):
-            scores.append(_score_arms(finished.fitted.model, split, seed, progress))
-    if design.repeats > 1:
-        progress("Repeats", design.repeats, design.repeats)
-    rehearsal = Rehearsal(design, table.source, intake, first_split, scores, _notices(first_split, scores))
-    return Results(first.fitted, first.traffic, "link" if design.network else "in-process", rehearsal)
+            scores[split.label] = _score_arms(finished.fitted.model, split, seed, progress)
+    if len(splitter) > 1:
+        progress("Splits", len(splitter), len(splitter))
+    notices = _notices(first_split, list(scores.values())) + _policy_notices(first.task, first_split)
+    rehearsal = Rehearsal(design, intake, first_split, scores, notices)
+    return Results(first, "link" if design.network else "in-process", rehearsal)
+
+
+def cast(
+    study: Study,
+    cohorts: dict[str, Cohort],
+    held_out: dict[str, Cohort] | None = None,
+    tally: Tally | None = None,
+) -> dict[str, Part]:
+    rows = {}
+    for name, cohort in cohorts.items():
+        rows[name] = Rows(
+            cohort, (held_out or {}).get(name, cohort[np.arange(0)]), tally or Tally.empty(study)
+        )
+        tally = None  # only its total is used, so the first site carries the whole table's
+    return Part.cast(Task(study=study), rows)
 
 
 def federate(
-    study: Study, cohorts: dict[str, Cohort], seed: int, *, network: bool = False, progress: Progress = silent
+    study: Study,
+    cohorts: dict[str, Cohort],
+    seed: int,
+    held_out: dict[str, Cohort] | None = None,
+    tally: Tally | None = None,
+    network: bool = False,
+    progress: Progress = silent,
 ) -> Finished:
-    with site_processes(study, cohorts) if network else nullcontext(InProcessGrid.of(study, cohorts)) as grid:
-        return run_job(Job(study, len(cohorts), seed, progress), grid)
+    parts = cast(study, cohorts, held_out, tally)
+    answerers = {name: part.answerer() for name, part in parts.items()}
+    with site_processes(parts) if network else nullcontext(InProcessGrid(answerers)) as grid:
+        return run_job(Job(Task(study=study), list(parts), seed, progress), grid)
 
 
 def _score_arms(federated: Model, split: Split, seed: int, progress: Progress) -> dict[str, Scores]:
     study, test = federated.study, split.test
 
     def scores_of(model: Model) -> Scores:
-        return score(test.time, test.event, model.curves(test.values), study.outcome.horizon)
+        return score(test, model.curves(test.values), study.outcome.horizon)
 
     cohorts = [
         Cohort.join(list(split.sites.values())),
@@ -78,15 +109,22 @@ def _notices(split: Split, scores: list[dict[str, Scores]]) -> list[str]:
     if scores and (eventless := [name for name, site in split.sites.items() if not site.event.any()]):
         notices.append(f"Left out of the isolated arm, for lack of events: {_listed(eventless)}.")
     undefined = [
-        label
-        for metric, label in METRIC_LABELS.items()
-        if any(np.isnan(repeat["federated"][metric]) for repeat in scores)
+        label for key, label in METRIC_LABELS.items() if any(np.isnan(s["federated"][key]) for s in scores)
     ]
     if undefined:
         notices.append(
-            f"Undefined where test rows lack events or end before the horizon: {', '.join(undefined)}."
+            "Undefined where test rows lack events, end before the horizon or have delayed entry: "
+            f"{', '.join(undefined)}."
         )
     return notices
+
+
+def _policy_notices(task: Task, split: Split) -> list[str]:
+    policy = Policy()
+    objections = policy.objections(task, len(split.sites), min(map(len, split.sites.values())))
+    if task.upload and task.upload.generator == "private":
+        objections += policy.overspending(task.upload.epsilon, task.upload.delta)
+    return [f"A real site's default policy would refuse this study: {objection}." for objection in objections]
 
 
 def _listed(names: Iterable[str]) -> str:

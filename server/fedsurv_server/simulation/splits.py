@@ -7,12 +7,13 @@ import pandas as pd
 
 from fedsurv.arrays import Bools, Ints
 from fedsurv.cells import Cells
-from fedsurv.cohort import Cohort, Intake
+from fedsurv.cohort import Cohort
 from fedsurv.errors import InputError
+from fedsurv.intake import Intake
+from fedsurv.link.roster import MAX_SITES
 from fedsurv.table import Table
 
 DEFAULT_TEST_FRACTION = 0.25
-MAX_SITES = 1000
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,15 @@ class Design:
     repeats: int = 1
     seed: int = 0
     network: bool = False
+    leave_site_out: bool = False
 
     def __post_init__(self) -> None:
         if (self.sites is None) == (self.site_column is None):
             raise InputError("give either --sites or --site-column")
-        if self.test_fraction is not None and self.split_column is not None:
-            raise InputError("give --test-fraction or --split-column, not both")
+        if (self.test_fraction is not None) + (self.split_column is not None) + self.leave_site_out > 1:
+            raise InputError("give only one of --test-fraction, --split-column and --leave-site-out")
+        if self.leave_site_out and self.repeats > 1:
+            raise InputError("--leave-site-out makes one split per site, so it takes no --repeats")
         if not 0 <= self.test_share < 1:
             raise InputError("--test-fraction must be at least 0 and below 1")
         if self.repeats > 1 and not self.test_share:
@@ -39,6 +43,8 @@ class Design:
 
     @property
     def test_share(self) -> float:
+        if self.leave_site_out:
+            return 0.0
         return DEFAULT_TEST_FRACTION if self.test_fraction is None else self.test_fraction
 
     @property
@@ -48,7 +54,9 @@ class Design:
 
 @dataclass(frozen=True)
 class Split:
+    label: str
     sites: dict[str, Cohort]
+    held_out: dict[str, Cohort]  # each site's share of the test rows
     test: Cohort
     without_rows: list[str]  # sites of the table that have test rows only
 
@@ -75,28 +83,37 @@ class Splitter:
         cells.raise_problems()
         if len(self._names) > MAX_SITES:
             raise InputError(f"{len(self._names):,} sites are too many; the limit is {MAX_SITES:,}")
+        if design.leave_site_out and len(self._names) < 2:
+            raise InputError("--leave-site-out needs at least two sites")
 
-    def split(self, repeat: int) -> Split:
-        random = np.random.default_rng([self._design.seed, repeat])
+    def __len__(self) -> int:
+        return 1 + len(self._names) if self._design.leave_site_out else self._design.repeats
+
+    def split(self, number: int) -> Split:
+        """Under ``leave_site_out`` the first has every site, and each later one tests on a site."""
+        design = self._design
+        random = np.random.default_rng([design.seed, 0 if design.leave_site_out else number])
         is_test = self._draw_test_rows(random) if self._is_test is None else self._is_test
-        training, site = np.flatnonzero(~is_test), self._site[~is_test]
-        if self._design.site_column is None:
-            if len(training) < len(self._names):
-                raise InputError(
-                    f"{len(training):,} training rows cannot be dealt to {len(self._names):,} sites"
-                )
-            site = random.permutation(len(training)) % len(self._names)
-        if not self._cohort.event[training].any():
+        site, label = self._site.copy(), str(number + 1)
+        if design.site_column is None:
+            if (rows := np.sum(~is_test)) < len(self._names):
+                raise InputError(f"{rows:,} training rows cannot be dealt to {len(self._names):,} sites")
+            for part in (~is_test, is_test):
+                site[part] = random.permutation(part.sum()) % len(self._names)
+        if design.leave_site_out and number:
+            is_test, label = site == number - 1, self._names[number - 1]
+        if not self._cohort.event[~is_test].any():
             raise InputError("the training rows have no event; check outcome.event_values")
-        if self._design.test_share and not is_test.any():
+        if design.test_share and not is_test.any():
             raise InputError("there is no test row; use --test-fraction 0 to train on every row")
-        ends = np.cumsum(np.bincount(site, minlength=len(self._names)))[:-1]
-        rows = dict(zip(self._names, np.split(training[np.argsort(site, kind="stable")], ends), strict=True))
-        return Split(
-            sites={name: self._cohort[own] for name, own in rows.items() if len(own)},
-            test=self._cohort[is_test],
-            without_rows=[name for name, own in rows.items() if not len(own)],
-        )
+        training = self._by_site(~is_test, site)
+        absent = [name for name in self._names if name not in training]
+        return Split(label, training, self._by_site(is_test, site), self._cohort[is_test], absent)
+
+    def _by_site(self, chosen: Bools, site: Ints) -> dict[str, Cohort]:
+        rows = np.flatnonzero(chosen)[np.argsort(site[chosen], kind="stable")]
+        parts = np.split(rows, np.cumsum(np.bincount(site[chosen], minlength=len(self._names)))[:-1])
+        return {name: self._cohort[own] for name, own in zip(self._names, parts, strict=True) if len(own)}
 
     def _draw_test_rows(self, random: np.random.Generator) -> Bools:
         """Evenly spaced picks from rows shuffled within site and status, so each group gives its share."""

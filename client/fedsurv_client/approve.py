@@ -1,0 +1,149 @@
+"""``fedsurv-site approve``: every check, the plain-words summary, and then the charge or the frozen copy."""
+
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from fedsurv.cohort import Cohort
+from fedsurv.errors import InputError
+from fedsurv.intake import Intake, read_cohort
+from fedsurv.protocol.task import Task
+from fedsurv_client.approvals import Approvals
+from fedsurv_client.digests import cohort_digest, row_digests, rows_apart
+from fedsurv_client.holding import Rows
+from fedsurv_client.home import Home
+from fedsurv_client.ledger import Charge, Ledger, question_of, spent
+
+
+def approve(
+    home: Home,
+    task: Task,
+    table: Path,
+    confirm: Callable[[str], None],
+    *,
+    redraw: bool = False,
+    allow_small_change: bool = False,
+) -> None:
+    """``confirm`` shows the summary, and raises if the answer is no."""
+    intake = read_cohort(task.study, table)
+    rows = freeze(intake, task.holdout)
+
+    def review() -> tuple[str, Charge | None]:
+        objections = home.policy.objections(task, len(home.invitation.roster.cards), len(rows.training))
+        if objections:
+            raise InputError(
+                "\n  ".join([f"{home.path / 'policy.toml'} does not allow this study:", *objections])
+            )
+        home.log.verify()
+        if task.upload:
+            stored, cost = _price(home, task, rows.training, redraw)
+        else:
+            stored, cost = None, "none is charged, because these sums are not differentially private."
+            if not allow_small_change:
+                _check_not_too_close(home, task, rows)
+        return _summary(home, task, intake, rows, cost), stored
+
+    with home.lock:
+        shown, _ = review()
+    confirm(shown)
+    # The lock was not held while a person read the summary, so the same checks run again.
+    with home.lock:
+        summary, stored = review()
+        if summary != shown and not stored:
+            raise InputError("the site's budget, policy or roster changed meanwhile; run approve again")
+        source = (stored or Ledger(home).charge(task.study, rows.training)).id if task.upload else rows
+        Approvals(home).grant(task, home.invitation.roster.fingerprint, source)
+
+
+def freeze(intake: Intake, holdout: float) -> Rows:
+    """A row's own hash places it, so the table's order does not matter and no patient ever changes sides."""
+    digests = row_digests(intake.cohort)
+    order = np.argsort(digests)
+    held = digests[order] < holdout * 2.0**64
+    held &= not held.all()
+    return Rows(intake.cohort[order[~held]], intake.cohort[order[held]], intake.tally)
+
+
+def _price(home: Home, task: Task, cohort: Cohort, redraw: bool) -> tuple[Charge | None, str]:
+    assert task.upload
+    charges, question, policy = Ledger(home).charges(), question_of(task.study), home.policy
+    digest, (epsilon, delta) = cohort_digest(cohort), spent(charges)
+    if not redraw:
+        alike = [charge for charge in charges if charge.question == question]
+        if same := [charge for charge in alike if charge.cohort == digest]:
+            return same[-1], f"none. The upload made on {same[-1].made:%Y-%m-%d} is sent again."
+        if any(charge.study_name == task.study.name for charge in alike):
+            raise InputError(
+                "this study already has an upload, made from other rows. "
+                "To make a new one and pay for it from the privacy budget, add --redraw"
+            )
+    if task.upload.generator == "paper":
+        return None, "UNBOUNDED. The paper generator can leak patients' own values."
+    epsilon, delta = epsilon + task.upload.epsilon, delta + task.upload.delta
+    if objections := policy.overspending(epsilon, delta):
+        raise InputError(
+            "\n  ".join([f"{home.path / 'policy.toml'} does not allow this upload:", *objections])
+        )
+    return None, (
+        f"epsilon {task.upload.epsilon:g} and delta {task.upload.delta:g}, never refunded. "
+        f"This site will then have spent epsilon {epsilon:g} of {policy.lifetime_epsilon:g}, "
+        f"and delta {delta:g} of {policy.lifetime_delta:g}."
+    )
+
+
+def _check_not_too_close(home: Home, task: Task, rows: Rows) -> None:
+    digests, policy = row_digests(rows.training), home.policy
+    for earlier in Approvals(home).earlier_cohorts(task):
+        if policy.is_small(apart := rows_apart(digests, earlier)) and apart < len(digests):
+            raise InputError(
+                f"these rows differ by only {apart} from those of an earlier approval, so the two runs "
+                "together could give those patients away. To accept that, add --allow-small-change"
+            )
+
+
+def _summary(home: Home, task: Task, intake: Intake, rows: Rows, cost: str) -> str:
+    study, invitation, policy = task.study, home.invitation, home.policy
+    flow = intake.tally.flow(len(intake.cohort)) | {"Events": int(intake.cohort.event.sum())}
+    if len(rows.held_out):
+        flow["Held out for validation"] = len(rows.held_out)
+    purpose = (
+        f"score the model {task.model}"
+        if task.model
+        else f"train {study.method.model} by {study.method.name}"
+    )
+    leaving: dict[bool, list[str]] = {True: [], False: []}
+    for request, quota in task.quotas.items():
+        leaving[request.about_one_site].append(
+            f"  - {request.contents} ({'once' if quota == 1 else f'up to {quota} rounds'})"
+        )
+    if task.upload:
+        what = [f"What leaves: one upload, with {task.upload.rows:,} rows.", *leaving[True]]
+    else:
+        sums = (
+            "masked, so that the coordinator sees only totals over all sites, small counts included:"
+            if task.is_masked(len(invitation.roster.cards))
+            else "UNMASKED. The coordinator sees this site's own, small counts included:"
+        )
+        what = [
+            f"What leaves as sums, {sums}",
+            *leaving[False],
+            f"What leaves about this site alone, with no count below {policy.min_cell} other than zero:",
+            *leaving[True],
+        ]
+    paragraphs = [
+        f"Study {study.name!r}, to {purpose}.",
+        f"Study hash: {study.hash}",
+        "",
+        f"Columns used: {', '.join(repr(column) for column in study.columns)}. No other column is kept.",
+        *(f"{count:>10,}  {label}" for label, count in flow.items()),
+        "",
+        *what,
+        f"Privacy cost: {cost}",
+        "",
+        f"It goes to {invitation.address}, for one run with these sites:",
+        *invitation.roster.describe().splitlines(),
+        "Compare this fingerprint with the other sites directly, not through the coordinator.",
+    ]
+    return "\n".join(textwrap.fill(line, 100, subsequent_indent="    ") for line in paragraphs)

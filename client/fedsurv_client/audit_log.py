@@ -1,0 +1,94 @@
+"""The site's record of every approval, request, refusal and reply.
+
+Each line holds the hash of the one before, so an edit breaks the chain. A second file notes where the log
+ends, so cutting off its tail shows too.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import BaseFileLock
+
+from fedsurv.errors import FedsurvError
+from fedsurv.files import write_atomically
+from fedsurv.schema import Schema, read_json
+
+Entry = dict[str, Any]
+
+
+class LogDamaged(FedsurvError):
+    pass
+
+
+class End(Schema):
+    format: Literal[1] = 1
+    entries: int = 0
+    size: int = 0
+    hash: str = ""
+
+    def after(self, line: bytes) -> "End":
+        return End(
+            entries=self.entries + 1, size=self.size + len(line), hash=hashlib.sha256(line).hexdigest()
+        )
+
+
+class AuditLog:
+    def __init__(self, folder: Path, lock: BaseFileLock) -> None:
+        self.path, self._end_path, self._lock = folder / "audit.jsonl", folder / "audit-end.json", lock
+
+    def start(self, **details: object) -> None:
+        write_atomically(self.path, "", private=True)
+        write_atomically(self._end_path, End().model_dump_json(), private=True)
+        self.append("created", format=1, **details)
+
+    def append(self, event: str, **details: object) -> None:
+        """Returns once the entry is on disk."""
+        with self._lock, self.path.open("r+b") as file:
+            end = read_json(self._end_path, End)
+            if file.seek(0, os.SEEK_END) < end.size:
+                raise LogDamaged(f"{self.path} has been cut short; restore it from a backup")
+            file.seek(end.size)
+            # After a crash, whole lines past the noted end are kept. Half a line was never acted on.
+            for line in file.readlines():
+                end = end.after(line) if line.endswith(b"\n") else end
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            line = json.dumps({"time": now, "event": event, **details, "previous": end.hash}).encode() + b"\n"
+            file.seek(end.size)
+            file.write(line)
+            file.truncate()
+            file.flush()
+            os.fsync(file.fileno())
+            write_atomically(self._end_path, end.after(line).model_dump_json(), private=True)
+
+    def entries(self) -> Iterator[Entry]:
+        """Raises ``LogDamaged`` where the chain breaks."""
+        return (entry for entry, _ in self._walk())
+
+    def verify(self) -> End:
+        end = End()
+        for _, reached in self._walk():
+            end = reached
+        return end
+
+    def _walk(self) -> Iterator[tuple[Entry, End]]:
+        noted, end = read_json(self._end_path, End), End()
+        with self.path.open("rb") as file:
+            for number, line in enumerate(file, start=1):
+                if not line.endswith(b"\n") and end.entries >= noted.entries:
+                    break
+                try:
+                    entry = json.loads(line)
+                    intact = entry["previous"] == end.hash
+                except (ValueError, KeyError, TypeError):
+                    intact = False
+                end = end.after(line)
+                if not intact or (end.entries == noted.entries and end != noted):
+                    raise LogDamaged(f"{self.path} was changed at or just before line {number}")
+                yield entry, end
+        if end.entries < noted.entries:
+            raise LogDamaged(f"{self.path} ends after {end.entries} of its {noted.entries} entries")

@@ -1,0 +1,29 @@
+"""Hashes of a cohort's rows, which do not depend on their order or on how the table was saved."""
+
+import hashlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedsurv.cohort import Cohort
+
+Digests = NDArray[np.uint64]
+
+
+def row_digests(cohort: Cohort) -> Digests:
+    # One spelling each for a missing value and for zero.
+    rows = (np.nan_to_num(cohort.matrix, nan=np.inf) + 0.0).astype("<f8", order="C")
+    return np.frombuffer(
+        b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows), "<u8"
+    )
+
+
+def cohort_digest(cohort: Cohort) -> str:
+    return hashlib.sha256(np.sort(row_digests(cohort)).tobytes()).hexdigest()
+
+
+def rows_apart(first: Digests, second: Digests) -> int:
+    """How many patients were added or removed, whichever is more. A corrected row is one of each."""
+    row = np.unique(np.concatenate([first, second]), return_inverse=True)[1]
+    change = np.bincount(row, np.repeat([1, -1], [len(first), len(second)]))
+    return int(max(change[change > 0].sum(), -change[change < 0].sum()))

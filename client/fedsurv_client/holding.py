@@ -1,0 +1,42 @@
+"""What a site answers a task from."""
+
+from dataclasses import dataclass
+
+from fedsurv.arrays import pack, unpack
+from fedsurv.cohort import Cohort
+from fedsurv.intake import Tally
+from fedsurv.privacy.masks import Masker
+from fedsurv.protocol.task import Task
+from fedsurv_client.policy import Policy
+
+
+@dataclass(frozen=True)
+class Rows:
+    training: Cohort
+    held_out: Cohort
+    tally: Tally
+
+    def scored(self, held_out: bool) -> Cohort:
+        return self.held_out if held_out else self.training
+
+    def to_bytes(self) -> bytes:
+        return pack(
+            {"training": self.training.matrix, "held_out": self.held_out.matrix, "tally": self.tally.counts}
+        )
+
+    @staticmethod
+    def from_bytes(content: bytes) -> "Rows":
+        arrays = unpack(content)
+        return Rows(
+            Cohort.from_matrix(arrays["training"]),
+            Cohort.from_matrix(arrays["held_out"]),
+            Tally(arrays["tally"]),
+        )
+
+
+@dataclass(frozen=True)
+class Holding:
+    task: Task
+    source: Rows | bytes  # for an upload: its finished bytes, and no patient
+    policy: Policy
+    masker: Masker | None  # None where the task is not masked

@@ -1,0 +1,62 @@
+"""Survival by group: life-table curves on the public grid, and the log-rank test."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from fedsurv.arrays import Floats, Ints, Weights
+from fedsurv.cohort import Cohort
+from fedsurv.timegrid import sum_by_interval
+
+Z_95 = float(ndtri(0.975))
+LIFE_TABLE_ROWS = 4
+
+
+def life_table_counts(cohort: Cohort, edges: Floats) -> Floats:
+    """Per interval: at risk at its start, events, and those censored or entering strictly inside it."""
+    entry = np.maximum(cohort.entered, 0)
+    at_start = np.searchsorted(np.sort(entry), edges[:-1], side="right").astype(np.float64)
+    at_start[1:] -= np.searchsorted(np.sort(cohort.time), edges[1:-1], side="right")
+    withdrawn = sum_by_interval(cohort.time, ~cohort.event & ~np.isin(cohort.time, edges[1:]), edges)
+    joined = sum_by_interval(entry, ~np.isin(entry, edges), edges)
+    return np.array([at_start, sum_by_interval(cohort.time, cohort.event, edges), withdrawn, joined])
+
+
+@dataclass(frozen=True)
+class LifeTableCurve:
+    """At each edge of the grid; NaN once nobody is followed."""
+
+    survival: Floats
+    lower: Floats
+    upper: Floats
+    at_risk: Floats  # at the start of each interval
+
+    @staticmethod
+    def of(counts: Floats) -> "LifeTableCurve":
+        """The actuarial estimate (Cutler and Ederer 1958), with Greenwood's 95% band on the log-log scale."""
+        at_start, events, withdrawn, joined = counts
+        exposed = np.maximum(at_start + (joined - withdrawn) / 2, events)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            survival = np.cumprod(1 - np.nan_to_num(events / exposed))
+            variance = np.cumsum(np.where(events > 0, events / (exposed * (exposed - events)), 0))
+            stretch = np.exp(
+                Z_95 * np.nan_to_num(np.sqrt(variance) / -np.log(survival), nan=0, posinf=0, neginf=0)
+            )
+        followed = np.cumsum((at_start + joined)[::-1])[::-1] > 0
+        curves = [
+            np.append(1.0, np.where(followed, survival**power, np.nan)) for power in (1, stretch, 1 / stretch)
+        ]
+        return LifeTableCurve(curves[0], curves[1], curves[2], at_start)
+
+
+def log_rank_sums(cohort: Cohort, group: Ints, groups: int) -> Weights:
+    """Observed minus expected events and their covariance in one stratum (Mantel 1966)."""
+    times, deaths = np.unique(cohort.time[cohort.event], return_counts=True)
+    at_risk = cohort.at_risk(np.eye(groups)[group], times)
+    total = at_risk.sum(axis=1)
+    share, spread = at_risk / total[:, None], deaths * (total - deaths) / np.maximum(total - 1, 1)
+    return {
+        "excess": np.bincount(group[cohort.event], minlength=groups) - deaths @ share,
+        "variance": np.diag(spread @ share) - (share.T * spread) @ share,
+    }

@@ -1,0 +1,1 @@
+"""Every request that a coordinator can make, and every reply that a site can give."""

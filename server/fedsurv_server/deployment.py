@@ -1,0 +1,83 @@
+"""``fedsurv run`` and ``fedsurv validate``: a job on the hospital link, with word of who is there."""
+
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from fedsurv.errors import FedsurvError, InputError
+from fedsurv.link.listener import LinkGrid
+from fedsurv.link.roster import split_address
+from fedsurv.progress import progress_bars
+from fedsurv_server.app import Finished, run_job
+from fedsurv_server.federation.registry import Federation
+from fedsurv_server.job import Job
+from fedsurv_server.output import REPORT_FILE
+from fedsurv_server.run_folder import run_into
+from fedsurv_server.terminal import print_results
+
+log = logging.getLogger(__name__)
+
+QUIET_SECONDS = 2.0
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+
+
+def deploy(federation: Federation, job: Job, out: Path, listen: str | None, *, resume: bool) -> None:
+    roster, (host, port) = federation.roster, split_address(federation.address)
+    address = listen or (federation.address if host in LOOPBACK_HOSTS else f"[::]:{port}")
+    if (job.task.min_sites or 0) > len(job.sites):
+        raise InputError(
+            f"method.min_sites is {job.task.min_sites}, but the federation has {len(job.sites)} sites"
+        )
+
+    def run(job: Job) -> Finished:
+        watcher = _Watcher(federation, job.sites)
+        grid = LinkGrid(
+            job.sites,
+            address,
+            federation.credentials(),
+            federation.identify,
+            lambda: watcher.look(grid),
+            _announce,
+        )
+        log.info("Listening on %s. Roster fingerprint: %s", address, roster.fingerprint)
+        log.info(
+            "Study %r, hash %s. Deadline per reply: %g seconds.",
+            job.task.study.name,
+            job.task.study.hash,
+            job.deadline,
+        )
+        with grid, progress_bars() as progress:
+            return run_job(replace(job, progress=progress), grid)
+
+    if results := run_into(out, job, roster, run, "link", resume=resume):
+        print_results(results, out)
+    else:
+        print(f"This run is finished. Report: {out / REPORT_FILE}")
+
+
+def _announce(name: str, connected: bool) -> None:
+    log.info("Site %r %s.", name, "connected" if connected else "disconnected")
+
+
+class _Watcher:
+    """Says whom the run is waiting for, once that has not changed for a moment."""
+
+    def __init__(self, federation: Federation, sites: list[str]) -> None:
+        self._federation, self._sites = federation, sites
+        self._awaited: dict[str, bool] = {}
+        self._due = time.monotonic()
+
+    def look(self, grid: LinkGrid) -> None:
+        awaited, now = grid.awaited(), time.monotonic()
+        if awaited != self._awaited:
+            self._awaited, self._due = awaited, now + QUIET_SECONDS
+        elif awaited and now > self._due:
+            self._due = now + 600
+            states = {
+                name: "connected" if there else self._federation.why_absent(name)
+                for name, there in awaited.items()
+            }
+            log.info("Waiting for %s.", ", ".join(f"{name!r} ({state})" for name, state in states.items()))
+        for name in self._federation.revoked.intersection(self._sites):
+            raise FedsurvError(f"site {name!r} was revoked during the run")

@@ -1,0 +1,51 @@
+"""The style of the report's figures, and their form in the page: SVG in a data address."""
+
+import base64
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+BLUE, ORANGE, GREEN, RED, PINK, SKY = PALETTE = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#D55E00",
+    "#CC79A7",
+    "#56B4E9",
+)
+GREY, FAINT = "#666666", "#e6e6e6"
+CURVE_POINTS = 200
+
+
+@contextmanager
+def figure(height: float, width: float = 8) -> Iterator[Figure]:
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(
+            {
+                "axes.spines.right": False,
+                "axes.spines.top": False,
+                "axes.titlesize": 9,
+                "font.size": 9,
+                "legend.frameon": False,
+                "svg.fonttype": "none",  # the browser has fonts for every script
+                "svg.hashsalt": "fedsurv",
+                "text.parse_math": False,  # a column's name may have dollar signs
+            }
+        )
+        yield Figure(figsize=(width, height), layout="constrained")
+
+
+def image(drawn: Figure) -> str:
+    svg = io.BytesIO()
+    drawn.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def short(name: str, width: int = 28) -> str:
+    name = "".join(character if character.isprintable() else " " for character in name)
+    return name if len(name) <= width else f"{name[: width // 2 - 1]}…{name[-(width // 2) :]}"

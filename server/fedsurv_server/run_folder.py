@@ -1,0 +1,60 @@
+"""The output folder of a real run, which can be resumed."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from fedsurv.errors import FedsurvError, InputError
+from fedsurv.files import only_process, write_atomically
+from fedsurv.link.roster import Roster
+from fedsurv.protocol.records import RunId
+from fedsurv.schema import Schema, read_json
+from fedsurv_server.app import Finished
+from fedsurv_server.checkpoints import Checkpoints
+from fedsurv_server.job import Job
+from fedsurv_server.output import RESULTS_FILE, check_unused, write_output
+from fedsurv_server.results import Results, Transport
+
+RUN_FILE, LOCK_FILE = "run.json", ".lock"
+
+
+class _Run(Schema):
+    format: Literal[1]
+    id: RunId
+    task: str
+    roster: str
+    seed: int
+
+
+def run_into(
+    out: Path, job: Job, roster: Roster, run: Callable[[Job], Finished], transport: Transport, *, resume: bool
+) -> Results | None:
+    """None if the run had finished already."""
+    if not (out / RUN_FILE).is_file():
+        check_unused(out)
+        fresh = _Run(format=1, id=job.run, task=job.task.hash, roster=roster.fingerprint, seed=job.seed)
+        write_atomically(out / RUN_FILE, fresh.model_dump_json(indent=2))
+    elif not resume:
+        raise InputError(f"{out} holds a run already; add --resume to go on with it, or give a new folder")
+    with only_process(out / LOCK_FILE, f"another coordinator is using {out}"):
+        begun = read_json(out / RUN_FILE, _Run)
+        if begun.task != job.task.hash:
+            raise InputError(f"the run in {out} was begun with another study or model")
+        results = None
+        if not (out / RESULTS_FILE).is_file():
+            if begun.roster != roster.fingerprint:
+                raise InputError(
+                    f"the roster has changed since the run in {out} began; start one in a new folder"
+                )
+            try:
+                results = Results(run(replace(job, run=begun.id, seed=begun.seed, out=out)), transport)
+                write_output(out, results)
+            except InputError:
+                raise
+            except (FedsurvError, OSError) as error:
+                raise FedsurvError(
+                    f"{error}\nWhat has arrived is kept in {out}. Go on with --resume."
+                ) from error
+        Checkpoints(out).discard()
+        return results

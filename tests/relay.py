@@ -1,0 +1,51 @@
+"""An HTTP CONNECT proxy on loopback, which can go silent without closing anything."""
+
+import socket
+import threading
+from contextlib import suppress
+
+
+class Relay:
+    def __init__(self, allowed_port):
+        self._listener, self._allowed = socket.create_server(("127.0.0.1", 0)), f"127.0.0.1:{allowed_port}"
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.tunnels, self._open, self._stalled = 0, [], set()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for each in (self._listener, *self._open):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+
+    def stall(self):
+        """Tunnels that are open now swallow everything from here on. New ones work."""
+        self._stalled.update(self._open)
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                try:
+                    assert client.recv(4096).startswith(f"CONNECT {self._allowed} ".encode())
+                    server = socket.create_connection(self._allowed.split(":"))
+                except OSError:
+                    client.close()
+                    continue
+                client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                self.tunnels += 1
+                self._open += [client, server]
+                for ends in ((client, server), (server, client)):
+                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _pump(self, source, sink):
+        with suppress(OSError):
+            while chunk := source.recv(65536):
+                if source not in self._stalled:
+                    sink.sendall(chunk)
+        with suppress(OSError):
+            if source not in self._stalled:
+                sink.shutdown(socket.SHUT_RDWR)

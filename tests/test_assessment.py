@@ -1,0 +1,134 @@
+"""Curves by group, validation at the sites, and what is withheld about single sites."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from lifelines import KaplanMeierFitter
+from sksurv import metrics as oracle
+from sksurv.util import Surv
+
+from fedsurv.cohort import Cohort
+from fedsurv.curves import ProportionalCurves
+from fedsurv.inference.groups import LifeTableCurve, life_table_counts
+from fedsurv.inference.validation import MEASURES, CalibrationGroup, Measured, calibration_sums, ratio_sums
+from fedsurv_server.methods.assess import choose_releases
+from fedsurv_server.report.cohort_table import WITHHELD, cohort_table, suppress
+from fedsurv_server.simulation.simulate import federate
+from support import cohort_of, dealt, patients, study_with
+
+EDGES = np.arange(0.0, 11)
+
+
+def sample(rows, seed):
+    """Patients, and the very model that generated them."""
+    random = np.random.default_rng(seed)
+    risk = random.normal(size=rows)
+    death, leaves = random.exponential(8 / np.exp(risk)), random.uniform(0, 10, rows)
+    curves = ProportionalCurves(risk, EDGES, EDGES[None] / 8, np.zeros(rows, dtype=int))
+    return Cohort(risk[:, None], np.minimum(death, leaves), death < leaves), curves
+
+
+@pytest.mark.parametrize("delayed", [False, True])
+def test_the_life_table_is_kaplan_meier_when_times_lie_on_the_grid(delayed):
+    cohort, _ = sample(300, 0)
+    time = np.ceil(cohort.time)
+    entry = np.floor(time * np.random.default_rng(1).random(300)) if delayed else None
+    curve = LifeTableCurve.of(life_table_counts(Cohort(cohort.values, time, cohort.event, entry), EDGES))
+    expected = KaplanMeierFitter().fit(time, cohort.event, entry=entry, timeline=EDGES)
+    np.testing.assert_allclose(curve.survival, expected.survival_function_.iloc[:, 0])
+    np.testing.assert_allclose(np.array([curve.lower, curve.upper]).T, expected.confidence_interval_)
+
+
+def test_the_life_table_counts_half_of_those_withdrawn():
+    cohort = Cohort(
+        np.zeros((5, 1)), np.array([0, 0.5, 0.7, 1.5, 1.6]), np.array([1, 0, 1, 1, 0], dtype=bool)
+    )
+    curve = LifeTableCurve.of(life_table_counts(cohort, np.arange(4.0)))
+    np.testing.assert_allclose(curve.survival, [1, 1 - 2 / 4.5, (1 - 2 / 4.5) * (1 - 1 / 1.5), np.nan])
+    assert curve.at_risk.tolist() == [5, 2, 0]
+
+
+@given(st.integers(0, 2**32))
+def test_one_sites_measures_match_scikit_survival(seed):
+    cohort, curves = sample(80, seed)
+    measured = dict(zip(MEASURES, map(Measured.of, ratio_sums(cohort, curves, 4.0)), strict=True))
+    outcome = Surv.from_arrays(cohort.event, cohort.time)
+    assert measured["td_auc"].value == pytest.approx(
+        oracle.cumulative_dynamic_auc(outcome, outcome, curves.risk, [4])[1]
+    )
+    assert measured["brier"].value == pytest.approx(
+        oracle.brier_score(outcome, outcome, curves.survival(np.array([4.0])), [4])[1][0]
+    )
+
+
+def test_standard_errors_match_the_spread_over_repeated_studies():
+    studies = [
+        sum(ratio_sums(*sample(rows, [study, rows]), 4.0) for rows in (25, 60, 120)) for study in range(120)
+    ]
+    for row, name in enumerate(MEASURES):
+        measured = [Measured.of(sums[row]) for sums in studies]
+        spread = np.std([each.value for each in measured])
+        assert np.mean([each.se for each in measured]) == pytest.approx(spread, rel=0.2), name
+
+
+def test_the_true_model_is_calibrated():
+    cohort, curves = sample(20_000, 0)
+    for group in map(CalibrationGroup.of, calibration_sums(cohort, curves, 4.0, [40, 60, 80])):
+        assert group.lower - 0.005 < group.predicted < group.upper + 0.005
+        assert group.upper - group.lower < 0.06
+
+
+def test_validation_uses_the_held_out_rows_alone():
+    study, test = study_with("cox"), patients(600, seed=1)
+    flipped = test.assign(age=(120 - test.age).clip(18, 100), treated=1 - test.treated, stage="I")
+    finished = federate(
+        study,
+        dealt(study, patients(900)),
+        0,
+        dealt(study, flipped[:-1]) | {"site2": cohort_of(study, test[:1])},
+    )
+    assert finished.assessment.validation.patients == 401
+    assert finished.assessment.validation.measures["c_index"].value < 0.55
+
+
+@given(st.lists(st.integers(0, 30), min_size=2, max_size=6))
+def test_a_total_does_not_give_a_small_count_back(counts):
+    shown = suppress(np.array(counts, dtype=float))
+    assert not ((shown > 0) & (shown < 10)).any()
+    hidden = np.array(counts)[np.isnan(shown)]
+    assert not len(hidden) or hidden.max() >= 10 or max(counts) < 10
+
+
+@given(
+    st.fixed_dictionaries(
+        {topic: st.sets(st.sampled_from("abcde")) for topic in ("size", "events", "performance", "x")}
+    )
+)
+def test_where_a_site_withholds_so_does_one_with_a_large_count(offers):
+    able = {topic: sorted(names & offers["size"]) for topic, names in offers.items()}
+    shown = choose_releases(able, list("abcde"))
+    for topic, names in shown.items():
+        assert set(names) <= set(able[topic]) & set(shown["size"])
+        assert len(names) in (0, 5) or set(able[topic]) - set(names)
+    assert set(shown["performance"]) <= set(shown["events"])
+
+
+def test_the_cohort_table_is_exact_where_it_shows_anything():
+    study, frame = study_with("cox"), patients(1200)
+    few_iii = frame[:300].query("stage != 'III' or index < 12")
+    parts = {
+        "a": few_iii,
+        "b": frame[300:600],
+        "c": frame[600:900],
+        "d": frame[900:1195],
+        "tiny": frame[1195:],
+    }
+    finished = federate(study, {name: cohort_of(study, part) for name, part in parts.items()}, 0)
+    table = cohort_table(finished.assessment, list(parts)).set_index("Characteristic")
+    assert table["All sites"]["Patients"] == f"{sum(map(len, parts.values())):,}"
+    assert set(table.tiny) == set(table.d) == {WITHHELD}
+    assert set(table.a["stage=I":"stage=III"]) == {WITHHELD}
+    assert table.b["stage=III"].split()[0] == str((parts["b"].stage == "III").sum())
+    assert table.a["age, mean (SD)"] == f"{few_iii.age.mean():.1f} ({few_iii.age.std():.1f})"
+    assert "tiny" not in finished.assessment.by_site

@@ -1,0 +1,139 @@
+"""Whole runs with the real commands, each party its own process."""
+
+import json
+
+import pandas as pd
+import pytest
+from lifelines import CoxPHFitter
+
+from consortium import ROWS, cli, method
+from fedsurv.link import listener
+from relay import Relay
+from support import STUDY, cohort_of, design_matrix, patients, study_with
+
+
+def results(out):
+    return json.loads((out / "results.json").read_text())
+
+
+def test_exact_cox_through_a_proxy_gives_the_pooled_answer(consortium, tmp_path):
+    study = consortium.approve(method("cox"))
+    with Relay(consortium.port) as relay:
+        coordinator = consortium.coordinator(study, tmp_path / "out")
+        coordinator.says("Waiting for 'site0' (not connected)")
+        sites = consortium.sites("--once", "--proxy", relay.url)
+        assert "Site 'site1' connected" in coordinator.ends()
+        for site in sites.values():
+            site.ends()
+    assert relay.tunnels == 3
+    frame = patients(ROWS)
+    cohort = cohort_of(study_with(), frame)
+    rows = design_matrix(frame).assign(t=cohort.time, e=cohort.event, site=frame.index % 3)
+    expected = CoxPHFitter().fit(rows, "t", "e", strata="site", fit_options={"precision": 1e-12}).summary
+    fitted = pd.read_csv(tmp_path / "out/coefficients.csv")
+    assert fitted.coef.tolist() == pytest.approx(expected.coef.tolist(), abs=1e-5)
+    assert fitted.se.tolist() == pytest.approx(expected["se(coef)"].tolist(), abs=1e-5)
+    assert results(tmp_path / "out")["privacy"]["masked"]
+    assert not (tmp_path / "out/checkpoints").exists()
+
+
+def test_uploads_arrive_one_by_one_and_validation_is_approved_apart(consortium, tmp_path):
+    study, out, preview = consortium.approve(STUDY), tmp_path / "out", tmp_path / "preview.csv"
+    cli("fedsurv-site", "preview", consortium.homes["site0"], study, "--out", preview)
+    table = consortium.tables["site0"]
+    hidden = table.rename(table.with_suffix(".away"))
+    coordinator = consortium.coordinator(study, out)
+    consortium.site("site0", "--once").ends()
+    coordinator.crash()
+    coordinator = consortium.coordinator(study, out, "--resume")
+    for name in ("site1", "site2"):
+        consortium.site(name, "--once").ends()
+    coordinator.ends()
+    received = pd.read_csv(out / "synthetic.csv").query("site == 'site0'").drop(columns="site")
+    pd.testing.assert_frame_equal(received, pd.read_csv(preview))
+    assert [entry["event"] for entry in consortium.log("site0")].count("reply") == 1
+    assert results(out)["metrics"] == {}
+    assert {path.name for path in out.glob("*.csv")} == {
+        "coefficients.csv",
+        "sent.csv",
+        "synthetic.csv",
+        "synthetic-pooled.csv",
+    }
+
+    hidden.rename(table)
+    cli("fedsurv", "fit", study, out, "--out", tmp_path / "other", "--set", "method.ridge=1")
+    for name in consortium.homes:
+        consortium.approve_at(name, study, "--validate", out / "model")
+    consortium.sites()
+    validate = ("fedsurv", "validate", consortium.federation, study)
+    assert "not approved" in consortium.start(
+        *validate, tmp_path / "other/model", "--out", tmp_path / "no"
+    ).ends(1)
+    consortium.start(*validate, out / "model", "--out", tmp_path / "scored").ends()
+    scored = results(tmp_path / "scored")
+    assert scored["validation"]["rows"] == "all"
+    assert 0 < scored["metrics"]["federated"]["c_index"]["se"] < 0.03
+    assert len(pd.read_csv(tmp_path / "scored/validation.csv").site.unique()) == 4
+
+
+def test_a_refusal_ends_the_run_at_once_and_it_resumes_after_approval(consortium, tmp_path):
+    study, out = consortium.new_file(method("cox")), tmp_path / "out"
+    consortium.site("site1")
+    assert "site 'site1' refused: it has not approved" in consortium.coordinator(study, out).ends(1)
+    assert "--resume" in consortium.coordinator(study, out).ends(2)
+    assert "another `fedsurv-site run`" in consortium.site("site1").ends(1)
+    for name in consortium.homes:
+        consortium.approve_at(name, study)
+    consortium.site("site0"), consortium.site("site2")
+    consortium.coordinator(study, out, "--resume").ends()
+    assert "finished" in consortium.coordinator(study, out, "--resume").ends()
+
+
+def test_a_revoked_site_is_turned_away_and_the_others_can_go_on(consortium, tmp_path):
+    cli("fedsurv", "federation", "revoke", consortium.federation, "site2")
+    study = consortium.approve(STUDY)
+    coordinator = consortium.coordinator(study, tmp_path / "out")
+    assert "revoked" in consortium.site("site2").ends(1)
+    cli("fedsurv", "federation", "revoke", consortium.federation, "site1")
+    assert "'site1' was revoked during the run" in coordinator.ends(1)
+    assert not [entry for entry in consortium.log("site2") if entry["event"] == "request"]
+
+
+def test_without_min_sites_a_missing_site_stops_the_run(consortium, tmp_path):
+    study = consortium.approve(method("cox"))
+    output = consortium.coordinator(study, tmp_path / "out", "--deadline", 1).ends(1)
+    assert "no reply from 'site0', 'site1', 'site2' within 1 seconds" in output
+
+
+@pytest.mark.parametrize("name", ["syndsurv", "cox"])
+def test_min_sites_goes_on_and_says_who_was_missing(consortium, tmp_path, name):
+    consortium.set_policy(f"allow_unmasked = {json.dumps(name == 'cox')}")
+    study = consortium.approve(method(name, min_sites=2))
+    for site in [consortium.site("site0"), consortium.site("site2")]:
+        site.says("Waiting for the coordinator")
+    consortium.coordinator(study, tmp_path / "out", "--deadline", 11).ends()
+    assert [site["missing_from_step"] for site in results(tmp_path / "out")["sites"]] == [None, 1, None]
+    assert "site1&#39; missed the deadline" in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_planted_marker_is_in_no_byte_that_the_coordinator_receives(consortium, tmp_path, monkeypatch):
+    marker, received, check = "MARKER4711", [], listener._as_reply_to
+    monkeypatch.setattr(
+        listener, "_as_reply_to", lambda asked, content: check(asked, received.append(content) or content)
+    )
+    for table in consortium.tables.values():
+        pd.read_csv(table).assign(note=marker).to_csv(table, index=False)
+    studies = [consortium.approve(text) for text in (STUDY, method("cox"), method("fedavg", rounds=2))]
+    sites = consortium.sites()
+    run = ("fedsurv", "run", consortium.federation)
+    for number, study in enumerate(studies):
+        cli(*run, study, "--out", tmp_path / str(number))
+
+    table, study = consortium.tables["site0"], consortium.new_file(method("cox", ties="breslow"))
+    pd.read_csv(table).astype(str).assign(age=marker).to_csv(table, index=False)
+    assert marker in consortium.approve_at("site0", study, status=2).err
+    assert "refused" in cli(*run, study, "--out", tmp_path / "bad", status=1).err
+    assert len(received) > 60
+    assert not any(marker.encode() in content for content in received)
+    assert not any(marker.encode() in file.read_bytes() for file in consortium.homes["site0"].rglob("*.*"))
+    assert all(site.poll() is None for site in sites.values())
