@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test
+.PHONY: install demo test test-containers
 
 install: $(VENV)/installed
 
@@ -15,6 +15,9 @@ test: $(VENV)/installed-for-tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+test-containers:
+	docker/test.sh
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

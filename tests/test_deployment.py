@@ -84,6 +84,8 @@ def test_a_refusal_ends_the_run_at_once_and_it_resumes_after_approval(consortium
     assert "another `fedsurv-site run`" in consortium.site("site1").ends(1)
     for name in consortium.homes:
         consortium.approve_at(name, study)
+    assert "cox: not used yet" in cli("fedsurv-site", "status", consortium.homes["site1"]).out
+    assert "not running" in cli("fedsurv-site", "status", consortium.homes["site0"], status=1).err
     consortium.site("site0"), consortium.site("site2")
     consortium.coordinator(study, out, "--resume").ends()
     assert "finished" in consortium.coordinator(study, out, "--resume").ends()

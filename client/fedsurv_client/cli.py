@@ -161,6 +161,26 @@ def run(
 
 
 @app.command()
+def status(home: HomeArgument) -> None:
+    """Show what is approved. Fails if `fedsurv-site run` is not running, so it serves as a health check."""
+    from fedsurv_client.approvals import Approvals
+    from fedsurv_client.home import Home
+    from fedsurv_client.service import is_serving
+
+    site = Home(home)
+    for approval in Approvals(site).all():
+        task = approval.task
+        what = f"validation of model {task.model[:12]}" if task.model else task.study.method.name
+        use = f"given to run {approval.run[:12]}" if approval.run else "not used yet"
+        print(
+            f"{approval.approved:%Y-%m-%d %H:%M}  {task.study.name!r} ({task.study.hash[:12]}), {what}: {use}"
+        )
+    if not is_serving(site):
+        raise FedsurvError(f"`fedsurv-site run` is not running for {home}")
+    print("The site is running.")
+
+
+@app.command()
 def log(
     home: HomeArgument, verify: Annotated[bool, Option("--verify", help="Only check the hash chain.")] = False
 ) -> None:
@@ -200,7 +220,8 @@ def budget(home: HomeArgument) -> None:
         print(f"{charge.made:%Y-%m-%d %H:%M}  {charge.study_name!r}: {cost}")
     epsilon, delta = spent(charges)
     print(
-        f"Spent: epsilon {epsilon:g} of {policy.lifetime_epsilon:g}, delta {delta:g} of {policy.lifetime_delta:g}."
+        f"Spent: epsilon {epsilon:g} of {policy.lifetime_epsilon:g}, "
+        f"delta {delta:g} of {policy.lifetime_delta:g}."
     )
 
 

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import grpc
+from filelock import FileLock, Timeout
 from flwr.app import Message
 
 from fedsurv.errors import FedsurvError
@@ -20,6 +21,14 @@ SHORTEST_WAIT, LONGEST_WAIT = 0.5, 10.0
 SERVICE_LOCK = "run.lock"
 # Dialling again cannot cure these.
 FATAL = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.ALREADY_EXISTS)
+
+
+def is_serving(home: Home) -> bool:
+    try:
+        with FileLock(home.path / SERVICE_LOCK, blocking=False):
+            return False
+    except Timeout:
+        return True
 
 
 def serve(path: Path, proxy: str | None, *, once: bool) -> None:

@@ -54,7 +54,7 @@ def check_new_folder(path: Path) -> None:
 def only_process(lock: Path, busy: str) -> Iterator[None]:
     """The system frees the lock however this process ends."""
     try:
-        held = FileLock(lock, blocking=False).acquire()
+        held = FileLock(lock, timeout=1).acquire()  # outwaits a health check
     except Timeout:
         raise FedsurvError(busy) from None
     with held:

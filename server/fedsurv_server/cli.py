@@ -40,6 +40,14 @@ def demo(out: Annotated[Path | None, Option(metavar="DIR", help="Default: fedsur
 
 
 @app.command()
+def demo_data(out: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Write the demo's study and patients to files, whole and for each of three sites."""
+    from fedsurv_server.simulation.demo import write_demo_data
+
+    write_demo_data(out)
+
+
+@app.command()
 def simulate(
     study_file: StudyArgument,
     table: TableArgument,

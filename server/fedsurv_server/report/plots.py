@@ -44,7 +44,8 @@ def risk_groups(model: Model, cohort: Cohort) -> str:
             members = cohort[group == number]
             if not len(members):
                 continue
-            times = np.linspace(0, members.time.max(), CURVE_POINTS)
+            # The last few patients would make the curve jump.
+            times = np.linspace(0, np.quantile(members.time, 0.98, method="lower"), CURVE_POINTS)
             observed = kaplan_meier(members.time, members.event, times, members.entry)
             axes.step(times, observed, where="post", color=colour, label=f"{label} (n = {len(members):,})")
             predicted = model.curves(members.values[:: 1 + len(members) // 20_000]).survival(times)

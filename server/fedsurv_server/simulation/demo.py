@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from fedsurv.files import check_new_file, write_atomically, write_csv
 from fedsurv.progress import progress_bars
 from fedsurv.study import Study, load_study
 from fedsurv.table import Table
@@ -32,6 +33,17 @@ def demo_frame() -> pd.DataFrame:
     covariates, outcome = load_flchain()
     frame: pd.DataFrame = covariates.assign(futime=outcome["futime"], death=outcome["death"].astype(int))
     return frame[demo_study(METHODS[0]).columns]
+
+
+def write_demo_data(out: Path) -> None:
+    frame, study = demo_frame(), (files(__package__) / "flchain.toml").read_bytes()
+    parts = {out: frame} | {out / f"site-{site + 1}": frame[site::SITES] for site in range(SITES)}
+    for folder in parts:
+        check_new_file(folder / "patients.csv")
+        check_new_file(folder / "study.toml")
+    for folder, rows in parts.items():
+        write_csv(folder / "patients.csv", rows)
+        write_atomically(folder / "study.toml", study)
 
 
 def run_demo(out: Path | None) -> None:

@@ -1,0 +1,70 @@
+# A coordinator and three sites on the demo data. In this folder: docker compose up
+# The report is left in results/. To start afresh: docker compose down --volumes
+name: fedsurv-rehearsal
+
+x-locked-down: &locked-down
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges"]
+  environment:
+    METHOD: ${METHOD:-syndsurv}
+
+x-server: &server
+  <<: *locked-down
+  image: localhost/fedsurv
+  build: {context: .., dockerfile: docker/Dockerfile, target: server}
+
+x-site: &site
+  <<: *locked-down
+  image: localhost/fedsurv-site
+  build: {context: .., dockerfile: docker/Dockerfile, target: client}
+  entrypoint: [sh, /rehearsal/site.sh]
+
+services:
+  # Stands in for the hospitals' exports, then carries the results out to the host.
+  helper:
+    <<: *server
+    user: root
+    cap_add: [CHOWN, DAC_OVERRIDE]
+    network_mode: none
+    healthcheck: {disable: true}
+    entrypoint: [sh, /rehearsal/helper.sh]
+    volumes:
+      - ./rehearsal:/rehearsal:ro
+      - ./results:/results
+      - exchange:/exchange
+      - coordinator:/var/lib/fedsurv
+      - data-1:/demo/site-1
+      - data-2:/demo/site-2
+      - data-3:/demo/site-3
+
+  coordinator:
+    <<: *server
+    entrypoint: [sh, /rehearsal/coordinator.sh]
+    volumes: ["./rehearsal:/rehearsal:ro", "exchange:/exchange", "coordinator:/var/lib/fedsurv"]
+
+  site-1:
+    <<: *site
+    command: [site-1]
+    volumes: ["./rehearsal:/rehearsal:ro", "exchange:/exchange", "data-1:/data:ro", "home-1:/var/lib/fedsurv"]
+
+  site-2:
+    <<: *site
+    command: [site-2]
+    volumes: ["./rehearsal:/rehearsal:ro", "exchange:/exchange", "data-2:/data:ro", "home-2:/var/lib/fedsurv"]
+
+  site-3:
+    <<: *site
+    command: [site-3]
+    volumes: ["./rehearsal:/rehearsal:ro", "exchange:/exchange", "data-3:/data:ro", "home-3:/var/lib/fedsurv"]
+
+volumes:
+  exchange: {}  # stands in for e-mail: requests, invitations and the study file
+  coordinator: {}
+  home-1: {}
+  home-2: {}
+  home-3: {}
+  data-1: {}
+  data-2: {}
+  data-3: {}

@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Builds both images and runs the compose study to a report.
+# Without a Docker engine this needs root, podman, podman-compose, runc and debootstrap.
+set -euo pipefail
+cd "$(dirname "$0")"
+project="fedsurv-test-$$"
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+if docker info >/dev/null 2>&1; then
+    engine=(docker)
+    build_options=()
+    compose() { docker compose --project-name "$project" "$@"; }
+else
+    # These settings let podman work in a sandbox too, where it has no registry and may not raise limits.
+    export CONTAINERS_CONF="$scratch/containers.conf"
+    printf '%s\n' '[containers]' 'default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]' \
+        '[engine]' 'runtime = "runc"' 'cgroup_manager = "cgroupfs"' 'events_logger = "file"' >"$CONTAINERS_CONF"
+    engine=(podman)
+    base=localhost/fedsurv-base
+    if ! podman image exists "$base"; then
+        debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates bookworm "$scratch/root" >/dev/null
+        cp /etc/ssl/certs/ca-certificates.crt "$scratch/root/etc/ssl/certs/"
+        tar -C "$scratch/root" -c . | podman import --change 'ENV PIP_CERT=/etc/ssl/certs/ca-certificates.crt' \
+            --change 'ENV PATH=/usr/sbin:/usr/bin' - "$base"
+    fi
+    python3 -m pip download --quiet --no-deps --dest "$scratch" --constraint ../constraints.txt torch
+    find "$scratch" -maxdepth 1 -name 'torch-*+cpu*.whl' -exec cp {} wheels \;
+    build_options=(--format docker --network host --layers --build-arg "BASE=$base"
+        --ulimit nofile=1024:1024 --ulimit nproc=1024:1024)
+    # The bridge lives in a network namespace of its own.
+    compose() { unshare --net sh -c 'ip link set lo up && exec podman-compose "$@"' - -p "$project" "$@"; }
+fi
+
+"${engine[@]}" build "${build_options[@]}" -f Dockerfile --target server -t localhost/fedsurv ..
+"${engine[@]}" build "${build_options[@]}" -f Dockerfile --target client -t localhost/fedsurv-site ..
+"${engine[@]}" run --rm --network none --entrypoint python localhost/fedsurv-site \
+    -c 'import os, torch; assert os.getuid() != 0 and torch.version.cuda is None'
+
+# A copy, so that the test leaves nothing in results/.
+mkdir -p "$scratch/docker/results"
+cp -r compose.yaml rehearsal "$scratch/docker"
+cd "$scratch/docker"
+trap 'compose down --volumes >/dev/null 2>&1; rm -rf "$scratch"' EXIT
+compose up --no-build
+grep -q '"transport": "link"' results/*/results.json
+grep -q 'at 3 sites\|across 3 sites' results/*/report.html
+echo "The containers ran the study to a report."
