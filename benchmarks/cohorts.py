@@ -44,9 +44,9 @@ def scored(model: Model, test: Cohort) -> dict[str, float]:
 
 
 def bounds(study: Study, split: Split, seed: int) -> Iterator[dict[str, object]]:
-    pooled = fit_central(study, Cohort.join(list(split.sites.values())), seed)[0]
+    pooled = fit_central(study, Cohort.join(list(split.sites.values())), seed).model
     yield {"arm": "pooled", **scored(pooled, split.test)}
-    alone = [fit_central(study, site, seed)[0] for site in split.sites.values() if site.event.any()]
+    alone = [fit_central(study, site, seed).model for site in split.sites.values() if site.event.any()]
     yield {"arm": "isolated", **pd.DataFrame([scored(model, split.test) for model in alone]).mean()}
 
 

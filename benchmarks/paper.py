@@ -1,5 +1,9 @@
 """Table 2 and Figures 2 to 4 of the SYNDSURV paper, with the generator as published."""
 
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from DataSynthesizer.lib import PrivBayes
@@ -10,11 +14,13 @@ from curves import plot_curves
 from fedsurv.cohort import Cohort
 from fedsurv.models.central import fit_central
 from fedsurv.synthesis.upload import make_upload
-from fedsurv_server.simulation.splits import Design
+from fedsurv_server.simulation.splits import Design, Split
 
 ROWS = (10, 100, 1000, 3000)
 NOISE = {"paper, no noise": 0, "paper, ε = 0.1": 0.1}
-MODELS = ("cox", "deephit")
+# The paper adds noise only under DeepHit, which is slow and so gets fewer splits.
+MODELS_BY_ARM = {"paper, no noise": ("cox", "deephit"), "paper, ε = 0.1": ("deephit",)}
+DEEPHIT_REPEATS = 3
 
 
 def one_parent_information(child: pd.Series, parents: pd.DataFrame) -> float:
@@ -29,29 +35,33 @@ def _counts(first: pd.Series, second: pd.Series) -> np.ndarray:
     return counts
 
 
+def one_split(data: Path, cohort: str, split: Split, seed: int) -> Iterator[dict[str, object]]:
+    models = ("cox", "deephit") if seed < DEEPHIT_REPEATS else ("cox",)
+    studies = {model: study_of(data, cohort, model=model) for model in models}
+    for model, study in studies.items():
+        yield from ({"model": model, **arm} for arm in bounds(study, split, seed))
+    for arm, epsilon in NOISE.items():
+        if not (wanted := [model for model in models if model in MODELS_BY_ARM[arm]]):
+            continue
+        generator = study_of(data, cohort, generator="paper", epsilon=epsilon, rows=max(ROWS))
+        uploads = [make_upload(generator, site).cohort for site in split.sites.values()]
+        for count, model in itertools.product(ROWS, wanted):
+            synthetic = Cohort.join([upload[np.arange(count)] for upload in uploads])
+            fitted = fit_central(studies[model], synthetic, seed).model
+            yield {"model": model, "arm": arm, "rows": count, **scored(fitted, split.test)}
+
+
 def main() -> None:
     PrivBayes.mutual_information = one_parent_information
-    options, rows = arguments(__doc__), []
-    for cohort, sites in SITES.items():
-        studies = {model: study_of(options.data, cohort, model=model) for model in MODELS}
-        for seed, split in splits(options.data, cohort, Design(sites=sites, repeats=options.repeats)):
-            arms = [
-                {"model": model, **arm} for model in MODELS for arm in bounds(studies[model], split, seed)
-            ]
-            for arm, epsilon in NOISE.items():
-                generator = study_of(options.data, cohort, generator="paper", epsilon=epsilon, rows=max(ROWS))
-                uploads = [make_upload(generator, site).cohort for site in split.sites.values()]
-                for count in ROWS:
-                    synthetic = Cohort.join([upload[np.arange(count)] for upload in uploads])
-                    for model in MODELS:
-                        fitted = fit_central(studies[model], synthetic, seed)[0]
-                        arms.append({"model": model, "arm": arm, "rows": count, **scored(fitted, split.test)})
-            rows += [{"cohort": cohort, **arm} for arm in arms]
-        results = pd.DataFrame(rows)
-        for metric in ("c_index", "td_auc"):
-            print_means(
-                results[results.rows.isna() | (results.rows == 1000)], ["model", "arm"], "cohort", metric
-            )
+    options = arguments(__doc__)
+    results = pd.DataFrame(
+        {"cohort": cohort, **arm}
+        for cohort, sites in SITES.items()
+        for seed, split in splits(options.data, cohort, Design(sites=sites, repeats=options.repeats))
+        for arm in one_split(options.data, cohort, split, seed)
+    )
+    for metric in ("c_index", "td_auc"):
+        print_means(results[results.rows.isna() | (results.rows == 1000)], ["model", "arm"], "cohort", metric)
     for model, own in results.groupby("model"):
         plot_curves(own, "rows", "Rows per site", options.figures / f"paper-{model}.png")
 

@@ -36,7 +36,7 @@ def main() -> None:
         studies = {name: study_of(options.data, cohort, name=name) for name in ("syndsurv", "fedavg")}
         for seed, split in splits(options.data, cohort, Design(sites=1, repeats=options.repeats)):
             [rows] = split.sites.values()
-            risk = fit_central(studies["fedavg"], rows, seed)[0].curves(rows.values).risk
+            risk = fit_central(studies["fedavg"], rows, seed).model.curves(rows.values).risk
             for differ, parts in deals(rows, risk, sites, np.random.default_rng(seed)).items():
                 dealt = replace(split, sites={str(number): rows[part] for number, part in enumerate(parts)})
                 arms = list(bounds(studies["fedavg"], dealt, seed))

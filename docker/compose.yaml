@@ -3,6 +3,7 @@
 name: fedsurv-rehearsal
 
 x-locked-down: &locked-down
+  pull_policy: never
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -13,12 +14,10 @@ x-locked-down: &locked-down
 x-server: &server
   <<: *locked-down
   image: localhost/fedsurv
-  build: {context: .., dockerfile: docker/Dockerfile, target: server}
 
 x-site: &site
   <<: *locked-down
   image: localhost/fedsurv-site
-  build: {context: .., dockerfile: docker/Dockerfile, target: client}
   entrypoint: [sh, /rehearsal/site.sh]
 
 services:
@@ -27,7 +26,6 @@ services:
     <<: *server
     user: root
     cap_add: [CHOWN, DAC_OVERRIDE]
-    network_mode: none
     healthcheck: {disable: true}
     entrypoint: [sh, /rehearsal/helper.sh]
     volumes:
@@ -41,11 +39,13 @@ services:
 
   coordinator:
     <<: *server
+    build: {context: .., dockerfile: docker/Dockerfile, target: server}
     entrypoint: [sh, /rehearsal/coordinator.sh]
     volumes: ["./rehearsal:/rehearsal:ro", "exchange:/exchange", "coordinator:/var/lib/fedsurv"]
 
   site-1:
     <<: *site
+    build: {context: .., dockerfile: docker/Dockerfile, target: client}
     command: [site-1]
     volumes: ["./rehearsal:/rehearsal:ro", "exchange:/exchange", "data-1:/data:ro", "home-1:/var/lib/fedsurv"]
 

@@ -55,13 +55,12 @@ def test_antolini_c_matches_its_definition(seed, delayed):
     assert antolini_c(time, event, curves, entry if delayed else None) == pytest.approx(np.mean(credits))
 
 
-def test_sharing_comparison_times_moves_antolini_c_little(monkeypatch):
+def test_sharing_comparison_times_moves_antolini_c_little():
     random = np.random.default_rng(0)
     curves = crossing_curves(random, 3000)
     time, event = 12 * random.random(3000) * curves.at_edges[:, 2], random.random(3000) < 0.7
     shared = antolini_c(time, event, curves)
-    monkeypatch.setattr("fedsurv.metrics.concordance.MAX_COMPARISON_TIMES", 10**6)
-    assert shared == pytest.approx(antolini_c(time, event, curves), abs=1e-3)
+    assert shared == pytest.approx(antolini_c(time, event, curves, comparison_times=10**6), abs=1e-3)
 
 
 @given(seeds)

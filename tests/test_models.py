@@ -36,7 +36,7 @@ def test_cox_matches_lifelines_under_heavy_ties():
     expected = CoxPHFitter().fit(
         features.assign(t=cohort.time, e=cohort.event), "t", "e", fit_options={"precision": 1e-12}
     )
-    fitted = fit_central(study, cohort, seed=0)[0].coefficients().set_index("term").coef
+    fitted = fit_central(study, cohort, seed=0).model.coefficients().set_index("term").coef
     np.testing.assert_allclose(fitted, expected.params_[fitted.index], atol=1e-5)
     loss = PartialLikelihood(cohort.time, cohort.event)(
         torch.tensor((features @ expected.params_).to_numpy())
@@ -96,7 +96,7 @@ def test_a_proximal_term_holds_deephit_near_its_start():
 @pytest.mark.parametrize("name", MODELS)
 def test_each_model_learns_and_survives_saving(name, tmp_path):
     study, new = study_with("syndsurv", model=name), patients(1000, seed=1)
-    model, test = fit_central(study, cohort_of(study, patients(1500)), seed=0)[0], cohort_of(study, new)
+    model, test = fit_central(study, cohort_of(study, patients(1500)), seed=0).model, cohort_of(study, new)
     scores = score(test, model.curves(test.values), 1000)
     assert scores["c_index"] > 0.65
     assert scores["brier"] < 0.22  # knowing no covariate gives 0.25
@@ -110,7 +110,7 @@ def test_each_model_learns_and_survives_saving(name, tmp_path):
 
 
 def test_a_damaged_or_newer_model_is_refused(tmp_path):
-    fit_central(study_with(), cohort_of(study_with(), patients(100)), seed=0)[0].save(tmp_path)
+    fit_central(study_with(), cohort_of(study_with(), patients(100)), seed=0).model.save(tmp_path)
     weights, description = tmp_path / "weights.safetensors", tmp_path / "model.json"
     weights.write_bytes(weights.read_bytes()[:-1])
     with pytest.raises(InputError, match="damaged"):

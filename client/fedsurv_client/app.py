@@ -11,7 +11,7 @@ from fedsurv.errors import FedsurvError
 from fedsurv.privacy import fixed_point
 from fedsurv.protocol import records
 from fedsurv.protocol.refusals import Refusal, Refused
-from fedsurv.protocol.requests import REQUESTS
+from fedsurv.protocol.requests import REQUESTS, ScoringRequest
 from fedsurv_client.holding import Holding
 from fedsurv_client.operations import OPERATIONS, Given, check_request
 
@@ -74,6 +74,8 @@ def _reply_content(holding: Holding, message: Message) -> RecordDict:
             raise Refused(Refusal.PAST_APPROVAL)
         check_request(task, request)
         weights = records.read_arrays(message, request.weight_shapes(task.study))
+        if isinstance(request, ScoringRequest):
+            request.model.with_weights(weights)  # raises unless they are the weights that its hash covers
     except ValueError as error:
         raise Refused(Refusal.BAD_REQUEST) from error
     if isinstance(holding.source, bytes):

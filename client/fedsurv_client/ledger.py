@@ -78,7 +78,7 @@ def question_of(study: Study) -> str:
     """Blind to the names of the study and its columns, and to the coordinator's model."""
     settings = [
         study.method.model_dump(include={"epsilon", "delta", "generator", "rows", "parents"}),
-        [covariate.model_dump() for covariate in study.covariates.values()],
+        [covariate.model_dump(exclude_defaults=True) for covariate in study.covariates.values()],
         [study.outcome.max_time, study.outcome.horizon, study.missing],
     ]
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()

@@ -12,7 +12,7 @@ from fedsurv.curves import Curves
 from fedsurv.features import Moments, Term, all_terms, stratum_of
 from fedsurv.inference import groups, validation
 from fedsurv.inference.cox_sums import CoxData
-from fedsurv.models import learner_for
+from fedsurv.models import gradient_learner_for, learner_for
 from fedsurv.models.base import LocalPlan, ProportionalLearner, TrainingSet
 from fedsurv.models.baseline import baseline_sums
 from fedsurv.protocol import requests
@@ -104,7 +104,7 @@ def log_rank(given: Given, request: requests.LogRankRequest) -> Weights:
 def train(given: Given, request: requests.TrainRequest) -> Weights:
     method, cohort = given.study.method, given.rows.training
     assert isinstance(method, Rounds)
-    learner = learner_for(method.model)
+    learner = gradient_learner_for(method.model)
     plan = LocalPlan(
         steps=method.local_steps,
         learning_rate=method.learning_rate or learner.learning_rate,

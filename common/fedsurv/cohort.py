@@ -52,6 +52,12 @@ class Cohort:
             still_followed if self.entry is None else still_followed - _sum_from(self.entry, weights, times)
         )
 
+    def nelson_aalen(self) -> Floats:
+        """The cumulative hazard of the whole cohort, at each patient's own time."""
+        times = np.sort(self.time[self.event])
+        hazard = np.cumsum(1 / self.at_risk(np.ones(len(self)), times))
+        return np.append(0.0, hazard)[np.searchsorted(times, self.time, side="right")]
+
     def to_frame(self, study: Study) -> pd.DataFrame:
         """The rows under the study's own column names and codes."""
         frame = pd.DataFrame(self.values, columns=list(study.covariates))

@@ -1,5 +1,6 @@
 """Strict pydantic models, and their errors in plain words."""
 
+import hashlib
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +13,10 @@ class Schema(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, ser_json_bytes="base64", val_json_bytes="base64"
     )
+
+    def digest(self) -> str:
+        """Defaults are left out, so that a release can add a key and keep stored hashes valid."""
+        return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()
 
 
 Stored = TypeVar("Stored", bound=Schema)

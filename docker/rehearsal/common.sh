@@ -1,4 +1,5 @@
 set -eu
+trap "exit 1" INT TERM  # as a container's first process, a shell would ignore these
 
 wait_for() {
     seconds=0

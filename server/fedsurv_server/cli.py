@@ -89,6 +89,45 @@ def simulate(
 
 
 @app.command()
+def compare(
+    study_file: StudyArgument,
+    table: TableArgument,
+    out: OutOption,
+    models: Annotated[str, Option(metavar="all|NAME,NAME", help="Cox is always among them.")] = "all",
+    repeats: Annotated[int, Option(min=2, metavar="R", help="How many splits.")] = 20,
+    test_fraction: Annotated[
+        float, Option(min=0.01, max=0.9, metavar="F", help="The share to test on.")
+    ] = 0.25,
+    overrides: SetOption = None,
+    seed: SeedOption = 0,
+    jobs: Annotated[
+        int | None, Option(min=1, metavar="N", help="How many processes. Default: one per core.")
+    ] = None,
+) -> None:
+    """Compare models on one table, and say whether any beats Cox."""
+    from fedsurv.progress import progress_bars
+    from fedsurv.study import load_study
+    from fedsurv_server.comparison import output, trials
+    from fedsurv_server.output import check_unused
+    from fedsurv_server.simulation.splits import Design
+    from fedsurv_server.terminal import print_comparison
+
+    # Models are fitted as under syndsurv, so its keys apply: trials and interactions among them.
+    study = load_study(
+        study_file, ["method.name=syndsurv", "method.model=coxnet", "method.lasso=0", *(overrides or ())]
+    )
+    chosen, design = (
+        trials.choose_models(models),
+        Design(sites=1, test_fraction=test_fraction, repeats=repeats, seed=seed),
+    )
+    check_unused(out)
+    with progress_bars() as progress:
+        comparison = trials.compare(study, table, chosen, design, jobs or -1, progress)
+    output.write_comparison(out, comparison)
+    print_comparison(output.estimates(comparison), comparison.verdict, out)
+
+
+@app.command()
 def run(
     folder: FederationArgument,
     study_file: StudyArgument,
@@ -182,12 +221,36 @@ def predict(
     times: Annotated[
         str | None, Option(metavar="T,T", help="When to give survival. Default: the horizon.")
     ] = None,
+    what_if: Annotated[
+        str | None,
+        Option(metavar="COL[=V,V]", help="Also predict with one covariate set to each level or value."),
+    ] = None,
 ) -> None:
     """Predict risk and survival for each row of a table."""
     from fedsurv_server.predict import predict_file
 
-    if incomplete := predict_file(model, table, times, out):
-        print(f"Note: rows left empty for a missing covariate: {incomplete:,}.", file=sys.stderr)
+    for note in predict_file(model, table, times, what_if, out):
+        print(f"Note: {note}", file=sys.stderr)
+
+
+@app.command()
+def importance(
+    model_folder: ModelArgument,
+    table: TableArgument,
+    out: Annotated[Path, Option(metavar="FILE.csv", help="A new file, with one row per covariate.")],
+) -> None:
+    """Measure how much a model relies on each covariate, on a table with outcomes."""
+    from fedsurv import load_model
+    from fedsurv.files import check_new_file, write_csv
+    from fedsurv.intake import read_cohort
+    from fedsurv_server.report import tables
+
+    check_new_file(out)
+    model = load_model(model_folder)
+    falls = tables.importance(model, read_cohort(model.study, table).cohort)
+    if falls.empty:
+        raise InputError(f"{table} has too few events for a C-index")
+    write_csv(out, falls)
 
 
 def main() -> None:

@@ -5,21 +5,61 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedsurv.arrays import Floats
+from fedsurv.cells import Cells
 from fedsurv.errors import InputError
 from fedsurv.files import check_new_file, write_csv
 from fedsurv.models.model import Model
-from fedsurv.table import read_table
+from fedsurv.study import Categorical
+from fedsurv.table import Table, read_table
+
+WHAT_IF_CAUTION = (
+    "The what-if columns show an association: the prediction for a like patient who has the other value. "
+    "They are not the effect of changing it."
+)
 
 
-def predict_file(folder: Path, table: Path, times: str | None, out: Path) -> int:
-    """Gives the number of rows that got no prediction."""
+def predict_file(folder: Path, table: Path, times: str | None, what_if: str | None, out: Path) -> list[str]:
+    """Gives notes for the user."""
     check_new_file(out)
     model = Model.load(folder)
     try:
         at = [model.study.outcome.horizon] if times is None else [float(time) for time in times.split(",")]
     except ValueError:
         raise InputError(f"--times {times}: expected numbers separated by commas, such as 365,1826") from None
-    risk, survival = model.predict_table(read_table(table, list(model.study.covariates)), at)
-    columns = {f"survival_{time:.12g}": column for time, column in zip(at, survival.T, strict=True)}
-    write_csv(out, pd.DataFrame({"risk": risk, **columns}))
-    return int(np.isnan(risk).sum())
+    position, changes = _changes(model, what_if) if what_if else (0, {})
+    values = model.values_of(read_table(table, list(model.study.covariates)))
+
+    def columns(rows: Floats, suffix: str) -> dict[str, Floats]:
+        risk, survival = model.predict_values(rows, at)
+        return {f"risk{suffix}": risk} | {
+            f"survival_{t:.12g}{suffix}": s for t, s in zip(at, survival.T, strict=True)
+        }
+
+    predictions = columns(values, "")
+    incomplete = np.isnan(predictions["risk"]).sum()
+    for label, value in changes.items():
+        values[:, position] = value
+        predictions |= columns(values, f"_if_{label}")
+    write_csv(out, pd.DataFrame(predictions))
+    notes = [f"Rows left empty for a missing covariate: {incomplete:,}."] if incomplete else []
+    return notes + ([WHAT_IF_CAUTION] if what_if else [])
+
+
+def _changes(model: Model, what_if: str) -> tuple[int, dict[str, float]]:
+    """``COLUMN`` for each of its levels, or ``COLUMN=VALUE,VALUE``."""
+    covariates = model.study.covariates
+    column, _, listed = (what_if, "", "") if what_if in covariates else what_if.partition("=")
+    if column not in covariates:
+        raise InputError(f"--what-if: {column!r} is not among the model's covariates")
+    covariate, cells = covariates[column], [cell.strip() for cell in listed.split(",")]
+    if not listed and isinstance(covariate, Categorical):
+        cells = [str(level) for level in covariate.levels]
+    reader = Cells(Table("--what-if", pd.DataFrame({column: cells}, index=range(1, len(cells) + 1))))
+    values = reader.covariates({column: covariate})[:, 0]
+    reader.raise_problems()
+    if np.isnan(values).any():
+        raise InputError(f"--what-if needs values for {column!r}, such as {column}=50,70")
+    return list(covariates).index(column), {
+        f"{column}={cell}": value for cell, value in zip(cells, values, strict=True)
+    }

@@ -82,6 +82,14 @@ class Results:
         return "held out" if self.validation and self.validation.held_out else "training"
 
     @property
+    def rows_at_hand(self) -> Cohort | None:
+        """Patients that the coordinator can show the model on: test rows, or else those it was fitted to."""
+        rehearsal, fitted = self.rehearsal, self.finished.fitted
+        if rehearsal and len(rehearsal.split.test):
+            return rehearsal.split.test
+        return fitted.synthetic if fitted.uploads else rehearsal.training_rows if rehearsal else None
+
+    @property
     def notices(self) -> list[str]:
         finished = self.finished
         notices = [PAPER_WARNING] if self.privacy.get("generator") == "paper" else []
@@ -126,7 +134,7 @@ class Results:
 
     def summary(self) -> Any:
         finished, validation = self.finished, self.validation
-        return _without_nan(
+        return without_nan(
             {
                 "format": 1,
                 "study_hash": self.study.hash,
@@ -155,6 +163,7 @@ class Results:
                 },
                 "cox": self._cox(),
                 "log_rank": self._tests(finished.assessment.log_rank) if finished.assessment else None,
+                "tuned": finished.fitted.tuned,
                 "training_loss": finished.fitted.losses,
                 "notices": self.notices,
             }
@@ -188,8 +197,8 @@ def _test(test: ChiSquare) -> dict[str, float]:
     return {"chi_square": test.statistic, "df": test.df, "p": test.p}
 
 
-def _without_nan(value: Any) -> Any:
+def without_nan(value: Any) -> Any:
     """JSON has no NaN."""
     if isinstance(value, dict):
-        return {key: _without_nan(each) for key, each in value.items()}
+        return {key: without_nan(each) for key, each in value.items()}
     return None if isinstance(value, float) and np.isnan(value) else value

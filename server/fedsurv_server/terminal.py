@@ -28,6 +28,15 @@ def print_metrics(columns: dict[str, dict[str, Estimate]], rows: str = "test") -
     Console(markup=False, highlight=False).print(table)
 
 
+def print_comparison(metrics: dict[str, dict[str, Estimate]], verdict: str, out: Path) -> None:
+    shown = ("c_index", "brier")
+    table = Table("Model", *(METRIC_LABELS[metric] for metric in shown), box=box.SIMPLE_HEAD)
+    for model, estimates in metrics.items():
+        table.add_row(model, *(str(estimates[metric]) for metric in shown))
+    Console(markup=False, highlight=False).print(table)
+    print(f"{verdict}\nReport: {out / REPORT_FILE}")
+
+
 def print_results(results: Results, out: Path) -> None:
     print_notices(results)
     print_metrics(results.metrics, "test" if results.rehearsal else results.scored_rows)

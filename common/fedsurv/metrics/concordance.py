@@ -9,7 +9,6 @@ import numpy as np
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.curves import Curves
 
-MAX_COMPARISON_TIMES = 500
 Pairs = tuple[float, float]
 
 
@@ -17,10 +16,12 @@ def harrell_c(time: Floats, event: Bools, risk: Floats, entry: Floats | None = N
     return _share(harrell_pairs(time, event, risk, entry))
 
 
-def antolini_c(time: Floats, event: Bools, curves: Curves, entry: Floats | None = None) -> float:
+def antolini_c(
+    time: Floats, event: Bools, curves: Curves, entry: Floats | None = None, comparison_times: int = 500
+) -> float:
     if not curves.may_cross:
         return harrell_c(time, event, curves.risk, entry)
-    return _share(antolini_pairs(time, event, curves, entry))
+    return _share(antolini_pairs(time, event, curves, entry, comparison_times))
 
 
 def harrell_pairs(time: Floats, event: Bools, risk: Floats, entry: Floats | None = None) -> Pairs:
@@ -31,10 +32,12 @@ def harrell_pairs(time: Floats, event: Bools, risk: Floats, entry: Floats | None
     return counts[0], counts[1]
 
 
-def antolini_pairs(time: Floats, event: Bools, curves: Curves, entry: Floats | None = None) -> Pairs:
+def antolini_pairs(
+    time: Floats, event: Bools, curves: Curves, entry: Floats | None = None, comparison_times: int = 500
+) -> Pairs:
     """Antolini et al. (2005): each pair is ranked by predicted survival at the earlier time.
 
-    With more than ``MAX_COMPARISON_TIMES`` distinct event times, neighbouring events share the time at
+    With more than ``comparison_times`` distinct event times, neighbouring events share the time at
     which curves are read, which keeps the cost near linear. Which pairs count is always exact.
     """
     cases, counts = np.flatnonzero(event), np.zeros(2)
@@ -42,7 +45,7 @@ def antolini_pairs(time: Floats, event: Bools, curves: Curves, entry: Floats | N
         return 0.0, 0.0
     cases = cases[np.argsort(time[cases], kind="stable")]
     starts = np.flatnonzero(np.diff(time[cases], prepend=-1))
-    starts = starts[:: -(-len(starts) // MAX_COMPARISON_TIMES)]
+    starts = starts[:: -(-len(starts) // comparison_times)]
     comparable = _comparable(time, event, entry, cases)
     for group in np.split(np.arange(len(cases)), starts[1:]):
         risk = curves.risk_at(time[cases[group[len(group) // 2]]])

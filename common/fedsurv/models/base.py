@@ -4,10 +4,16 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from fedsurv.arrays import Bools, Floats, Weights
+import numpy as np
+
+from fedsurv.arrays import Bools, Floats, Ints, Weights
+from fedsurv.cohort import Cohort
 from fedsurv.curves import Curves
 
 BASELINE = "cumulative_hazard"
+
+Settings = dict[str, float]
+Fit = tuple[Weights, list[float]]  # with the loss at each step, if the model has steps
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,21 @@ class TrainingSet:
     time: Floats
     event: Bools
     edges: Floats
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, rows: Ints | Bools) -> "TrainingSet":
+        return TrainingSet(self.features[rows], self.time[rows], self.event[rows], self.edges)
+
+    @property
+    def cohort(self) -> Cohort:
+        return Cohort(self.features, self.time, self.event)
+
+    def folds(self, count: int, seed: int) -> Ints:
+        """A fold for each row, with the events spread evenly."""
+        order = np.lexsort((np.random.default_rng(seed).random(len(self)), ~self.event))
+        return np.argsort(order) % count
 
 
 @dataclass(frozen=True)
@@ -37,16 +58,24 @@ class LocalResult:
 
 
 class Learner(ABC):
+    defaults: ClassVar[Settings] = {}
+    # What tuning may vary, on a log scale. Two whole numbers mean a whole number.
+    search_space: ClassVar[dict[str, tuple[float, float]]] = {}
+
+    @abstractmethod
+    def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
+        """Fit to rows in one place. ``settings`` also has the study's ridge, lasso and interactions."""
+
+
+class GradientLearner(Learner):
+    """A model that sites can train in rounds."""
+
     learning_rate: ClassVar[float]
     server_learning_rate: ClassVar[float]
 
     @abstractmethod
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
         """Where training starts."""
-
-    @abstractmethod
-    def fit(self, data: TrainingSet, *, ridge: float, lasso: float, seed: int) -> tuple[Weights, list[float]]:
-        """Fit to rows held in one place. Also gives the loss at each step."""
 
     @abstractmethod
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
@@ -66,4 +95,4 @@ class ProportionalLearner(Learner):
 
     @abstractmethod
     def log_risk(self, weights: Weights, features: Floats) -> Floats:
-        """The log hazard ratio against the average patient."""
+        """The log hazard ratio against the baseline."""

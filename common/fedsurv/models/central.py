@@ -1,4 +1,6 @@
-"""Fitting a study's model to rows that are all in one place."""
+"""Fitting a study's model to rows that are all in one place, with tuning if the study asks for it."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -6,21 +8,45 @@ from fedsurv.cohort import Cohort
 from fedsurv.features import Encoder, Moments, model_terms, stratum_of
 from fedsurv.inference.cox_sums import CoxData
 from fedsurv.inference.newton import maximise
+from fedsurv.metrics.concordance import antolini_c
 from fedsurv.models import learner_for
-from fedsurv.models.base import BASELINE, ProportionalLearner, TrainingSet
+from fedsurv.models.base import BASELINE, ProportionalLearner, Settings, TrainingSet
 from fedsurv.models.baseline import Grids, baseline_sums, cumulative_hazards
 from fedsurv.models.model import Model
 from fedsurv.study import ExactCox, Study, Syndsurv
 from fedsurv.timegrid import quantile_edges
 
 INTERVALS = 50
+TUNING_FOLDS = 4  # one of which scores the trials
+FEWEST_EVENTS_TO_TUNE = 20
 
 
-def fit_central(study: Study, cohort: Cohort, seed: int, *, clip: bool = False) -> tuple[Model, list[float]]:
-    """The model and its training losses.
+@dataclass(frozen=True)
+class CentralFit:
+    model: Model
+    losses: list[float]
+    tuned: Settings
 
-    Its time grid comes from the rows, so only a model of synthetic patients may be saved.
-    """
+
+def fit_central(study: Study, cohort: Cohort, seed: int, *, clip: bool = False) -> CentralFit:
+    """The model's time grid comes from the rows, so only a model of synthetic patients may be saved."""
+    trials = study.method.trials if isinstance(study.method, Syndsurv) else 0
+    tuned = (
+        _tune(study, cohort, trials, seed, clip)
+        if trials and cohort.event.sum() >= FEWEST_EVENTS_TO_TUNE
+        else {}
+    )
+    return _fit(study, cohort, tuned, seed, clip)
+
+
+def _settings(study: Study) -> Settings:
+    own = {"ridge": study.method.ridge, "lasso": 0.0, "interactions": 0.0}
+    if isinstance(study.method, Syndsurv):
+        own |= {"lasso": study.method.lasso, "interactions": study.method.interactions}
+    return learner_for(study.method.model).defaults | own
+
+
+def _fit(study: Study, cohort: Cohort, tuned: Settings, seed: int, clip: bool) -> CentralFit:
     method, terms, learner = study.method, model_terms(study), learner_for(study.method.model)
     moments = Moments.of(cohort.values, study.covariates, terms)
     encoder = Encoder.from_moments(moments, study.covariates, terms, clip=clip)
@@ -32,13 +58,41 @@ def fit_central(study: Study, cohort: Cohort, seed: int, *, clip: bool = False) 
         sums_at = CoxData(features, cohort, stratum, method.ties).newton_sums
         weights = {"coef": maximise(sums_at, len(terms), cohort.event.sum(), method.ridge * len(cohort)).coef}
     else:
-        lasso = method.lasso if isinstance(method, Syndsurv) else 0.0
-        data = TrainingSet(features, cohort.time, cohort.event, edges)
-        weights, losses = learner.fit(data, ridge=method.ridge, lasso=lasso, seed=seed)
+        weights, losses = learner.fit(
+            TrainingSet(features, cohort.time, cohort.event, edges), _settings(study) | tuned, seed
+        )
     if isinstance(learner, ProportionalLearner):
         grids: Grids = [
             edges.tolist() if np.any(stratum == number) else [] for number in range(study.stratum_count)
         ]
         sums = baseline_sums(learner.log_risk(weights, features), cohort, stratum, grids)
         weights[BASELINE] = cumulative_hazards(sums, grids, edges)
-    return Model(study, encoder, edges, weights), losses
+    return CentralFit(Model(study, encoder, edges, weights), losses, tuned)
+
+
+def _tune(study: Study, cohort: Cohort, trials: int, seed: int, clip: bool) -> Settings:
+    """Optuna's TPE on the C-index of an inner split. The defaults count as one trial, and win a tie."""
+    import optuna
+
+    space, defaults = learner_for(study.method.model).search_space, _settings(study)
+    aside = TrainingSet(cohort.values, cohort.time, cohort.event, np.empty(0)).folds(TUNING_FOLDS, seed) == 0
+    inner, scored = cohort[~aside], cohort[aside]
+
+    def c_index(settings: Settings) -> float:
+        model = _fit(study, inner, settings, seed, clip).model
+        return float(np.nan_to_num(antolini_c(scored.time, scored.event, model.curves(scored.values))))
+
+    def objective(trial: optuna.Trial) -> float:
+        for name, (low, high) in space.items():
+            if isinstance(low, int) and isinstance(high, int):
+                trial.suggest_int(name, low, high, log=True)
+            else:
+                trial.suggest_float(name, low, high, log=True)
+        return c_index(trial.params)
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=min(10, max(3, trials // 3)))
+    search = optuna.create_study(direction="maximize", sampler=sampler)
+    search.optimize(objective, trials - 1)
+    untuned = {name: defaults[name] for name in space}
+    return search.best_params if trials > 1 and search.best_value > c_index(untuned) else untuned

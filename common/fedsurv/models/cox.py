@@ -1,22 +1,38 @@
 """Cox's proportional hazards model (Cox 1972). Only its training by gradient needs torch."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.models.base import LocalPlan, LocalResult, ProportionalLearner, TrainingSet
+from fedsurv.models.base import (
+    Fit,
+    GradientLearner,
+    LocalPlan,
+    LocalResult,
+    ProportionalLearner,
+    Settings,
+    TrainingSet,
+)
 
 
-class Cox(ProportionalLearner):
+def linear_predictor(features: Floats, coef: Floats) -> Floats:
+    # Not a matrix product, whose rounding depends on a row's position and so would break ties.
+    return np.asarray((features * coef).sum(axis=1))
+
+
+class Cox(GradientLearner, ProportionalLearner):
+    search_space: ClassVar = {"ridge": (1e-4, 1.0), "lasso": (1e-5, 0.1)}
     learning_rate = 0.5
     server_learning_rate = 0.05
 
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
         return {"coef": np.zeros(features)}
 
-    def fit(self, data: TrainingSet, *, ridge: float, lasso: float, seed: int) -> tuple[Weights, list[float]]:
+    def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
         from fedsurv.models.cox_training import elastic_net
 
-        return elastic_net(data, ridge, lasso)
+        return elastic_net(data, settings["ridge"], settings["lasso"])
 
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
         from fedsurv.models.cox_training import descend
@@ -24,5 +40,4 @@ class Cox(ProportionalLearner):
         return descend(weights["coef"], data, plan)
 
     def log_risk(self, weights: Weights, features: Floats) -> Floats:
-        # Not a matrix product, whose rounding depends on a row's position and so would break ties.
-        return np.asarray((features * weights["coef"]).sum(axis=1))
+        return linear_predictor(features, weights["coef"])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedsurv.arrays import Bools, Floats, Weights
 from fedsurv.models.base import LocalPlan, LocalResult, TrainingSet
-from fedsurv.models.training import proximal_term, reproducible
+from fedsurv.models.networks import proximal_term, reproducible
 
 MAX_HALVINGS = 40
 Objective = Callable[[Floats], tuple[float, Floats]]

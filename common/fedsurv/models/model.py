@@ -8,8 +8,10 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import NonNegativeInt
+from safetensors import SafetensorError
 
-from fedsurv.arrays import Floats, Shapes, Weights, pack, shapes_of, unpack
+from fedsurv.arrays import Floats, Weights, pack, shapes_of, unpack
 from fedsurv.cells import Cells
 from fedsurv.curves import Curves, ProportionalCurves
 from fedsurv.errors import InputError
@@ -31,20 +33,15 @@ class Description(Schema):
     encoder: Encoder
     edges: list[float]
     weights_sha256: str
+    shapes: dict[str, tuple[NonNegativeInt, ...]]
 
     @property
     def hash(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
-
-    @property
-    def shapes(self) -> Shapes:
-        learner = learner_for(self.study.method.model)
-        shapes = shapes_of(learner.initial_weights(len(self.encoder.terms), np.array(self.edges), seed=0))
-        if isinstance(learner, ProportionalLearner):
-            shapes[BASELINE] = (self.study.stratum_count, len(self.edges))
-        return shapes
+        return self.digest()
 
     def with_weights(self, weights: Weights) -> "Model":
+        if _digest(weights) != self.weights_sha256:
+            raise ValueError("the weights are not those of the model")
         return Model(self.study, self.encoder, np.array(self.edges), weights)
 
 
@@ -57,22 +54,25 @@ class Model:
 
     def predict(self, frame: pd.DataFrame) -> Floats:
         """One risk per row; higher is worse. NaN for an incomplete row, unless the study imputes."""
-        return self.predict_table(self._table(frame), [])[0]
+        return self.predict_values(self.values_of(self._table(frame)), [])[0]
 
     def predict_survival(self, frame: pd.DataFrame, times: Sequence[float] | Floats) -> Floats:
         """The chance of being event-free: a row per patient and a column per time."""
-        return self.predict_table(self._table(frame), times)[1]
+        return self.predict_values(self.values_of(self._table(frame)), times)[1]
 
-    def predict_table(self, table: Table, times: Sequence[float] | Floats) -> tuple[Floats, Floats]:
+    def values_of(self, table: Table) -> Floats:
+        cells = Cells(table)
+        values = cells.covariates(self.study.covariates)
+        cells.raise_problems()
+        return values
+
+    def predict_values(self, values: Floats, times: Sequence[float] | Floats) -> tuple[Floats, Floats]:
         at, outcome = np.array(times, dtype=np.float64, ndmin=1), self.study.outcome
         for time in at:
             if not 0 <= time <= outcome.max_time:
                 raise InputError(
                     f"the model predicts from 0 to {outcome.max_time:g} {outcome.unit}, not at {time:g}"
                 )
-        cells = Cells(table)
-        values = cells.covariates(self.study.covariates)
-        cells.raise_problems()
         curves = self.curves(values)
         unknown = np.asarray(np.isnan(values[:, self.study.required]).any(axis=1))
         return np.where(unknown, np.nan, curves.risk), np.where(unknown[:, None], np.nan, curves.survival(at))
@@ -92,7 +92,14 @@ class Model:
         if "coef" not in self.weights:
             return None
         terms = [term.name(self.study.covariates) for term in self.encoder.terms]
-        return pd.DataFrame({"term": terms, "coef": self.weights["coef"] / self.encoder.scale})
+        coef, scale = self.weights["coef"] / self.encoder.scale, self.encoder.scale
+        if "interactions" in self.weights:
+            # Multiplying out the centred products moves part of each into the main effects.
+            products = self.weights["interactions"] / np.outer(scale, scale)
+            pairs = np.nonzero(products)
+            coef = np.concatenate([coef - (products + products.T) @ self.encoder.centre, products[pairs]])
+            terms += [f"{terms[first]}:{terms[second]}" for first, second in zip(*pairs, strict=True)]
+        return pd.DataFrame({"term": terms, "coef": coef})
 
     @property
     def description(self) -> Description:
@@ -101,7 +108,8 @@ class Model:
             study=self.study,
             encoder=self.encoder,
             edges=self.edges.tolist(),
-            weights_sha256=hashlib.sha256(pack(self.weights)).hexdigest(),
+            weights_sha256=_digest(self.weights),
+            shapes=dict(sorted(shapes_of(self.weights).items())),
         )
 
     def save(self, folder: Path) -> None:
@@ -114,11 +122,19 @@ class Model:
             if not (folder / name).is_file():
                 raise InputError(f"{folder} has no {name}; give the 'model' folder of a finished run")
         description = read_json(folder / DESCRIPTION_FILE, Description)
-        weights = (folder / WEIGHTS_FILE).read_bytes()
-        if hashlib.sha256(weights).hexdigest() != description.weights_sha256:
-            raise InputError(f"{folder / WEIGHTS_FILE} is damaged or belongs to another model")
-        return description.with_weights(unpack(weights))
+        try:
+            return description.with_weights(unpack((folder / WEIGHTS_FILE).read_bytes()))
+        except (ValueError, SafetensorError) as error:
+            raise InputError(f"{folder / WEIGHTS_FILE} is damaged or belongs to another model") from error
 
     def _table(self, frame: pd.DataFrame) -> Table:
         positions = find_columns("data frame", list(map(str, frame.columns)), list(self.study.covariates))
         return Table("data frame", frame.iloc[:, list(positions.values())].set_axis(list(positions), axis=1))
+
+
+def _digest(weights: Weights) -> str:
+    """Of the numbers and not of the file, whose layout is the library's to change."""
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(f"{name}{weights[name].shape}".encode() + weights[name].astype("<f8").tobytes())
+    return digest.hexdigest()

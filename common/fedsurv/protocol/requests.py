@@ -15,7 +15,7 @@ from fedsurv.inference.cox_sums import final_shapes, newton_shapes
 from fedsurv.inference.groups import LIFE_TABLE_ROWS
 from fedsurv.inference.validation import CALIBRATION_SUMS, MEASURES, RATIO_SUMS, RISK_BINS
 from fedsurv.intake import Tally
-from fedsurv.models import learner_for
+from fedsurv.models import gradient_learner_for
 from fedsurv.models.baseline import Grids, baseline_shapes
 from fedsurv.models.model import Description
 from fedsurv.schema import Schema
@@ -96,7 +96,7 @@ class FittingRequest(Request):
     edges: list[float]
 
     def weight_shapes(self, study: Study) -> Shapes:
-        learner = learner_for(study.method.model)
+        learner = gradient_learner_for(study.method.model)
         return shapes_of(learner.initial_weights(len(self.encoder.terms), np.array(self.edges), seed=0))
 
 

@@ -43,6 +43,8 @@ class Syndsurv(_Settings):
     rows: Annotated[StrictInt, Field(ge=10, le=100_000)] = 1000
     parents: Annotated[StrictInt, Field(ge=1, le=3)] = 1  # per covariate, in the paper's network
     lasso: Penalty = 0.0
+    interactions: StrictBool = False
+    trials: Annotated[StrictInt, Field(ge=0, le=1000)] = 0
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -50,6 +52,8 @@ class Syndsurv(_Settings):
             raise ValueError(f"epsilon must be at least {SMALLEST_EPSILON}; only the paper generator takes 0")
         if self.lasso and self.model != "cox":
             raise ValueError("lasso applies to the cox model only")
+        if self.interactions and self.model != "coxnet":
+            raise ValueError("interactions apply to the coxnet model only")
         return self
 
 
@@ -60,6 +64,14 @@ class Rounds(_Settings):
     local_steps: Annotated[StrictInt, Field(ge=1, le=10_000)] = 5
     learning_rate: Positive | None = None
     holdout: Annotated[StrictFloat, Field(ge=0, le=0.5)] = 0.2
+
+    @field_validator("model")
+    @classmethod
+    def _check_gradient(cls, model: str) -> str:
+        if not MODELS[model].by_gradient:
+            choices = ", ".join(name for name, entry in MODELS.items() if entry.by_gradient)
+            raise ValueError(f"{model} is not trained by gradient; use syndsurv, or choose from {choices}")
+        return model
 
 
 class FedAvg(Rounds):

@@ -1,6 +1,5 @@
 """A whole study, and its hash."""
 
-import hashlib
 import math
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
@@ -12,6 +11,7 @@ from fedsurv.study.columns import Categorical, Covariates, Outcome
 from fedsurv.study.methods import ExactCox, Method, Syndsurv
 
 MAX_STRATA = 200
+MAX_INTERACTING_TERMS = 60
 MAX_UPLOAD_CELLS = 5_000_000
 DEFAULT_CURVES, DEFAULT_CURVE_LEVELS = 4, 6
 
@@ -27,8 +27,7 @@ class Study(Schema):
 
     @property
     def hash(self) -> str:
-        """Covers every setting, defaults included, but not the file's comments or layout."""
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+        return self.digest()
 
     @property
     def columns(self) -> list[str]:
@@ -62,6 +61,9 @@ class Study(Schema):
         """The covariates without which a row cannot be used."""
         return list(range(len(self.covariates)) if self.missing == "drop" else self.strata)
 
+    def with_model(self, model: str) -> "Study":
+        return self.model_copy(update={"method": self.method.model_copy(update={"model": model})})
+
     def reads_tables_like(self, other: "Study") -> bool:
         return self.outcome == other.outcome and list(self.covariates.items()) == list(
             other.covariates.items()
@@ -87,12 +89,13 @@ class Study(Schema):
             seen.add(column)
         method = self.method
         if self.outcome.entry and not isinstance(method, ExactCox):
-            raise ValueError(
-                f"outcome.entry is set, but {method.name} has no delayed entry; the cox method does"
-            )
+            raise ValueError("outcome.entry is set, but only the cox method handles delayed entry")
         if self.stratum_count > MAX_STRATA or len(self.strata) == len(self.covariates):
             raise ValueError(f"method.strata must leave a covariate, and make at most {MAX_STRATA} strata")
         if isinstance(method, Syndsurv) and method.rows * len(self.columns) > MAX_UPLOAD_CELLS:
             raise ValueError(f"method.rows times the number of columns must be at most {MAX_UPLOAD_CELLS:,}")
+        terms = sum(len(c.levels) - 1 if isinstance(c, Categorical) else 1 for c in self.covariates.values())
+        if isinstance(method, Syndsurv) and method.interactions and terms > MAX_INTERACTING_TERMS:
+            raise ValueError(f"method.interactions takes at most {MAX_INTERACTING_TERMS} terms, not {terms}")
         self._level_counts(self.curves_by or ())
         return self

@@ -13,6 +13,7 @@ class Fitted:
     model: Model
     losses: list[float] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    tuned: dict[str, float] = field(default_factory=dict)
     inference: CoxInference | None = None
     uploads: dict[str, Upload] = field(default_factory=dict)
     redrawn: dict[str, Cohort] = field(

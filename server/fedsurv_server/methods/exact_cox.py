@@ -58,4 +58,4 @@ def run_exact_cox(sites: Sites, census: Census) -> Fitted:
         )
     if study.missing == "impute" and any(census.tally.missing):
         notices.append("Missing values were filled with the mean. The intervals do not allow for that.")
-    return Fitted(Model(study, encoder, edges, weights), losses, notices, inference)
+    return Fitted(Model(study, encoder, edges, weights), losses, notices, inference=inference)

@@ -5,8 +5,8 @@ from flwr.serverapp import strategy as strategies
 
 from fedsurv.arrays import Weights
 from fedsurv.errors import FedsurvError
-from fedsurv.models import learner_for
-from fedsurv.models.base import BASELINE, Learner, ProportionalLearner
+from fedsurv.models import gradient_learner_for
+from fedsurv.models.base import BASELINE, GradientLearner, ProportionalLearner
 from fedsurv.models.model import Model
 from fedsurv.protocol.records import ARRAYS, array_record
 from fedsurv.protocol.requests import WEIGHT_PREFIX, TrainRequest
@@ -19,7 +19,7 @@ from fedsurv_server.sites import Sites
 def run_rounds(sites: Sites, census: Census) -> Fitted:
     study, method, seed, edges = sites.study, sites.study.method, sites.job.seed, census.edges
     assert isinstance(method, Rounds)
-    learner = learner_for(method.model)
+    learner = gradient_learner_for(method.model)
     strategy = _strategy(method, learner)
     request = TrainRequest(encoder=census.encoder, edges=edges.tolist(), seed=seed)
     weights, losses = learner.initial_weights(len(census.encoder.terms), edges, seed), []
@@ -55,7 +55,7 @@ def _one_round(
     return {name: array.numpy() for name, array in arrays.items()}, means
 
 
-def _strategy(method: Rounds, learner: Learner) -> strategies.FedAvg:
+def _strategy(method: Rounds, learner: GradientLearner) -> strategies.FedAvg:
     # Flower's default is to wait for a second node. ``Sites`` decides who must answer.
     if isinstance(method, FedAdam):
         eta = method.server_learning_rate or learner.server_learning_rate

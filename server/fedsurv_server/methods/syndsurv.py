@@ -32,9 +32,9 @@ def fit_uploads(study: Study, uploads: dict[str, Upload], seed: int, progress: P
     cohort = Cohort.join(list(redrawn.values()) or [upload.cohort for upload in uploads.values()])
     if not cohort.event.any():
         raise FedsurvError("the synthetic patients have no events, so no model can be fitted")
-    model, losses = fit_central(study, cohort, seed, clip=bool(redrawn))
+    fit = fit_central(study, cohort, seed, clip=bool(redrawn))
     progress("Fitting", 1, 1)
-    return Fitted(model, losses, uploads=uploads, redrawn=redrawn)
+    return Fitted(fit.model, fit.losses, tuned=fit.tuned, uploads=uploads, redrawn=redrawn)
 
 
 def _redraw(study: Study, uploads: dict[str, Upload], seed: int) -> dict[str, Cohort]:

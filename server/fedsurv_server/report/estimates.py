@@ -4,11 +4,10 @@ import itertools
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from fedsurv.study import Outcome
-from fedsurv_server.report.canvas import BLUE, FAINT, GREY, PALETTE, figure, image, short
+from fedsurv_server.report.canvas import BLUE, GREY, PALETTE, figure, image, label_rows, short
 from fedsurv_server.report.tables import ALL_SITES, MEASURE_LABELS
 
 MAX_FOREST_ROWS = 60
@@ -32,7 +31,7 @@ def forest(coefficients: pd.DataFrame) -> str:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 1000 else (1,)))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
-        _label_rows(axes, rows.term.tolist())
+        label_rows(axes, rows.term.tolist())
         return image(drawn)
 
 
@@ -49,6 +48,7 @@ def life_table_curves(curves: pd.DataFrame, outcome: Outcome) -> str:
                 if time - shown >= outcome.max_time / MAX_RISK_COLUMNS:
                     table.text(shown := time, row, at_risk, color=colour, ha="center", va="center", size=8)
         axes.set(ylabel="Event-free", ylim=(0, 1.02), xlabel=f"Time ({outcome.unit})")
+        axes.set_xlim(-0.04 * outcome.max_time, 1.02 * outcome.max_time)
         axes.tick_params(labelbottom=True)
         if len(groups) > 1:
             lines = axes.get_lines()
@@ -86,12 +86,15 @@ def by_site(validation: pd.DataFrame) -> str:
             axes.scatter(rows.value, rows.index, color=colours, s=16, zorder=3)
             axes.set_title(MEASURE_LABELS[measure])
             axes.xaxis.set_major_locator(MaxNLocator(4))
-            _label_rows(axes, sites)
+            label_rows(axes, sites)
         return image(drawn)
 
 
-def _label_rows(axes: Axes, labels: list[str]) -> None:
-    axes.set_yticks(range(len(labels)), [short(label) for label in labels])
-    axes.set_ylim(len(labels) - 0.5, -0.5)
-    axes.grid(axis="y", color=FAINT)
-    axes.set_axisbelow(True)
+def importance(falls: pd.DataFrame) -> str:
+    rows = falls.sort_values("importance", ascending=False).head(MAX_FOREST_ROWS // 2)
+    with figure(0.8 + 0.22 * len(rows)) as drawn:
+        axes = drawn.subplots()
+        axes.barh(range(len(rows)), rows.importance, 0.6, xerr=rows.sd, color=BLUE, ecolor=GREY)
+        axes.set_xlabel("Fall in the C-index when shuffled")
+        label_rows(axes, rows.covariate.tolist())
+        return image(drawn)

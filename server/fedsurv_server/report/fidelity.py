@@ -7,7 +7,7 @@ from fedsurv.arrays import Floats
 from fedsurv.cohort import Cohort
 from fedsurv.features import all_terms, expand, term_bounds
 from fedsurv.models.central import fit_central
-from fedsurv.study import Categorical, Covariate, Study
+from fedsurv.study import Categorical, Covariate, Study, Syndsurv
 from fedsurv.timegrid import kaplan_meier
 from fedsurv_server.methods.base import Fitted
 from fedsurv_server.report.canvas import BLUE, CURVE_POINTS, FAINT, ORANGE, figure, image, short
@@ -56,7 +56,7 @@ def _marginal(axes: Axes, covariate: Covariate, columns: dict[str, Floats]) -> N
 
 
 def _outcomes(study: Study, cohorts: dict[str, Cohort]) -> str:
-    cox = study.model_copy(update={"method": study.method.model_copy(update={"model": "cox"})})
+    cox = study.model_copy(update={"method": Syndsurv(name="syndsurv", ridge=study.method.ridge)})
     terms = all_terms(study.covariates)
     typical = np.ma.masked_invalid(
         expand(cohorts["Real"].values, terms).clip(*term_bounds(study.covariates, terms))
@@ -69,7 +69,7 @@ def _outcomes(study: Study, cohorts: dict[str, Cohort]) -> str:
             survival = kaplan_meier(cohort.time, cohort.event, times)
             curves.step(times, survival, where="post", color=COLOURS[label], label=label)
             if cohort.event.any():
-                model = fit_central(cox, cohort, seed=0, clip=True)[0]
+                model = fit_central(cox, cohort, seed=0, clip=True).model
                 per_spread = (model.weights["coef"] / model.encoder.scale * spread)[: len(shown)]
                 size = 10 if label == "Real" else 4
                 effects.plot(per_spread, range(len(shown)), marker, color=COLOURS[label], markersize=size)

@@ -1,12 +1,11 @@
 """Filling the report's template. Its sections follow TRIPOD+AI."""
 
-import warnings
-
 import jinja2
 import numpy as np
 import pandas as pd
 
 from fedsurv.metrics import METRIC_LABELS
+from fedsurv.models import MODELS
 from fedsurv.study import Rounds
 from fedsurv_server.methods.assess import SMALLEST_CELL
 from fedsurv_server.report import estimates, plots
@@ -17,7 +16,7 @@ from fedsurv_server.results import Results, versions
 SITES_PER_TABLE = 5
 
 
-def render_report(results: Results, tables: dict[str, pd.DataFrame]) -> str:
+def render(template: str, **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -26,15 +25,15 @@ def render_report(results: Results, tables: dict[str, pd.DataFrame]) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(count="{:,}".format, number=_number, p=_p_value, g="{:g}".format)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
-        figures = _figures(results, tables)
-        curves = tables["curves"].groupby("covariate", sort=False) if "curves" in tables else ()
-        life_tables = {
-            name: estimates.life_table_curves(rows, results.study.outcome) for name, rows in curves
-        }
+    shared = {"metric_labels": METRIC_LABELS, "versions": versions()}
+    return environment.get_template(template).render(**shared, **values)
+
+
+def render_report(results: Results, tables: dict[str, pd.DataFrame]) -> str:
     finished = results.finished
-    return environment.get_template("report.html").render(
+    curves = tables["curves"].groupby("covariate", sort=False) if "curves" in tables else ()
+    return render(
+        "report.html",
         results=results,
         finished=finished,
         task=finished.task,
@@ -45,15 +44,14 @@ def render_report(results: Results, tables: dict[str, pd.DataFrame]) -> str:
         metrics=results.metrics,
         tables={name: table.to_dict("records") for name, table in tables.items() if name != "cohort"},
         cohort=_in_pages(tables["cohort"]) if "cohort" in tables else [],
-        figures=figures,
-        life_tables=life_tables,
-        metric_labels=METRIC_LABELS,
+        figures=_figures(results, tables),
+        life_tables={name: estimates.life_table_curves(rows, results.study.outcome) for name, rows in curves},
+        model_name=MODELS[finished.fitted.model.study.method.model].description,
         measure_labels=MEASURE_LABELS,
         max_panels=MAX_PANELS,
         max_forest_rows=estimates.MAX_FOREST_ROWS,
         smallest_cell=SMALLEST_CELL,
         odds_factor=np.exp(results.privacy.get("epsilon", 0)),
-        versions=versions(),
     )
 
 
@@ -64,10 +62,7 @@ def _figures(results: Results, tables: dict[str, pd.DataFrame]) -> dict[str, str
         figures["training"] = plots.training_curve(fitted.losses, step)
     if rehearsal and rehearsal.scores:
         figures["arms"] = plots.arms(results.metrics)
-    if rehearsal and len(rehearsal.split.test):
-        figures["risk_groups"] = plots.risk_groups(fitted.model, rehearsal.split.test)
-    elif fitted.uploads or rehearsal:
-        rows = rehearsal.training_rows if rehearsal and not fitted.uploads else fitted.synthetic
+    if rows := results.rows_at_hand:
         figures["risk_groups"] = plots.risk_groups(fitted.model, rows)
     if rehearsal and fitted.uploads:
         figures |= fidelity_figures(fitted, rehearsal.training_rows)
@@ -75,6 +70,7 @@ def _figures(results: Results, tables: dict[str, pd.DataFrame]) -> dict[str, str
         "coefficients": estimates.forest,
         "calibration": estimates.calibration,
         "validation": estimates.by_site,
+        "importance": estimates.importance,
     }
     return figures | {name: draw(tables[name]) for name, draw in drawers.items() if name in tables}
 

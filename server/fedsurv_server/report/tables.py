@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from fedsurv.cohort import Cohort
 from fedsurv.inference.groups import Z_95, LifeTableCurve
 from fedsurv.inference.validation import MEASURES, Measured
 from fedsurv.metrics import METRIC_LABELS
+from fedsurv.models.importance import permutation_importance
+from fedsurv.models.model import Model
 from fedsurv.protocol.requests import PERFORMANCE, REQUESTS
 from fedsurv.study import Categorical, ExactCox
 from fedsurv_server.methods.assess import SMALLEST_CELL, Assessment
@@ -28,6 +31,8 @@ def build_tables(results: Results) -> dict[str, pd.DataFrame]:
         "sent": _sent(results),
         **_patients(results),
     }
+    if rows := results.rows_at_hand:
+        tables["importance"] = importance(finished.fitted.model, rows)
     if results.rehearsal:
         tables["splits"] = pd.DataFrame(
             {"split": split, "arm": arm, **scores}
@@ -63,6 +68,16 @@ def coefficients(fitted: Fitted) -> pd.DataFrame:
             table["p"] = 2 * ndtr(-abs(table.coef / table.se))
             table["model_se"], table["robust_se"] = inference.model_se / scale, inference.robust_se / scale
     return table
+
+
+def importance(model: Model, cohort: Cohort) -> pd.DataFrame:
+    falls = permutation_importance(model, cohort, seed=0)
+    columns = {
+        "covariate": list(model.study.covariates),
+        "importance": falls.mean(axis=0),
+        "sd": falls.std(axis=0, ddof=1),
+    }
+    return pd.DataFrame(columns).dropna()
 
 
 def _patients(results: Results) -> dict[str, pd.DataFrame]:

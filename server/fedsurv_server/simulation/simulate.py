@@ -95,7 +95,7 @@ def _score_arms(federated: Model, split: Split, seed: int, progress: Progress) -
     central: list[Scores] = []
     progress("Pooled and isolated", 0, len(cohorts))
     for cohort in cohorts:
-        central.append(scores_of(fit_central(study, cohort, seed)[0]))
+        central.append(scores_of(fit_central(study, cohort, seed).model))
         progress("Pooled and isolated", len(central), len(cohorts))
     pooled, *alone = central
     isolated = {metric: float(np.mean([site[metric] for site in alone])) for metric in METRIC_LABELS}

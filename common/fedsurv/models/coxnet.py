@@ -1,0 +1,70 @@
+"""The elastic net Cox model (Simon et al. 2011), with its penalty chosen by cross-validation."""
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fedsurv.arrays import Floats, Weights
+from fedsurv.models.base import Fit, ProportionalLearner, Settings, TrainingSet
+from fedsurv.models.cox import linear_predictor
+
+FOLDS = 5
+PENALTIES = 30
+
+
+class Coxnet(ProportionalLearner):
+    defaults: ClassVar = {"l1_ratio": 0.5}
+    search_space: ClassVar = {"l1_ratio": (0.05, 1.0)}
+
+    def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
+        terms = data.features.shape[1]
+        first, second = np.triu_indices(terms * bool(settings["interactions"]), k=1)
+        products = data.features[:, first] * data.features[:, second]
+        data = TrainingSet(np.hstack([data.features, products]), data.time, data.event, data.edges)
+        coef = _cross_validated(data, settings["l1_ratio"], seed)
+        if not settings["interactions"]:
+            return {"coef": coef}, []
+        interactions = np.zeros((terms, terms))
+        interactions[first, second] = coef[terms:]
+        return {"coef": coef[:terms], "interactions": interactions}, []
+
+    def log_risk(self, weights: Weights, features: Floats) -> Floats:
+        log_risk = linear_predictor(features, weights["coef"])
+        for term, row in enumerate(weights.get("interactions", ())):
+            log_risk += features[:, term] * linear_predictor(features, row)
+        return log_risk
+
+
+def _cross_validated(data: TrainingSet, l1_ratio: float, seed: int) -> Floats:
+    """By the partial likelihood that each fold adds to the rest (Verweij and van Houwelingen 1993)."""
+    if data.event.sum() < FOLDS:
+        return np.zeros(data.features.shape[1])
+    penalties, path = _path(data, l1_ratio, n_alphas=PENALTIES, alpha_min_ratio=0.005)
+    gain, fold = np.zeros(len(penalties)), data.folds(FOLDS, seed)
+    for rest in (data[fold != left_out] for left_out in range(FOLDS)):
+        coef = _path(rest, l1_ratio, alphas=penalties)[1]
+        # A path can end early, where the fit is saturated.
+        gain[coef.shape[1] :] = -np.inf
+        gain[: coef.shape[1]] += _log_likelihoods(data, coef) - _log_likelihoods(rest, coef)
+    return np.asarray(path[:, gain.argmax()])
+
+
+def _path(data: TrainingSet, l1_ratio: float, **penalties: Any) -> tuple[Floats, Floats]:
+    from sksurv.linear_model import CoxnetSurvivalAnalysis
+    from sksurv.util import Surv
+
+    model = CoxnetSurvivalAnalysis(l1_ratio=l1_ratio, **penalties)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about paths that end early or stay at zero
+            model.fit(data.features, Surv.from_arrays(data.event, data.time))
+    except ArithmeticError:  # so few rows that light penalties diverge
+        return np.ones(1), np.zeros((data.features.shape[1], 1))
+    return model.alphas_, model.coef_
+
+
+def _log_likelihoods(data: TrainingSet, path: Floats) -> Floats:
+    log_risk = data.features @ path
+    log_risk = np.maximum(log_risk - log_risk.max(axis=0), -300)
+    at_risk = data.cohort.at_risk(np.exp(log_risk), data.time[data.event])
+    return np.asarray((log_risk[data.event] - np.log(at_risk)).sum(axis=0))

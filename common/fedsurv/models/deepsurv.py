@@ -1,0 +1,34 @@
+"""DeepSurv (Katzman et al. 2018): a Cox model whose log risk is a network."""
+
+from typing import ClassVar
+
+from torch import Tensor
+
+from fedsurv.arrays import Floats, Weights
+from fedsurv.models.base import ProportionalLearner, Settings
+from fedsurv.models.cox_training import PartialLikelihood
+from fedsurv.models.networks import Batch, Network, Tensors, new_layers, predict_layers, through_layers
+
+HIDDEN = (64, 64)
+
+
+class DeepSurv(Network, ProportionalLearner):
+    defaults: ClassVar = {"learning_rate": 0.003, "dropout": 0.3}
+    search_space: ClassVar = {"learning_rate": (5e-4, 0.01), "dropout": (0.05, 0.6)}
+
+    def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
+        return new_layers("net", (features, *HIDDEN, 1), seed)
+
+    def loss(self, tensors: Tensors, batch: Batch, settings: Settings, *, training: bool) -> Tensor | None:
+        """Risk sets are those of the batch."""
+        if not batch.event.any():
+            return None
+        log_risk = through_layers(tensors, "net", batch.features, settings["dropout"] * training)[:, 0]
+        return PartialLikelihood(batch.time.numpy(), batch.event.numpy())(log_risk.double())
+
+    def log_risk(self, weights: Weights, features: Floats) -> Floats:
+        # The loss ignores the output's level, so it can drift. This pins it to the average patient.
+        return (
+            predict_layers(weights, "net", features)[:, 0]
+            - predict_layers(weights, "net", 0 * features[:1])[:, 0]
+        )

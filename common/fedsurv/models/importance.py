@@ -1,0 +1,26 @@
+"""Permutation importance (Breiman 2001), for any model."""
+
+import numpy as np
+
+from fedsurv.arrays import Floats
+from fedsurv.cohort import Cohort
+from fedsurv.metrics.concordance import antolini_c
+from fedsurv.models.model import Model
+
+MAX_ROWS = 2000
+
+
+def permutation_importance(model: Model, cohort: Cohort, seed: int, shuffles: int = 5) -> Floats:
+    """How far the C-index falls when one covariate is shuffled: a row per shuffle, a column per covariate."""
+    random = np.random.default_rng(seed)
+    cohort = cohort[random.permutation(len(cohort))[:MAX_ROWS]]
+
+    def c_index(shuffled: int | None) -> float:
+        values = cohort.values.copy()
+        if shuffled is not None:
+            values[:, shuffled] = random.permutation(values[:, shuffled])
+        return antolini_c(cohort.time, cohort.event, model.curves(values), cohort.entry, comparison_times=100)
+
+    covariates = range(cohort.values.shape[1])
+    shuffled: Floats = np.array([[c_index(covariate) for covariate in covariates] for _ in range(shuffles)])
+    return c_index(None) - shuffled

@@ -1,0 +1,105 @@
+"""XGBoost's accelerated failure time model (Barnwal, Cho and Hocking 2022), with a log-normal time."""
+
+import json
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr
+
+from fedsurv.arrays import Floats, Weights
+from fedsurv.curves import GridCurves
+from fedsurv.models import trees
+from fedsurv.models.base import CurveLearner, Fit, Settings, TrainingSet
+from fedsurv.models.trees import Tree
+
+FOLDS, MAX_ROUNDS, PATIENCE = 3, 600, 20
+
+
+class XgboostAft(CurveLearner):
+    defaults: ClassVar = {"depth": 2, "learning_rate": 0.08, "leaf_weight": 3.0}
+    search_space: ClassVar = {"depth": (1, 6), "learning_rate": (0.03, 0.3), "leaf_weight": (1.0, 50.0)}
+
+    def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
+        centre, spread = _log_normal(data, np.zeros(len(data)))
+        booster, losses = boost(data, settings, centre, spread, seed)
+        grown, leaves = zip(*map(_plain_tree, _dumped_trees(booster)), strict=True)
+        weights = trees.store_trees(grown, leaves)
+        # XGBoost takes the spread as given, so it is estimated again around the fitted locations.
+        return weights | {
+            "log_normal": np.array(_log_normal(data, trees.sum_of_leaves(weights, data.features)))
+        }, losses
+
+    def curves(self, weights: Weights, features: Floats, edges: Floats) -> GridCurves:
+        centre, spread = weights["log_normal"]
+        location = centre + trees.sum_of_leaves(weights, features)
+        survival = ndtr((location[:, None] - np.log(edges[1:])) / spread)
+        return GridCurves(edges, np.column_stack([np.ones(len(features)), survival]))
+
+
+def boost(
+    data: TrainingSet, settings: Settings, centre: float, spread: float, seed: int
+) -> tuple[Any, list[float]]:
+    """For as many rounds as cross-validation gains."""
+    import xgboost
+
+    lower = _positive_time(data)
+    rows = xgboost.DMatrix(
+        data.features, label_lower_bound=lower, label_upper_bound=np.where(data.event, lower, np.inf)
+    )
+    parameters = {
+        "objective": "survival:aft",
+        "aft_loss_distribution": "normal",
+        "aft_loss_distribution_scale": spread,
+        "base_score": np.exp(centre),
+        "max_depth": int(settings["depth"]),
+        "learning_rate": settings["learning_rate"],
+        "min_child_weight": settings["leaf_weight"],
+        "subsample": 0.7,
+        "nthread": 1,
+        "seed": seed,
+    }
+    losses, fold = [], data.folds(FOLDS, seed)
+    if len(data) >= FOLDS:
+        folds = [(np.flatnonzero(fold != number), np.flatnonzero(fold == number)) for number in range(FOLDS)]
+        history = xgboost.cv(
+            parameters, rows, MAX_ROUNDS, folds=folds, early_stopping_rounds=PATIENCE, as_pandas=False
+        )
+        losses = np.asarray(history["test-aft-nloglik-mean"]).tolist()
+    return xgboost.train(parameters, rows, max(len(losses), 1)), losses
+
+
+def _positive_time(data: TrainingSet) -> Floats:
+    """The model is for the logarithm of time, so a time of zero is moved into the first interval."""
+    return np.where(data.time > 0, data.time, data.edges[1] / 2)
+
+
+def _log_normal(data: TrainingSet, offset: Floats) -> tuple[float, float]:
+    """The centre and spread of log time around ``offset``, by maximum likelihood."""
+    from scipy.optimize import minimize
+
+    residual = np.log(_positive_time(data)) - offset
+
+    def loss(at: Floats) -> float:
+        z = (residual - at[0]) / at[1]
+        return float(np.where(data.event, z**2 / 2 + np.log(at[1]), -log_ndtr(-z)).mean())
+
+    start = residual.mean()
+    centre, spread = minimize(loss, [start, 1.0], bounds=[(start - 10, start + 10), (0.1, 10)]).x
+    return float(centre), float(spread)
+
+
+def _dumped_trees(booster: Any) -> Any:
+    return json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+
+
+def _plain_tree(dumped: dict[str, Any]) -> tuple[Tree, Floats]:
+    """XGBoost goes left below a threshold, not at it, and keeps a leaf's value in the threshold's place."""
+    values = np.array(dumped["split_conditions"], dtype=np.float32)
+    just_below = np.nextafter(values, np.float32(-np.inf)).astype(np.float64)
+    tree = Tree(
+        np.array(dumped["split_indices"]),
+        just_below,
+        np.array(dumped["left_children"]),
+        np.array(dumped["right_children"]),
+    )
+    return tree, values[tree.is_leaf].astype(np.float64)

@@ -1,0 +1,118 @@
+"""Fitting every model on the same splits, and setting each against Cox."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from scipy import stats
+
+from fedsurv.cohort import Cohort
+from fedsurv.errors import InputError
+from fedsurv.intake import Intake, validate_cohort
+from fedsurv.metrics import score
+from fedsurv.models import MODELS
+from fedsurv.models.central import fit_central
+from fedsurv.models.importance import permutation_importance
+from fedsurv.progress import Progress
+from fedsurv.study import Study
+from fedsurv.table import read_table
+from fedsurv_server.simulation.splits import Design, Splitter
+
+REFERENCE = "cox"
+BETTER = {"c_index": 1, "brier": -1}  # the sign of a gain
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Comparison:
+    study: Study
+    design: Design
+    intake: Intake
+    splits: pd.DataFrame  # a row per model and split
+    importance: pd.DataFrame
+
+    @property
+    def differences(self) -> pd.DataFrame:
+        rows, test_share = [], self.design.test_share
+        for metric, sign in BETTER.items():
+            wide = self.splits.pivot(index="split", columns="model", values=metric)
+            others = [model for model in self.splits.model.unique() if model != REFERENCE]
+            for model in others:
+                paired = (wide[model] - wide[REFERENCE]).dropna().to_numpy()
+                mean, half = corrected_interval(paired, test_share, CONFIDENCE)
+                # Among many models one would seem better by chance, so the verdict takes a wider interval.
+                strict = corrected_interval(paired, test_share, 1 - (1 - CONFIDENCE) / len(others))[1]
+                interval = {"difference": mean, "lower": mean - half, "upper": mean + half}
+                rows.append(
+                    {"model": model, "metric": metric, **interval, "beats_cox": bool(sign * mean > strict)}
+                )
+        return pd.DataFrame(rows, columns=["model", "metric", "difference", "lower", "upper", "beats_cox"])
+
+    @property
+    def verdict(self) -> str:
+        differences = self.differences
+        if differences.empty:
+            return "Only Cox was fitted."
+        winners = differences[differences.beats_cox]
+        labels = {"c_index": "the C-index", "brier": "the Brier score"}
+        wins = [
+            f"Better than Cox on {labels[str(m)]}: {', '.join(won.model)}."
+            for m, won in winners.groupby("metric", sort=False)
+        ]
+        return " ".join(wins) or "No model beats Cox on these patients by more than chance could explain."
+
+
+def corrected_interval(paired: np.ndarray, test_share: float, confidence: float) -> tuple[float, float]:
+    """The mean and its margin, allowing for splits that share patients (Nadeau and Bengio 2003)."""
+    if len(paired) < 2:
+        return float(paired[0]) if len(paired) else np.nan, np.nan
+    variance = paired.var(ddof=1) * (1 / len(paired) + test_share / (1 - test_share))
+    return float(paired.mean()), float(stats.t.ppf((1 + confidence) / 2, len(paired) - 1) * np.sqrt(variance))
+
+
+def choose_models(names: str) -> list[str]:
+    chosen = list(MODELS) if names == "all" else [name.strip() for name in names.split(",")]
+    if unknown := [name for name in chosen if name not in MODELS]:
+        raise InputError(f"--models: {unknown[0]!r} is not a model; give all, or some of {', '.join(MODELS)}")
+    return [name for name in MODELS if name in (REFERENCE, *chosen)]
+
+
+def compare(
+    study: Study, path: Path, models: list[str], design: Design, jobs: int, progress: Progress
+) -> Comparison:
+    table = read_table(path, study.columns)
+    intake = validate_cohort(study, table)
+    splitter = Splitter(design, table, intake)
+    splitter.split(0)  # any complaint about the table comes before a process is started
+    work = (
+        delayed(_trial)(
+            study.with_model(model), Cohort.join(list(split.sites.values())), split.test, number, design.seed
+        )
+        for number, split in enumerate(map(splitter.split, range(design.repeats)))
+        for model in models
+    )
+    rows, importance, total = [], [], design.repeats * len(models)
+    progress("Fits", 0, total)
+    for row, falls in Parallel(jobs, return_as="generator")(work):
+        rows.append(row)
+        importance += [
+            {"model": row["model"], "covariate": c, "fall": f}
+            for c, f in zip(study.covariates, falls, strict=True)
+        ]
+        progress("Fits", len(rows), total)
+    mean_falls = pd.DataFrame(importance).groupby(["model", "covariate"], sort=False).fall.mean()
+    return Comparison(study, design, intake, pd.DataFrame(rows), mean_falls.reset_index(name="importance"))
+
+
+def _trial(
+    study: Study, training: Cohort, test: Cohort, number: int, seed: int
+) -> tuple[dict[str, object], list[float]]:
+    started = time.perf_counter()
+    model = fit_central(study, training, seed + number).model
+    seconds = time.perf_counter() - started
+    scores = score(test, model.curves(test.values), study.outcome.horizon)
+    falls = permutation_importance(model, test, seed + number, shuffles=1)[0].tolist()
+    return {"model": study.method.model, "split": number + 1, **scores, "fit_seconds": seconds}, falls
