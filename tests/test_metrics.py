@@ -60,7 +60,7 @@ def test_sharing_comparison_times_moves_antolini_c_little():
     curves = crossing_curves(random, 3000)
     time, event = 12 * random.random(3000) * curves.at_edges[:, 2], random.random(3000) < 0.7
     shared = antolini_c(time, event, curves)
-    assert shared == pytest.approx(antolini_c(time, event, curves, comparison_times=10**6), abs=1e-3)
+    assert shared == pytest.approx(antolini_c(time, event, curves, readings=10**6), abs=1e-3)
 
 
 @given(seeds)

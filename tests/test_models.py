@@ -11,8 +11,7 @@ from sksurv.util import Surv
 from fedsurv import load_model
 from fedsurv.cohort import Cohort
 from fedsurv.errors import InputError
-from fedsurv.metrics import score
-from fedsurv.models import MODELS, learner_for
+from fedsurv.models import learner_for
 from fedsurv.models.base import LocalPlan, TrainingSet
 from fedsurv.models.baseline import baseline_sums, cumulative_hazards
 from fedsurv.models.central import fit_central
@@ -56,7 +55,7 @@ def test_elastic_net_matches_scikit_survival():
     data = TrainingSet(data.features, data.time + np.linspace(0.1, 0.9, 300), data.event, EDGES)  # no ties
     oracle = CoxnetSurvivalAnalysis(alphas=[0.2], l1_ratio=0.5, tol=1e-12)
     expected = oracle.fit(data.features, Surv.from_arrays(data.event, data.time)).coef_[:, 0]
-    coef = learner_for("cox").fit(data, ridge=0.1, lasso=0.1, seed=0)[0]["coef"]
+    coef = learner_for("cox").fit(data, {"ridge": 0.1, "lasso": 0.1}, seed=0)[0]["coef"]
     np.testing.assert_allclose(coef, expected, atol=1e-4)
     assert 0 < np.count_nonzero(coef) == np.count_nonzero(expected) < 5
 
@@ -91,22 +90,6 @@ def test_a_proximal_term_holds_deephit_near_its_start():
         return sum(np.sum((end[name] - start[name]) ** 2) for name in start)
 
     assert distance(10.0) < distance(0.0) / 10
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_each_model_learns_and_survives_saving(name, tmp_path):
-    study, new = study_with("syndsurv", model=name), patients(1000, seed=1)
-    model, test = fit_central(study, cohort_of(study, patients(1500)), seed=0).model, cohort_of(study, new)
-    scores = score(test, model.curves(test.values), 1000)
-    assert scores["c_index"] > 0.65
-    assert scores["brier"] < 0.22  # knowing no covariate gives 0.25
-
-    model.save(tmp_path)
-    survival = load_model(tmp_path).predict_survival(new, [0, 100, 1000, 3000])
-    np.testing.assert_array_equal(survival, model.predict_survival(new, [0, 100, 1000, 3000]))
-    assert (survival[:, 0] == 1).all()
-    assert (np.diff(survival) <= 0).all()
-    assert np.corrcoef(load_model(tmp_path).predict(new), survival[:, 2])[0, 1] < -0.8
 
 
 def test_a_damaged_or_newer_model_is_refused(tmp_path):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from fedsurv.errors import FedsurvError
 from fedsurv.features import Encoder, all_terms
 from fedsurv.link import wire
+from fedsurv.models.central import fit_central
 from fedsurv.protocol import requests
 from fedsurv.protocol.refusals import Refusal
 from fedsurv.protocol.task import Task
@@ -19,7 +20,7 @@ from fedsurv_server.job import Job
 from fedsurv_server.simulation.in_process import InProcessGrid
 from fedsurv_server.simulation.simulate import cast
 from fedsurv_server.sites import Sites
-from support import dealt, patients, study_with
+from support import cohort_of, dealt, patients, study_with
 
 
 def answerers(study, frame=None, sites=3):
@@ -60,6 +61,15 @@ def test_a_site_checks_the_grid_and_the_weights(grid, coef, refused):
     request = requests.BaselineRequest(encoder=encoder, edges=[0, 3000], grids=[grid])
     reply = first_reply(study, study, request, {"coef": np.array(coef, dtype=float)})
     assert (reply.has_error() and reply.error.code == Refusal.BAD_REQUEST) == refused
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_site_scores_only_the_weights_that_the_models_hash_covers(shift):
+    study = study_with("cox")
+    model = fit_central(study, cohort_of(study, patients(100)), 0).model
+    request = requests.RiskCountRequest(model=model.description, held_out=False)
+    reply = first_reply(study, study, request, model.weights | {"coef": model.weights["coef"] + shift})
+    assert reply.has_error() == bool(shift)
 
 
 def test_an_exceptions_text_stays_at_the_site(monkeypatch, caplog):

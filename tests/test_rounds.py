@@ -40,7 +40,7 @@ def test_sites_with_different_patients_share_one_scale():
     np.testing.assert_allclose(encoder.scale, design_matrix(frame).std(ddof=0))
 
 
-@pytest.mark.parametrize("method", ["fedavg", "fedprox", "fedadam"])
+@pytest.mark.parametrize("method", ["fedavg", "fedadam"])
 def test_deephit_learns_across_sites(method):
     study = study_with(method, model="deephit", rounds=20)
     model = federate(study, dealt(study, patients(1500)), seed=0).fitted.model

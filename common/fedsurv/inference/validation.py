@@ -12,12 +12,12 @@ from fedsurv.arrays import Bools, Floats, Ints, Weights
 from fedsurv.cohort import Cohort
 from fedsurv.curves import Curves
 from fedsurv.inference.groups import Z_95
-from fedsurv.metrics.concordance import antolini_pairs, harrell_pairs
+from fedsurv.metrics.concordance import antolini_pairs, harrell_pairs, reading_times
 
 MEASURES = ("c_index", "harrell_c", "td_auc", "brier", "observed_over_expected")
 RATIO_SUMS = 5
 CALIBRATION_SUMS = 6
-JACKKNIFE_GROUPS = 30
+JACKKNIFE_GROUPS, JACKKNIFE_READINGS = 30, 12
 RISK_BINS = 100
 
 
@@ -47,10 +47,15 @@ def ratio_sums(cohort: Cohort, curves: Curves, horizon: float) -> Floats:
     # Sorted first, so that the order of the table's rows does not matter.
     order = np.lexsort((curves.risk, cohort.entered, cohort.event, cohort.time))
     group = np.random.default_rng(0).permutation(len(cohort)) % JACKKNIFE_GROUPS
-    whole = _ratios(cohort, curves, horizon)
+    # A few fixed times for all samples: quick, and the rounding cancels in their differences.
+    coarse = reading_times(cohort.time[cohort.event], JACKKNIFE_READINGS)
+    whole = _ratios(cohort, curves, horizon, coarse)
     without = [order[group != left_out] for left_out in np.unique(group)]
-    influence = np.array([whole - _ratios(cohort[rows], curves[rows], horizon, whole) for rows in without])
+    influence = np.array(
+        [whole - _ratios(cohort[rows], curves[rows], horizon, coarse, whole) for rows in without]
+    )
     top, bottom = influence.T
+    whole = _ratios(cohort, curves, horizon, reading_times(cohort.time[cohort.event]))
     return np.column_stack(
         [whole, (top * top).sum(axis=1), (top * bottom).sum(axis=1), (bottom**2).sum(axis=1)]
     )
@@ -107,11 +112,15 @@ def _failure(curves: Curves, horizon: float) -> Floats:
     return np.clip(1 - curves.survival(np.array([horizon]))[:, 0], 0, 1)
 
 
-def _ratios(cohort: Cohort, curves: Curves, horizon: float, whole: Floats | None = None) -> Floats:
+def _ratios(
+    cohort: Cohort, curves: Curves, horizon: float, read_at: Floats, whole: Floats | None = None
+) -> Floats:
     """Each measure's two sums. ``whole`` stands in where a jackknife sample ends before the horizon."""
     harrell = harrell_pairs(cohort.time, cohort.event, curves.risk, cohort.entry)
     antolini = (
-        antolini_pairs(cohort.time, cohort.event, curves, cohort.entry) if curves.may_cross else harrell
+        antolini_pairs(cohort.time, cohort.event, curves, cohort.entry, read_at)
+        if curves.may_cross
+        else harrell
     )
     known = _status_at(cohort, horizon)
     if known is None:

@@ -9,6 +9,7 @@ import numpy as np
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.curves import Curves
 
+READINGS = 500
 Pairs = tuple[float, float]
 
 
@@ -17,11 +18,18 @@ def harrell_c(time: Floats, event: Bools, risk: Floats, entry: Floats | None = N
 
 
 def antolini_c(
-    time: Floats, event: Bools, curves: Curves, entry: Floats | None = None, comparison_times: int = 500
+    time: Floats, event: Bools, curves: Curves, entry: Floats | None = None, readings: int = READINGS
 ) -> float:
     if not curves.may_cross:
         return harrell_c(time, event, curves.risk, entry)
-    return _share(antolini_pairs(time, event, curves, entry, comparison_times))
+    return _share(antolini_pairs(time, event, curves, entry, reading_times(time[event], readings)))
+
+
+def reading_times(event_times: Floats, most: int = READINGS) -> Floats:
+    """Every distinct event time, or an even selection of them, which keeps the cost near linear."""
+    distinct = np.unique(event_times)
+    step = max(1, -(-len(distinct) // most))
+    return distinct[step // 2 :: step]
 
 
 def harrell_pairs(time: Floats, event: Bools, risk: Floats, entry: Floats | None = None) -> Pairs:
@@ -33,22 +41,20 @@ def harrell_pairs(time: Floats, event: Bools, risk: Floats, entry: Floats | None
 
 
 def antolini_pairs(
-    time: Floats, event: Bools, curves: Curves, entry: Floats | None = None, comparison_times: int = 500
+    time: Floats, event: Bools, curves: Curves, entry: Floats | None, read_at: Floats
 ) -> Pairs:
     """Antolini et al. (2005): each pair is ranked by predicted survival at the earlier time.
 
-    With more than ``comparison_times`` distinct event times, neighbouring events share the time at
-    which curves are read, which keeps the cost near linear. Which pairs count is always exact.
+    Curves are read at the nearest time of ``read_at``. Which pairs count is always exact.
     """
     cases, counts = np.flatnonzero(event), np.zeros(2)
-    if not len(cases):
-        return 0.0, 0.0
     cases = cases[np.argsort(time[cases], kind="stable")]
-    starts = np.flatnonzero(np.diff(time[cases], prepend=-1))
-    starts = starts[:: -(-len(starts) // comparison_times)]
+    groups = np.split(np.arange(len(cases)), np.searchsorted(time[cases], (read_at[1:] + read_at[:-1]) / 2))
     comparable = _comparable(time, event, entry, cases)
-    for group in np.split(np.arange(len(cases)), starts[1:]):
-        risk = curves.risk_at(time[cases[group[len(group) // 2]]])
+    for reading, group in zip(read_at, groups, strict=False):
+        if not len(group):
+            continue
+        risk = curves.risk_at(reading)
         for sign, order, prefixes in comparable:
             own, prefix = risk[cases[group]], prefixes[group]
             common = prefix.min()

@@ -19,7 +19,7 @@ def permutation_importance(model: Model, cohort: Cohort, seed: int, shuffles: in
         values = cohort.values.copy()
         if shuffled is not None:
             values[:, shuffled] = random.permutation(values[:, shuffled])
-        return antolini_c(cohort.time, cohort.event, model.curves(values), cohort.entry, comparison_times=100)
+        return antolini_c(cohort.time, cohort.event, model.curves(values), cohort.entry, readings=50)
 
     covariates = range(cohort.values.shape[1])
     shuffled: Floats = np.array([[c_index(covariate) for covariate in covariates] for _ in range(shuffles)])

@@ -19,7 +19,6 @@ from fedsurv.timegrid import interval_of
 BATCH = 256
 VALIDATION_FOLDS = 6  # one of which is set aside to stop early
 STEPS_PER_CHECK = (3, 20)
-PATIENCE = 15
 MAX_CHECKS = 300
 
 Tensors = dict[str, Tensor]
@@ -53,6 +52,7 @@ class Network(GradientLearner):
 
     learning_rate: ClassVar[float] = 0.003
     server_learning_rate: ClassVar[float] = 0.01
+    patience: ClassVar[int] = 15  # checks without a gain
 
     @abstractmethod
     def loss(self, tensors: Tensors, batch: Batch, settings: Settings, *, training: bool) -> Tensor | None:
@@ -73,7 +73,7 @@ class Network(GradientLearner):
                 losses.append(self._mean_loss(tensors, validation, settings))
                 if losses[-1] == min(losses):
                     best = as_arrays(tensors)
-                if check - np.argmin(losses) >= PATIENCE:
+                if check - np.argmin(losses) >= self.patience:
                     break
         return best, losses
 

@@ -17,7 +17,8 @@ class RandomSurvivalForest(CurveLearner):
     search_space: ClassVar = {"leaf_size": (5, 200), "feature_share": (0.15, 1.0)}
 
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
-        forest = grow_forest(data, settings, seed)
+        # The library needs two rows.
+        forest = grow_forest(data if len(data) > 1 else data[np.zeros(2, dtype=np.int64)], settings, seed)
         # The library keeps a step per edge that occurs.
         step = np.searchsorted(forest.unique_times_, np.arange(len(data.edges)), side="right")
         grown = [Tree.of(each) for each in forest.estimators_]

@@ -30,6 +30,7 @@ def _log_cumulative_hazard(outputs: Tensor, time: Tensor) -> tuple[Tensor, Tenso
 
 class Savae(Network, CurveLearner):
     learning_rate: ClassVar = 0.005
+    patience: ClassVar = 40  # the outcome gains little until the state has formed
     # One outcome would otherwise count for little beside many covariates.
     defaults: ClassVar = {"learning_rate": 0.005, "outcome_weight": 10.0}
     search_space: ClassVar = {"learning_rate": (1e-3, 0.02), "outcome_weight": (1.0, 50.0)}
