@@ -11,13 +11,16 @@ from sksurv.util import Surv
 from fedsurv.cohort import Cohort
 from fedsurv.curves import ProportionalCurves
 from fedsurv.inference.groups import LifeTableCurve, life_table_counts
+from fedsurv.inference.horizon import Horizon, still_followed
 from fedsurv.inference.validation import MEASURES, CalibrationGroup, Measured, calibration_sums, ratio_sums
+from fedsurv.protocol.requests import Offer
 from fedsurv_server.methods.assess import choose_releases
 from fedsurv_server.report.cohort_table import WITHHELD, cohort_table, suppress
 from fedsurv_server.simulation.simulate import federate
 from support import cohort_of, dealt, patients, study_with
 
 EDGES = np.arange(0.0, 11)
+OWN = Horizon(4.0, EDGES, shared=None, estimable=True)
 
 
 def sample(rows, seed):
@@ -38,6 +41,8 @@ def test_the_life_table_is_kaplan_meier_when_times_lie_on_the_grid(delayed):
     expected = KaplanMeierFitter().fit(time, cohort.event, entry=entry, timeline=EDGES)
     np.testing.assert_allclose(curve.survival, expected.survival_function_.iloc[:, 0])
     np.testing.assert_allclose(np.array([curve.lower, curve.upper]).T, expected.confidence_interval_)
+    if not delayed:
+        assert curve.at_risk[1:].tolist() == expected.event_table.at_risk.iloc[1:].tolist()
 
 
 def test_the_life_table_counts_half_of_those_withdrawn():
@@ -46,13 +51,13 @@ def test_the_life_table_counts_half_of_those_withdrawn():
     )
     curve = LifeTableCurve.of(life_table_counts(cohort, np.arange(4.0)))
     np.testing.assert_allclose(curve.survival, [1, 1 - 2 / 4.5, (1 - 2 / 4.5) * (1 - 1 / 1.5), np.nan])
-    assert curve.at_risk.tolist() == [5, 2, 0]
+    assert curve.at_risk.tolist() == [5, 2, 0, 0]
 
 
 @given(st.integers(0, 2**32))
 def test_one_sites_measures_match_scikit_survival(seed):
     cohort, curves = sample(80, seed)
-    measured = dict(zip(MEASURES, map(Measured.of, ratio_sums(cohort, curves, 4.0)), strict=True))
+    measured = dict(zip(MEASURES, map(Measured.of, ratio_sums(cohort, curves, OWN)), strict=True))
     outcome = Surv.from_arrays(cohort.event, cohort.time)
     assert measured["td_auc"].value == pytest.approx(
         oracle.cumulative_dynamic_auc(outcome, outcome, curves.risk, [4])[1]
@@ -64,7 +69,7 @@ def test_one_sites_measures_match_scikit_survival(seed):
 
 def test_standard_errors_match_the_spread_over_repeated_studies():
     studies = [
-        sum(ratio_sums(*sample(rows, [study, rows]), 4.0) for rows in (25, 60, 120)) for study in range(120)
+        sum(ratio_sums(*sample(rows, [study, rows]), OWN) for rows in (25, 60, 120)) for study in range(120)
     ]
     for row, name in enumerate(MEASURES):
         measured = [Measured.of(sums[row]) for sums in studies]
@@ -74,9 +79,27 @@ def test_standard_errors_match_the_spread_over_repeated_studies():
 
 def test_the_true_model_is_calibrated():
     cohort, curves = sample(20_000, 0)
-    for group in map(CalibrationGroup.of, calibration_sums(cohort, curves, 4.0, [40, 60, 80])):
+    for group in map(CalibrationGroup.of, calibration_sums(cohort, curves, OWN, [40, 60, 80])):
         assert group.lower - 0.005 < group.predicted < group.upper + 0.005
         assert group.upper - group.lower < 0.06
+
+
+def test_tiny_sites_do_not_bias_the_measures_at_a_late_horizon():
+    cohort, curves = sample(3000, 0)
+    followed, total = still_followed(life_table_counts(cohort, EDGES)), 0
+    for rows in np.arange(3000).reshape(-1, 12):
+        total += ratio_sums(cohort[rows], curves[rows], Horizon.at_site(cohort[rows], 8.0, EDGES, followed))
+    outcome = Surv.from_arrays(cohort.event, cohort.time)
+    expected = oracle.brier_score(outcome, outcome, curves.survival(np.array([8.0])), [8])[1][0]
+    assert Measured.of(total[MEASURES.index("brier")]).value == pytest.approx(expected, abs=0.002)
+    assert Measured.of(total[MEASURES.index("observed_over_expected")]).value == pytest.approx(1, abs=0.03)
+
+
+def test_nothing_is_measured_at_a_horizon_that_nobody_reaches():
+    study, frame = study_with("cox"), patients(400)
+    sites = dealt(study, frame.assign(days=frame.days / 5), 20)
+    measures = federate(study, sites, 0).assessment.validation.measures
+    assert [name for name, each in measures.items() if not np.isnan(each.value)] == ["c_index", "harrell_c"]
 
 
 def test_validation_uses_the_held_out_rows_alone():
@@ -100,18 +123,30 @@ def test_a_total_does_not_give_a_small_count_back(counts):
     assert not len(hidden) or hidden.max() >= 10 or max(counts) < 10
 
 
-@given(
-    st.fixed_dictionaries(
-        {topic: st.sets(st.sampled_from("abcde")) for topic in ("size", "events", "performance", "x")}
-    )
-)
-def test_where_a_site_withholds_so_does_one_with_a_large_count(offers):
-    able = {topic: sorted(names & offers["size"]) for topic, names in offers.items()}
-    shown = choose_releases(able, list("abcde"))
+@given(st.lists(st.lists(st.sampled_from(Offer), min_size=4, max_size=4), min_size=4, max_size=4))
+def test_where_a_site_withholds_so_does_one_whose_counts_are_all_large(drawn):
+    offers = {
+        topic: dict(zip("abcd", row, strict=True))
+        for topic, row in zip(("size", "events", "performance", "x"), drawn, strict=True)
+    }
+    shown = choose_releases(offers, list("abcd"))
     for topic, names in shown.items():
-        assert set(names) <= set(able[topic]) & set(shown["size"])
-        assert len(names) in (0, 5) or set(able[topic]) - set(names)
+        assert all(offers[topic][name] and name in shown["size"] for name in names)
+        hidden = [offer for name, offer in offers[topic].items() if name not in names]
+        assert not names or Offer.WITHHELD not in hidden or Offer.LARGE in hidden
     assert set(shown["performance"]) <= set(shown["events"])
+
+
+def test_a_site_with_none_at_a_level_does_not_hide_anothers_small_count():
+    study, frame = study_with("cox"), patients(900)
+    parts = {
+        "a": frame[:300].query("stage != 'III' or index < 12"),
+        "b": frame[300:600],
+        "c": frame[600:].query("stage != 'III'"),
+    }
+    finished = federate(study, {name: cohort_of(study, part) for name, part in parts.items()}, 0)
+    row = cohort_table(finished.assessment, list(parts)).set_index("Characteristic").loc["stage=III"]
+    assert [row.a, row.b, row.c] == [WITHHELD, WITHHELD, "0 (0%)"]
 
 
 def test_the_cohort_table_is_exact_where_it_shows_anything():

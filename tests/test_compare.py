@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from consortium import cli
+from consortium import cli, method
 from fedsurv import load_model
 from fedsurv_server.comparison.trials import corrected_interval
 from support import patients
@@ -56,6 +56,12 @@ def test_an_unknown_model_is_refused(study_file, table_file):
         study_file.with_name("out"),
     )
     assert "'forest' is not a model" in cli("fedsurv", *arguments, status=2).err
+
+
+def test_strata_are_not_silently_dropped(study_file, table_file):
+    study_file.write_text(method("cox", strata=["stage"]))
+    arguments = ("compare", study_file, table_file, "--out", study_file.with_name("out"))
+    assert "strata" in cli("fedsurv", *arguments, status=2).err
 
 
 def test_the_interval_covers_although_splits_overlap():

@@ -37,13 +37,13 @@ CASES = {
 }
 
 
-def fit(frame=PATIENTS, covariates=COVARIATES, entry=None, **method):
+def fit(frame=PATIENTS, covariates=COVARIATES, entry=None, masked=True, **method):
     outcome = OUTCOME | {"max_time": 60, "horizon": 24, "entry": entry}
     study = Study.model_validate(
         {"name": "r", "outcome": outcome, "covariates": covariates, "method": {"name": "cox", **method}}
     )
     results = simulate(study, Table("r", frame), Design(site_column="site", test_fraction=0))
-    assert results.privacy["masked"]
+    assert results.privacy["masked"] == masked
     return results, build_tables(results)
 
 
@@ -144,3 +144,19 @@ def test_the_order_of_rows_and_of_sites_changes_nothing(seed):
     for name in ("coefficients", "tests", "curves", "calibration"):
         pd.testing.assert_frame_equal(shuffled[name], plain[name], rtol=1e-9)
     pd.testing.assert_frame_equal(shuffled["validation"][:5], plain["validation"][:5], rtol=1e-9)
+
+
+def test_survival_under_heavy_ties_matches_r():
+    """At one site, whose baseline is then exactly R's."""
+    frame = PATIENTS.assign(time=np.maximum(np.ceil(PATIENTS.time / 12), 1) * 12, site="one")
+    for ties in ("efron", "breslow"):
+        model = fit(frame, masked=False, ties=ties)[0].finished.fitted.model
+        agree(model.predict_survival(frame[:1], [12, 24, 36])[0], R["survival", ties])
+
+
+def test_one_extreme_risk_under_delayed_entry_does_not_swamp_the_others():
+    frame = PATIENTS.assign(crp=np.where(PATIENTS.index == 0, 4000, PATIENTS.age))
+    frame.loc[0, ["start", "time", "status"]] = 7, 8, 1
+    agree(
+        fit(frame, {"crp": {"range": [0, 5000]}}, entry="start")[1]["coefficients"].coef, R["outlier", "coef"]
+    )

@@ -1,5 +1,7 @@
 """Runs that are disturbed half way must end with the very weights of an undisturbed one."""
 
+import json
+
 import psutil
 import pytest
 
@@ -21,6 +23,7 @@ def undisturbed(tmp_path_factory):
     with Consortium(folder / "consortium") as consortium:
         consortium.sites()
         consortium.coordinator(consortium.approve(STUDY), folder / "out").ends()
+    assert json.loads((folder / "out/results.json").read_text())["validation"]["rows"] == "held out"
     return weights(folder / "out")
 
 

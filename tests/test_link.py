@@ -63,8 +63,9 @@ def test_a_syndsurv_site_sends_one_reply_and_goes_offline_before_the_fit():
 
 def test_a_site_process_that_dies_ends_the_run():
     study = study_with(rounds=100_000)
+    before = set(psutil.Process().children())
     with site_processes(cast(study, dealt(study, patients(90)))) as grid:
-        psutil.Process().children()[-1].kill()
+        (set(psutil.Process().children()) - before).pop().kill()
         with pytest.raises(FedsurvError, match=r"process of site 'site\d' ended"):
             run_job(Job(Task(study=study), list(grid.names.values())), grid)
 

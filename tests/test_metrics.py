@@ -11,6 +11,7 @@ from sksurv.util import Surv
 from fedsurv.cohort import Cohort
 from fedsurv.curves import GridCurves, ProportionalCurves
 from fedsurv.metrics import antolini_c, brier, harrell_c, integrated_auc, score
+from fedsurv.spans import Spans
 from fedsurv.timegrid import kaplan_meier
 
 EDGES = np.array([0.0, 3, 6, 12])
@@ -102,3 +103,13 @@ def test_kaplan_meier_matches_lifelines(seed):
     np.testing.assert_allclose(
         kaplan_meier(time, event, at), KaplanMeierFitter().fit(time, event).predict(at), atol=1e-12
     )
+
+
+@given(seeds, st.integers(0, 20))
+def test_sums_over_spans_match_a_plain_matrix(seed, size):
+    random = np.random.default_rng(seed)
+    start, stop = np.sort(random.integers(0, size + 1, (2, 15)), axis=0)
+    holds = (start[:, None] <= np.arange(size)) & (np.arange(size) < stop[:, None])
+    by_position, by_range = 10 ** random.uniform(-40, 40, (size, 2)), 10 ** random.uniform(-40, 40, 15)
+    np.testing.assert_allclose(Spans(start, stop, size).sum_within(by_position), holds @ by_position)
+    np.testing.assert_allclose(Spans(start, stop, size).sum_covering(by_range), by_range @ holds)

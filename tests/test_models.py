@@ -65,7 +65,9 @@ def test_one_sites_baseline_is_breslows_at_the_edges():
     log_risk = data.features @ np.full(5, 0.3)
     expected = BreslowEstimator().fit(log_risk, data.event, data.time).cum_baseline_hazard_(EDGES[1:])
     grids, cohort = [EDGES.tolist()], Cohort(data.features, data.time, data.event)
-    [hazard] = cumulative_hazards(baseline_sums(log_risk, cohort, np.zeros(300), grids), grids, EDGES)
+    [hazard] = cumulative_hazards(
+        baseline_sums(log_risk, cohort, np.zeros(300), grids, "breslow"), grids, EDGES
+    )
     np.testing.assert_allclose(hazard[1:], expected)
 
 

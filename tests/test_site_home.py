@@ -26,12 +26,16 @@ from support import STUDY, patients
 COUNT, UPLOAD = requests.CountRequest(), requests.UploadRequest()
 
 
-def ask(consortium, study, request, step=1, run="a", participants=None, weights=None):
+def ask(consortium, study, request, step=1, run="a", participants=None, weights=None, roster=None):
     """Each call starts the site afresh, as after a crash."""
     wire.act_as_coordinator()
     task = Task(study=load_study(study)).hash
     envelope = records.Envelope(
-        task=task, run=run * 32, step=step, participants=participants or list(consortium.homes)
+        task=task,
+        run=run * 32,
+        roster=roster or Federation(consortium.federation).roster.fingerprint,
+        step=step,
+        participants=participants or list(consortium.homes),
     )
     content = RecordDict({"config": envelope.config(request), "arrays": records.array_record(weights or {})})
     gate = Gate(Home(consortium.homes["site0"]))
@@ -146,12 +150,51 @@ def test_a_second_run_one_patient_apart_is_refused(consortium):
     consortium.approve_at("site0", study, "--allow-small-change")
 
 
+def reordered(text):
+    age, marker = (line for line in text.splitlines() if line.startswith(("age =", "marker =")))
+    return text.replace(f"{age}\n{marker}", f"{marker}\n{age}")
+
+
+@pytest.mark.parametrize(
+    "change", [str, reordered, lambda text: text.replace("treated = { levels = [0, 1] }", "")]
+)
+def test_no_patient_can_be_singled_out_by_a_second_study(consortium, change):
+    """Whether that patient is trained on or held out, and however the covariates are listed."""
+    table, frame = consortium.tables["site0"], pd.read_csv(consortium.tables["site0"])
+    ask(consortium, consortium.approve(method("fedavg")), COUNT)
+    second = consortium.new_file(change(method("fedavg")))
+    for patient in range(15):
+        frame.drop(index=patient).to_csv(table, index=False)
+        assert "differ by only 1" in consortium.approve_at("site0", second, status=2).err
+
+
+def test_reordering_covariates_does_not_charge_again_unasked(consortium):
+    consortium.approve(STUDY)
+    again = consortium.new_file(reordered(STUDY).replace('"trial"', '"again"'))
+    assert "--redraw" in consortium.approve_at("site0", again, status=2).err
+
+
 @pytest.mark.parametrize(
     "participants", [["site0", "site1"], ["site0", "site1", "x"], ["site0", "site1", "site2", "x"]]
 )
 def test_a_changed_set_of_participants_is_refused(consortium, participants):
     study = consortium.approve(method("cox"))
     assert ask(consortium, study, COUNT, participants=participants) == Refusal.OTHER_PARTICIPANTS
+
+
+def test_another_roster_with_the_same_names_is_refused_and_uses_nothing_up(consortium):
+    study = consortium.approve(method("cox"))
+    assert ask(consortium, study, COUNT, roster="new keys") == Refusal.OTHER_PARTICIPANTS
+    assert not isinstance(ask(consortium, study, COUNT, run="b"), Refusal)
+
+
+def test_a_damaged_key_is_named(consortium):
+    for key in (consortium.homes["site0"] / "link.key", consortium.federation / "authority.key"):
+        key.write_text("junk")
+    assert "link.key" in cli("fedsurv-site", "run", consortium.homes["site0"], status=2).err
+    assert (
+        "authority.key" in cli("fedsurv", "federation", "renew", consortium.federation, "site0", status=2).err
+    )
 
 
 def test_a_changed_roster_voids_an_approval(consortium):

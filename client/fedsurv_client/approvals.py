@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
+import safetensors.numpy
 
-from fedsurv.errors import InputError
+from fedsurv.errors import FedsurvError, InputError
 from fedsurv.files import write_atomically
 from fedsurv.protocol.records import RunId
 from fedsurv.protocol.task import Task
 from fedsurv.schema import Schema, read_json
 from fedsurv.study import Study
-from fedsurv_client.digests import Digests, row_digests
+from fedsurv_client.digests import Digests
 from fedsurv_client.holding import Rows
 from fedsurv_client.home import Home
 
@@ -50,9 +50,8 @@ class Approvals:
             content = source.to_bytes()
             frozen = hashlib.sha256(content).hexdigest()
             write_atomically(self._rows_path(identifier), content, private=True)
-            write_atomically(
-                self._digests_path(identifier), row_digests(source.training).tobytes(), private=True
-            )
+            digests = {str(number): each for number, each in enumerate(source.digests())}
+            write_atomically(self._digests_path(identifier), safetensors.numpy.save(digests), private=True)
         charge = source if isinstance(source, str) else None
         approval = Approval(
             format=1,
@@ -81,8 +80,13 @@ class Approvals:
             # Removed first, so that a full disk cannot block a withdrawal.
             (self._folder / f"{approval.task.hash}.json").unlink()
             self._discard_rows(approval)
-        for approval in withdrawn:
-            self._home.log.append("withdrawn", **_about(approval))
+        try:
+            for approval in withdrawn:
+                self._home.log.append("withdrawn", **_about(approval))
+        except (OSError, FedsurvError) as error:
+            raise FedsurvError(
+                f"the study is withdrawn, but the log could not record that: {error}"
+            ) from error
         return withdrawn
 
     def frozen_rows(self, approval: Approval) -> Rows:
@@ -96,7 +100,9 @@ class Approvals:
         replaced = self.find(task.hash)
         unused = self._digests_path(replaced.id) if replaced and not replaced.run else None
         paths = (self._home.path / "cohorts").glob("*.digests")
-        return [np.frombuffer(path.read_bytes(), "<u8") for path in paths if path != unused]
+        return [
+            each for path in paths if path != unused for each in safetensors.numpy.load_file(path).values()
+        ]
 
     def _discard_rows(self, approval: Approval) -> None:
         self._rows_path(approval.id).unlink(missing_ok=True)

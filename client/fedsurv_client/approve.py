@@ -1,5 +1,6 @@
 """``fedsurv-site approve``: every check, the plain-words summary, and then the charge or the frozen copy."""
 
+import itertools
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -11,10 +12,10 @@ from fedsurv.errors import InputError
 from fedsurv.intake import Intake, read_cohort
 from fedsurv.protocol.task import Task
 from fedsurv_client.approvals import Approvals
-from fedsurv_client.digests import cohort_digest, row_digests, rows_apart
+from fedsurv_client.digests import combined, patient_digests, rows_apart
 from fedsurv_client.holding import Rows
 from fedsurv_client.home import Home
-from fedsurv_client.ledger import Charge, Ledger, question_of, spent
+from fedsurv_client.ledger import Charge, Ledger, layout_of, question_of, spent
 
 
 def approve(
@@ -59,7 +60,7 @@ def approve(
 
 def freeze(intake: Intake, holdout: float) -> Rows:
     """A row's own hash places it, so the table's order does not matter and no patient ever changes sides."""
-    digests = row_digests(intake.cohort)
+    digests = patient_digests(intake.cohort)
     order = np.argsort(digests)
     held = digests[order] < holdout * 2.0**64
     held &= not held.all()
@@ -69,14 +70,15 @@ def freeze(intake: Intake, holdout: float) -> Rows:
 def _price(home: Home, task: Task, cohort: Cohort, redraw: bool) -> tuple[Charge | None, str]:
     assert task.upload
     charges, question, policy = Ledger(home).charges(), question_of(task.study), home.policy
-    digest, (epsilon, delta) = cohort_digest(cohort), spent(charges)
+    layout, patients = layout_of(task.study, cohort), combined(patient_digests(cohort))
+    epsilon, delta = spent(charges)
     if not redraw:
         alike = [charge for charge in charges if charge.question == question]
-        if same := [charge for charge in alike if charge.cohort == digest]:
+        if same := [charge for charge in alike if charge.layout == layout]:
             return same[-1], f"none. The upload made on {same[-1].made:%Y-%m-%d} is sent again."
-        if any(charge.study_name == task.study.name for charge in alike):
+        if any(charge.study_name == task.study.name or charge.patients == patients for charge in alike):
             raise InputError(
-                "this study already has an upload, made from other rows. "
+                "this study already has an upload, from other rows or another order of its covariates. "
                 "To make a new one and pay for it from the privacy budget, add --redraw"
             )
     if task.upload.generator == "paper":
@@ -94,8 +96,10 @@ def _price(home: Home, task: Task, cohort: Cohort, redraw: bool) -> tuple[Charge
 
 
 def _check_not_too_close(home: Home, task: Task, rows: Rows) -> None:
-    digests, policy = row_digests(rows.training), home.policy
-    for earlier in Approvals(home).earlier_cohorts(task):
+    policy = home.policy
+    for digests, earlier in itertools.product(rows.digests(), Approvals(home).earlier_cohorts(task)):
+        if abs(len(digests) - len(earlier)) >= policy.min_cell:
+            continue
         if policy.is_small(apart := rows_apart(digests, earlier)) and apart < len(digests):
             raise InputError(
                 f"these rows differ by only {apart} from those of an earlier approval, so the two runs "

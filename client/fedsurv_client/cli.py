@@ -98,13 +98,13 @@ def approve(
 
 
 @app.command()
-def withdraw(home: HomeArgument, study_file: StudyArgument) -> None:
+def withdraw(home: HomeArgument, study_file: StudyArgument, overrides: SetOption = None) -> None:
     """Withdraw every approval under a study's name, from the next message on. Nothing is refunded."""
     from fedsurv.study import load_study
     from fedsurv_client.approvals import Approvals
     from fedsurv_client.home import Home
 
-    site, study = Home(home), load_study(study_file)
+    site, study = Home(home), load_study(study_file, overrides)
     with site.lock:
         if not Approvals(site).withdraw(study):
             raise InputError(f"no study named {study.name!r} is approved")

@@ -5,21 +5,32 @@ import hashlib
 import numpy as np
 from numpy.typing import NDArray
 
+from fedsurv.arrays import Floats
 from fedsurv.cohort import Cohort
 
 Digests = NDArray[np.uint64]
 
 
-def row_digests(cohort: Cohort) -> Digests:
+def row_digests(rows: Floats) -> Digests:
     # One spelling each for a missing value and for zero.
-    rows = (np.nan_to_num(cohort.matrix, nan=np.inf) + 0.0).astype("<f8", order="C")
+    rows = (np.nan_to_num(rows, nan=np.inf) + 0.0).astype("<f8", order="C")
     return np.frombuffer(
         b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows), "<u8"
     )
 
 
-def cohort_digest(cohort: Cohort) -> str:
-    return hashlib.sha256(np.sort(row_digests(cohort)).tobytes()).hexdigest()
+def patient_digests(cohort: Cohort) -> Digests:
+    """The same for any order of the covariates."""
+    return row_digests(np.column_stack([np.sort(cohort.values, axis=1), cohort.time, cohort.event]))
+
+
+def outcome_digests(cohort: Cohort) -> Digests:
+    """The same for any choice of covariates."""
+    return row_digests(np.column_stack([cohort.time, cohort.event]))
+
+
+def combined(digests: Digests) -> str:
+    return hashlib.sha256(np.sort(digests).tobytes()).hexdigest()
 
 
 def rows_apart(first: Digests, second: Digests) -> int:

@@ -77,7 +77,11 @@ class Gate:
         roster, asked = self._home.invitation.roster, envelope.participants
         fewest = min(approval.task.min_sites or len(roster.cards), len(roster.cards))
         known = [name for name in roster.names if name in asked]
-        if roster.fingerprint != approval.roster or asked != known or len(asked) < fewest:
+        if (
+            {roster.fingerprint, envelope.roster} != {approval.roster}
+            or asked != known
+            or len(asked) < fewest
+        ):
             raise Refused(Refusal.OTHER_PARTICIPANTS)
 
     def _load(self, approval: Approval) -> None:

@@ -7,6 +7,7 @@ from fedsurv.cohort import Cohort
 from fedsurv.intake import Tally
 from fedsurv.privacy.masks import Masker
 from fedsurv.protocol.task import Task
+from fedsurv_client.digests import Digests, outcome_digests, patient_digests
 from fedsurv_client.policy import Policy
 
 
@@ -18,6 +19,13 @@ class Rows:
 
     def scored(self, held_out: bool) -> Cohort:
         return self.held_out if held_out else self.training
+
+    def digests(self) -> list[Digests]:
+        """Of each set of patients that a sum can be over."""
+        sets = [self.training]
+        if len(self.held_out):
+            sets += [self.held_out, Cohort.join([self.training, self.held_out])]
+        return [digest(cohort) for cohort in sets for digest in (patient_digests, outcome_digests)]
 
     def to_bytes(self) -> bytes:
         return pack(

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from fedsurv.errors import InputError
 from fedsurv.files import check_new_folder, write_atomically
-from fedsurv.link.keys import Credentials, key_text, new_key
+from fedsurv.link.keys import Credentials, key_text, new_key, read_key
 from fedsurv.link.roster import Card, Invitation, check_name, expiry, has_expired, key_id
 from fedsurv.privacy.masks import Masker
 from fedsurv.schema import read_json
@@ -87,11 +87,14 @@ class Home:
         invitation = self.invitation
         _check_current(invitation)
         return Credentials(
-            invitation.roster.authority, invitation.certificate, (self.path / LINK_KEY).read_text()
+            invitation.roster.authority, invitation.certificate, key_text(read_key(self.path / LINK_KEY))
         )
 
     def masker(self) -> Masker:
-        key = X25519PrivateKey.from_private_bytes(bytes.fromhex((self.path / MASK_KEY).read_text()))
+        try:
+            key = X25519PrivateKey.from_private_bytes(bytes.fromhex((self.path / MASK_KEY).read_text()))
+        except ValueError:
+            raise InputError(f"{self.path / MASK_KEY} is damaged; restore it from a backup") from None
         return Masker(
             self.card.name,
             key,

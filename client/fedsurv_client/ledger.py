@@ -16,7 +16,7 @@ from fedsurv.files import write_atomically
 from fedsurv.schema import Schema, read_json
 from fedsurv.study import Study, Syndsurv
 from fedsurv.synthesis.upload import make_upload
-from fedsurv_client.digests import cohort_digest
+from fedsurv_client.digests import combined, patient_digests, row_digests
 from fedsurv_client.home import Home
 
 
@@ -26,7 +26,8 @@ class Charge(Schema):
     made: datetime
     study_name: str
     question: str  # a hash of the settings that shape an upload
-    cohort: str
+    patients: str
+    layout: str
     epsilon: float
     delta: float
     private: bool
@@ -59,7 +60,8 @@ class Ledger:
             made=datetime.now(UTC),
             study_name=study.name,
             question=question_of(study),
-            cohort=cohort_digest(cohort),
+            patients=combined(patient_digests(cohort)),
+            layout=layout_of(study, cohort),
             epsilon=method.epsilon * private,
             delta=method.delta * private,
             private=private,
@@ -75,10 +77,16 @@ def spent(charges: list[Charge]) -> tuple[float, float]:
 
 
 def question_of(study: Study) -> str:
-    """Blind to the names of the study and its columns, and to the coordinator's model."""
+    """Blind to the study's name, its columns' names and order, and the coordinator's model."""
     settings = [
         study.method.model_dump(include={"epsilon", "delta", "generator", "rows", "parents"}),
-        [covariate.model_dump(exclude_defaults=True) for covariate in study.covariates.values()],
+        sorted(covariate.digest() for covariate in study.covariates.values()),
         [study.outcome.max_time, study.outcome.horizon, study.missing],
     ]
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+
+
+def layout_of(study: Study, cohort: Cohort) -> str:
+    """An upload can be sent again only if each column still holds the same covariate."""
+    columns = [covariate.digest() for covariate in study.covariates.values()]
+    return hashlib.sha256(json.dumps([*columns, combined(row_digests(cohort.matrix))]).encode()).hexdigest()

@@ -12,13 +12,14 @@ from fedsurv.curves import Curves
 from fedsurv.features import Moments, Term, all_terms, stratum_of
 from fedsurv.inference import groups, validation
 from fedsurv.inference.cox_sums import CoxData
+from fedsurv.inference.horizon import Horizon
 from fedsurv.models import gradient_learner_for, learner_for
 from fedsurv.models.base import LocalPlan, ProportionalLearner, TrainingSet
 from fedsurv.models.baseline import baseline_sums
 from fedsurv.protocol import requests
 from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.protocol.task import Task
-from fedsurv.study import Categorical, ExactCox, FedProx, Rounds, Study
+from fedsurv.study import Categorical, FedProx, Rounds, Study
 from fedsurv.timegrid import interval_of
 from fedsurv_client import own_figures
 from fedsurv_client.holding import Rows
@@ -136,15 +137,20 @@ def baseline(given: Given, request: requests.BaselineRequest) -> Weights:
     if not isinstance(learner, ProportionalLearner):
         raise Refused(Refusal.PAST_APPROVAL)
     features, cohort, stratum = _design(given, request)
-    return baseline_sums(learner.log_risk(given.weights, features), cohort, stratum, request.grids)
+    return baseline_sums(
+        learner.log_risk(given.weights, features), cohort, stratum, request.grids, given.study.ties
+    )
 
 
 def risk_counts(given: Given, request: requests.RiskCountRequest) -> Weights:
-    return validation.validation_counts(*_predictions(given, request))
+    outcome = given.study.outcome
+    return validation.validation_counts(
+        *_predictions(given, request), outcome.horizon, np.array(outcome.edges)
+    )
 
 
 def validate(given: Given, request: requests.ValidationRequest) -> Weights:
-    scored = _predictions(given, request)
+    scored = _to_measure(given, request)
     return {
         "ratios": validation.ratio_sums(*scored),
         "calibration": validation.calibration_sums(*scored, request.cuts),
@@ -152,19 +158,19 @@ def validate(given: Given, request: requests.ValidationRequest) -> Weights:
 
 
 def offer(given: Given, request: requests.OfferRequest) -> Weights:
-    able = own_figures.releasable(given.study, given.rows, given.policy, held_out=request.held_out)
+    offers = own_figures.offers(given.study, given.rows, given.policy, held_out=request.held_out)
     return {
-        "able": np.array([topic in able for topic in requests.topic_shapes(given.study)], dtype=np.float64)
+        "offers": np.array([offers[topic] for topic in requests.topic_shapes(given.study)], dtype=np.float64)
     }
 
 
 def figures(given: Given, request: requests.FiguresRequest) -> Weights:
-    able = own_figures.releasable(given.study, given.rows, given.policy, held_out=request.held_out)
-    if not set(request.topics) <= able:
+    offers = own_figures.offers(given.study, given.rows, given.policy, held_out=request.held_out)
+    if not all(offers.get(topic) for topic in request.topics):
         raise Refused(Refusal.POLICY)
     released = own_figures.summaries(given.study, given.rows.training, request.topics)
     if requests.PERFORMANCE in request.topics:
-        released[requests.PERFORMANCE] = validation.ratio_sums(*_predictions(given, request))
+        released[requests.PERFORMANCE] = validation.ratio_sums(*_to_measure(given, request))
     return released
 
 
@@ -198,14 +204,15 @@ def _design(given: Given, request: requests.FittingRequest) -> tuple[Floats, Coh
 
 
 def _cox_data(given: Given, request: requests.FittingRequest) -> CoxData:
-    assert isinstance(given.study.method, ExactCox)
-    return CoxData(*_design(given, request), given.study.method.ties)
+    return CoxData(*_design(given, request), given.study.ties)
 
 
-def _predictions(given: Given, request: requests.ScoringRequest) -> tuple[Cohort, Curves, float]:
+def _predictions(given: Given, request: requests.ScoringRequest) -> tuple[Cohort, Curves]:
     cohort = given.rows.scored(request.held_out)
-    return (
-        cohort,
-        request.model.with_weights(given.weights).curves(cohort.values),
-        given.study.outcome.horizon,
-    )
+    return cohort, request.model.with_weights(given.weights).curves(cohort.values)
+
+
+def _to_measure(given: Given, request: requests.MeasuringRequest) -> tuple[Cohort, Curves, Horizon]:
+    (cohort, curves), outcome = _predictions(given, request), given.study.outcome
+    followed = None if request.followed is None else np.array(request.followed)
+    return cohort, curves, Horizon.at_site(cohort, outcome.horizon, np.array(outcome.edges), followed)

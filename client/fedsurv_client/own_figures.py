@@ -1,12 +1,12 @@
 """Figures about this site alone. No mask hides them, so each is released whole or not at all."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
 from fedsurv.arrays import Floats, Weights
 from fedsurv.cohort import Cohort
-from fedsurv.protocol.requests import EVENTS, PERFORMANCE, SIZE, covariate_topic
+from fedsurv.protocol.requests import EVENTS, PERFORMANCE, SIZE, Offer, covariate_topic, topic_shapes
 from fedsurv.study import Categorical, Study
 from fedsurv_client.holding import Rows
 from fedsurv_client.policy import Policy
@@ -21,27 +21,37 @@ def level_counts(cells: Floats, covariate: Categorical) -> Floats:
     )
 
 
-def releasable(study: Study, rows: Rows, policy: Policy, *, held_out: bool) -> set[str]:
-    def none_small(counts: Iterable[float]) -> bool:
-        return not any(policy.is_small(count) for count in counts)
+def offers(study: Study, rows: Rows, policy: Policy, *, held_out: bool) -> dict[str, Offer]:
+    def offer(counts: Sequence[float], enough: bool = True) -> Offer:
+        if not enough or any(policy.is_small(count) for count in counts):
+            return Offer.WITHHELD
+        return Offer.LARGE if all(counts) else Offer.HAS_ZERO
 
     cohort, scored = rows.training, rows.scored(held_out)
     if len(cohort) < max(policy.min_cohort, policy.min_cell):
-        return set()
-    able = {SIZE: True, EVENTS: none_small([cohort.event.sum(), (~cohort.event).sum()])}
-    by_horizon = int(np.sum(scored.event & (scored.time <= study.outcome.horizon)))
-    able[PERFORMANCE] = (
-        len(scored) >= policy.min_cohort
-        and scored.event.sum() >= policy.min_cell
-        and none_small([by_horizon, len(scored) - by_horizon])
+        return dict.fromkeys(topic_shapes(study), Offer.WITHHELD)
+    events, by_horizon = (
+        int(cohort.event.sum()),
+        int(np.sum(scored.event & (scored.time <= study.outcome.horizon))),
     )
+    can_score = len(scored) >= policy.min_cohort and int(scored.event.sum()) >= policy.min_cell
+    offered = {
+        SIZE: Offer.LARGE,
+        EVENTS: offer([events, len(cohort) - events]),
+        PERFORMANCE: offer([by_horizon, len(scored) - by_horizon], can_score),
+    }
     for position, covariate in enumerate(study.covariates.values()):
         cells = cohort.values[:, position]
-        counts = np.unique(cells, return_counts=True)[1]
-        counted = isinstance(covariate, Categorical) or len(counts) <= FEW_VALUES + np.isnan(cells).any()
-        enough = np.sum(~np.isnan(cells)) >= max(policy.min_cell, 2)
-        able[covariate_topic(position)] = enough and (not counted or none_small(counts))
-    return {topic for topic, allowed in able.items() if allowed}
+        known = cells[~np.isnan(cells)]
+        counts: list[float] = []
+        if isinstance(covariate, Categorical):
+            counts = level_counts(cells, covariate).tolist()
+        elif len(distinct := np.unique(known, return_counts=True)[1]) <= FEW_VALUES:
+            counts = distinct.tolist()
+        if counts and len(known) < len(cells):
+            counts.append(len(cells) - len(known))
+        offered[covariate_topic(position)] = offer(counts, len(known) >= max(policy.min_cell, 2))
+    return offered
 
 
 def summaries(study: Study, cohort: Cohort, topics: list[str]) -> Weights:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fedsurv.arrays import Bools, Floats, Ints
+from fedsurv.spans import Spans
 from fedsurv.study import Categorical, Study
 
 
@@ -47,9 +48,19 @@ class Cohort:
 
     def at_risk(self, weights: Floats, times: Floats) -> Floats:
         """The sum of ``weights``, which has a row per patient, over those at risk at each time."""
-        still_followed = _sum_from(self.time, weights, times)
-        return (
-            still_followed if self.entry is None else still_followed - _sum_from(self.entry, weights, times)
+        if self.entry is not None:
+            distinct, position = np.unique(times, return_inverse=True)
+            return self.spans(distinct).sum_covering(weights)[position]
+        order = np.argsort(-self.time, kind="stable")
+        running = np.concatenate([np.zeros((1, *weights.shape[1:])), weights[order].cumsum(axis=0)])
+        return np.asarray(running[np.searchsorted(-self.time[order], -times, side="right")])
+
+    def spans(self, times: Floats) -> Spans:
+        """For each patient, the range of the sorted ``times`` at which they are at risk."""
+        return Spans(
+            np.searchsorted(times, self.entered, "right"),
+            np.searchsorted(times, self.time, "right"),
+            len(times),
         )
 
     def nelson_aalen(self) -> Floats:
@@ -72,9 +83,3 @@ class Cohort:
         frame[outcome.time] = self.time
         frame[outcome.event] = event_codes[self.event.astype(int)]
         return frame
-
-
-def _sum_from(key: Floats, weights: Floats, limits: Floats) -> Floats:
-    order = np.argsort(-key, kind="stable")
-    running = np.concatenate([np.zeros((1, *weights.shape[1:])), weights[order].cumsum(axis=0)])
-    return np.asarray(running[np.searchsorted(-key[order], -limits, side="right")])

@@ -106,16 +106,12 @@ def compare(
 ) -> None:
     """Compare models on one table, and say whether any beats Cox."""
     from fedsurv.progress import progress_bars
-    from fedsurv.study import load_study
     from fedsurv_server.comparison import output, trials
     from fedsurv_server.output import check_unused
     from fedsurv_server.simulation.splits import Design
     from fedsurv_server.terminal import print_comparison
 
-    # Models are fitted as under syndsurv, so its keys apply: trials and interactions among them.
-    study = load_study(
-        study_file, ["method.name=syndsurv", "method.model=coxnet", "method.lasso=0", *(overrides or ())]
-    )
+    study = trials.load_for_comparison(study_file, overrides or [])
     chosen, design = (
         trials.choose_models(models),
         Design(sites=1, test_fraction=test_fraction, repeats=repeats, seed=seed),

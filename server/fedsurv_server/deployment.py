@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from fedsurv.errors import FedsurvError, InputError
+from fedsurv.errors import InputError
 from fedsurv.link.listener import LinkGrid
 from fedsurv.link.roster import split_address
 from fedsurv.progress import progress_bars
@@ -13,7 +13,7 @@ from fedsurv_server.app import Finished, run_job
 from fedsurv_server.federation.registry import Federation
 from fedsurv_server.job import Job
 from fedsurv_server.output import REPORT_FILE
-from fedsurv_server.run_folder import run_into
+from fedsurv_server.run_folder import RosterChanged, run_into
 from fedsurv_server.terminal import print_results
 
 log = logging.getLogger(__name__)
@@ -80,4 +80,6 @@ class _Watcher:
             }
             log.info("Waiting for %s.", ", ".join(f"{name!r} ({state})" for name, state in states.items()))
         for name in self._federation.revoked.intersection(self._sites):
-            raise FedsurvError(f"site {name!r} was revoked during the run")
+            raise RosterChanged(
+                f"site {name!r} was revoked during the run; invite the others again and start anew"
+            )

@@ -21,5 +21,6 @@ class Job:
     progress: Progress = silent
     deadline: float = 3600.0  # for each reply
     run: str = field(default_factory=new_run_id)
+    roster: str = ""  # its fingerprint; a simulation has none
     out: Path | None = None  # where answers are kept as they arrive
     model: Model | None = None  # the one to validate

@@ -1,5 +1,6 @@
 """The output folder of a real run, which can be resumed."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,13 @@ from fedsurv_server.job import Job
 from fedsurv_server.output import RESULTS_FILE, check_unused, write_output
 from fedsurv_server.results import Results, Transport
 
+log = logging.getLogger(__name__)
+
 RUN_FILE, LOCK_FILE = "run.json", ".lock"
+
+
+class RosterChanged(FedsurvError):
+    """A run that cannot be resumed."""
 
 
 class _Run(Schema):
@@ -33,6 +40,8 @@ def run_into(
     """None if the run had finished already."""
     if not (out / RUN_FILE).is_file():
         check_unused(out)
+        if resume:
+            log.info("There is no run to resume in %s, so a new one begins.", out)
         fresh = _Run(format=1, id=job.run, task=job.task.hash, roster=roster.fingerprint, seed=job.seed)
         write_atomically(out / RUN_FILE, fresh.model_dump_json(indent=2))
     elif not resume:
@@ -48,9 +57,11 @@ def run_into(
                     f"the roster has changed since the run in {out} began; start one in a new folder"
                 )
             try:
-                results = Results(run(replace(job, run=begun.id, seed=begun.seed, out=out)), transport)
+                results = Results(
+                    run(replace(job, run=begun.id, roster=begun.roster, seed=begun.seed, out=out)), transport
+                )
                 write_output(out, results)
-            except InputError:
+            except (InputError, RosterChanged):
                 raise
             except (FedsurvError, OSError) as error:
                 raise FedsurvError(

@@ -52,7 +52,11 @@ class Sites:
     def config(self, request: Request) -> ConfigRecord:
         """For the next step."""
         envelope = records.Envelope(
-            task=self.job.task.hash, run=self.job.run, step=self._step, participants=self.names
+            task=self.job.task.hash,
+            run=self.job.run,
+            roster=self.job.roster,
+            step=self._step,
+            participants=self.names,
         )
         return envelope.config(request)
 

@@ -51,4 +51,13 @@ for (group in c("stage", "treated")) {
 scaled <- scale(d[c("age", "big")]) * sqrt(n / (n - 1))
 penalised <- coxph(Surv(time, status) ~ ridge(scaled, theta = 0.1 * n, scale = FALSE) + strata(site), d, control = exact)
 keep("ridge", "coef", coef(penalised) / attr(scaled, "scaled:scale") * sqrt(n / (n - 1)))
+visits <- transform(d, time = pmax(ceiling(time / 12), 1) * 12)
+for (ties in c("efron", "breslow")) {
+  fit <- coxph(Surv(time, status) ~ age + big + stage + treated, visits, ties = ties, control = exact)
+  keep("survival", ties, summary(survfit(fit, visits[1, ]), times = c(12, 24, 36))$surv)
+}
+outlier <- transform(d, crp = replace(age, 1, 4000))
+outlier[1, c("start", "time", "status")] <- c(7, 8, 1)
+outlier <- outlier[outlier$start < outlier$time, ]
+keep("outlier", "coef", coef(coxph(Surv(start, time, status) ~ crp + strata(site), outlier, control = exact)))
 write.csv(do.call(rbind, rows), "survival.csv", row.names = FALSE, quote = FALSE)

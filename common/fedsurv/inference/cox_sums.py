@@ -6,14 +6,12 @@ indexed by time. Time is O(n log n + n p^2) and memory O(n p).
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from fedsurv.arrays import Floats, Ints, Shapes, Weights
 from fedsurv.cohort import Cohort
-
-Ties = Literal["efron", "breslow"]
+from fedsurv.study import Ties
 
 
 def newton_shapes(terms: int) -> Shapes:
@@ -81,7 +79,7 @@ class _RiskSets:
         self._gone = (np.arange(len(cases)) - self._first[self._tie]) / tied[self._tie] * (ties == "efron")
         self._tied = tied[self._tie]
         self._seen = np.searchsorted(time, cohort.time, side="right")
-        self._missed = np.searchsorted(time, cohort.entered, side="right")
+        self._spans = None if cohort.entry is None else cohort.spans(time)
 
         weighted = self._risk[:, None] * np.column_stack([np.ones(len(x)), x])
         sums = cohort.at_risk(weighted, time) - self._gone[:, None] * self._over_ties(weighted[cases])
@@ -107,7 +105,9 @@ class _RiskSets:
 
     def _while_at_risk(self, per_event: Floats) -> Floats:
         """For each patient, the sum over the risk sets that hold them."""
-        running = np.concatenate([np.zeros_like(per_event[:1]), per_event.cumsum(axis=0)])
-        sums = running[self._seen] - running[self._missed]
+        if self._spans:
+            sums = self._spans.sum_within(per_event)
+        else:
+            sums = np.concatenate([np.zeros_like(per_event[:1]), per_event.cumsum(axis=0)])[self._seen]
         sums[self._cases] -= self._over_ties(self._gone[:, None] * per_event)
         return np.asarray(sums)

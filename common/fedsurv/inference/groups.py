@@ -10,17 +10,18 @@ from fedsurv.cohort import Cohort
 from fedsurv.timegrid import sum_by_interval
 
 Z_95 = float(ndtri(0.975))
-LIFE_TABLE_ROWS = 4
+LIFE_TABLE_ROWS = 5
 
 
 def life_table_counts(cohort: Cohort, edges: Floats) -> Floats:
-    """Per interval: at risk at its start, events, and those censored or entering strictly inside it."""
+    """Per interval: at risk after its start, events, censored or entering in it, and at risk at its end."""
     entry = np.maximum(cohort.entered, 0)
     at_start = np.searchsorted(np.sort(entry), edges[:-1], side="right").astype(np.float64)
     at_start[1:] -= np.searchsorted(np.sort(cohort.time), edges[1:-1], side="right")
     withdrawn = sum_by_interval(cohort.time, ~cohort.event & ~np.isin(cohort.time, edges[1:]), edges)
     joined = sum_by_interval(entry, ~np.isin(entry, edges), edges)
-    return np.array([at_start, sum_by_interval(cohort.time, cohort.event, edges), withdrawn, joined])
+    at_end = cohort.at_risk(np.ones(len(cohort)), edges[1:])
+    return np.array([at_start, sum_by_interval(cohort.time, cohort.event, edges), withdrawn, joined, at_end])
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,12 @@ class LifeTableCurve:
     survival: Floats
     lower: Floats
     upper: Floats
-    at_risk: Floats  # at the start of each interval
+    at_risk: Floats
 
     @staticmethod
     def of(counts: Floats) -> "LifeTableCurve":
         """The actuarial estimate (Cutler and Ederer 1958), with Greenwood's 95% band on the log-log scale."""
-        at_start, events, withdrawn, joined = counts
+        at_start, events, withdrawn, joined, at_end = counts
         exposed = np.maximum(at_start + (joined - withdrawn) / 2, events)
         with np.errstate(divide="ignore", invalid="ignore"):
             survival = np.cumprod(1 - np.nan_to_num(events / exposed))
@@ -47,7 +48,7 @@ class LifeTableCurve:
         curves = [
             np.append(1.0, np.where(followed, survival**power, np.nan)) for power in (1, stretch, 1 / stretch)
         ]
-        return LifeTableCurve(curves[0], curves[1], curves[2], at_start)
+        return LifeTableCurve(curves[0], curves[1], curves[2], np.append(at_start[0], at_end))
 
 
 def log_rank_sums(cohort: Cohort, group: Ints, groups: int) -> Weights:

@@ -1,6 +1,6 @@
 """A model's performance on patients who stay at their sites.
 
-Each measure is a ratio of two sums. Pairs are formed, and censoring is estimated, within a site. A site
+Each measure is a ratio of two sums. Pairs are formed within a site. A site
 also sends the jackknife variances of its two sums, which add too and so give an interval for the total.
 """
 
@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.arrays import Bools, Floats, Ints, Weights
+from fedsurv.arrays import Floats, Ints, Weights
 from fedsurv.cohort import Cohort
 from fedsurv.curves import Curves
-from fedsurv.inference.groups import Z_95
+from fedsurv.inference.groups import Z_95, life_table_counts
+from fedsurv.inference.horizon import Horizon
 from fedsurv.metrics.concordance import antolini_pairs, harrell_pairs, reading_times
 
 MEASURES = ("c_index", "harrell_c", "td_auc", "brier", "observed_over_expected")
@@ -40,7 +41,7 @@ class Measured:
         return float(low), float(high)
 
 
-def ratio_sums(cohort: Cohort, curves: Curves, horizon: float) -> Floats:
+def ratio_sums(cohort: Cohort, curves: Curves, horizon: Horizon) -> Floats:
     """A row per measure: both sums, then their jackknife variances and covariance."""
     if not len(cohort):
         return np.zeros((len(MEASURES), RATIO_SUMS))
@@ -66,13 +67,13 @@ def risk_bin(curves: Curves, horizon: float) -> Ints:
     return np.asarray(np.sqrt(_failure(curves, horizon)) * RISK_BINS, dtype=np.int64).clip(0, RISK_BINS - 1)
 
 
-def calibration_sums(cohort: Cohort, curves: Curves, horizon: float, cuts: list[int]) -> Floats:
+def calibration_sums(cohort: Cohort, curves: Curves, horizon: Horizon, cuts: list[int]) -> Floats:
     """A row per risk group, as ``CalibrationGroup.of`` reads it."""
-    group = np.searchsorted(cuts, risk_bin(curves, horizon), side="right")
+    group = np.searchsorted(cuts, risk_bin(curves, horizon.time), side="right")
     sums = np.zeros((len(cuts) + 1, CALIBRATION_SUMS))
-    if (known := _status_at(cohort, horizon)) is not None:
+    if (known := horizon.status(cohort)) is not None:
         failed, weight = known
-        columns = (np.ones(len(cohort)), _failure(curves, horizon), weight, weight * failed, weight**2)
+        columns = (np.ones(len(cohort)), _failure(curves, horizon.time), weight, weight * failed, weight**2)
         np.add.at(sums, group, np.column_stack([*columns, weight**2 * failed]))
     return sums
 
@@ -98,13 +99,10 @@ class CalibrationGroup:
         return CalibrationGroup(round(patients), predicted / patients, share, *bounds)
 
 
-def validation_counts(cohort: Cohort, curves: Curves, horizon: float) -> Weights:
-    reaches_horizon = _status_at(cohort, horizon) is not None
+def validation_counts(cohort: Cohort, curves: Curves, horizon: float, edges: Floats) -> Weights:
     return {
-        "patients": np.array([len(cohort)], dtype=np.float64),
-        "events": np.array([cohort.event.sum()], dtype=np.float64),
-        "by_risk": np.bincount(risk_bin(curves, horizon), minlength=RISK_BINS).astype(np.float64)
-        * reaches_horizon,
+        "life_table": life_table_counts(cohort, edges),
+        "by_risk": np.bincount(risk_bin(curves, horizon), minlength=RISK_BINS).astype(np.float64),
     }
 
 
@@ -113,7 +111,7 @@ def _failure(curves: Curves, horizon: float) -> Floats:
 
 
 def _ratios(
-    cohort: Cohort, curves: Curves, horizon: float, read_at: Floats, whole: Floats | None = None
+    cohort: Cohort, curves: Curves, horizon: Horizon, read_at: Floats, whole: Floats | None = None
 ) -> Floats:
     """Each measure's two sums. ``whole`` stands in where a jackknife sample ends before the horizon."""
     harrell = harrell_pairs(cohort.time, cohort.event, curves.risk, cohort.entry)
@@ -122,10 +120,10 @@ def _ratios(
         if curves.may_cross
         else harrell
     )
-    known = _status_at(cohort, horizon)
+    known = horizon.status(cohort)
     if known is None:
         return np.vstack([antolini, harrell, np.zeros((3, 2)) if whole is None else whole[2:]])
-    (failed, weight), predicted, risk = known, _failure(curves, horizon), curves.risk_at(horizon)
+    (failed, weight), predicted, risk = known, _failure(curves, horizon.time), curves.risk_at(horizon.time)
 
     is_control = ~failed & (weight > 0)
     controls, cases = np.sort(risk[is_control]), risk[failed]
@@ -136,21 +134,3 @@ def _ratios(
     auc = pair_weight @ outranked, pair_weight.sum() * len(controls)
     brier = weight @ (failed - predicted) ** 2, len(cohort)
     return np.array([antolini, harrell, auc, brier, (weight @ failed, predicted.sum())], dtype=np.float64)
-
-
-def _status_at(cohort: Cohort, horizon: float) -> tuple[Bools, Floats] | None:
-    """Who has had the event by the horizon, and weights for censoring. None if they cannot be estimated."""
-    if cohort.entry is not None or not len(cohort):
-        return None
-    failed = cohort.event & (cohort.time <= horizon)
-    lost = ~cohort.event & (cohort.time < horizon)
-    times, losses = np.unique(cohort.time[lost], return_counts=True)
-    # At a tied time events come first, so they were never at risk of that censoring.
-    events = np.sort(cohort.time[cohort.event])
-    tied_events = np.searchsorted(events, times, side="right") - np.searchsorted(events, times)
-    followed = np.append(
-        1.0, np.cumprod(1 - losses / (cohort.at_risk(np.ones(len(cohort)), times) - tied_events))
-    )
-    if not followed[-1]:
-        return None
-    return failed, ~lost / followed[np.searchsorted(times, np.minimum(cohort.time, horizon))]

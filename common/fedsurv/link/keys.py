@@ -1,10 +1,18 @@
 """Keys and certificates for the link."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
+
+from fedsurv.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,16 @@ def new_key() -> ec.EllipticCurvePrivateKey:
 
 def key_text(key: ec.EllipticCurvePrivateKey) -> str:
     return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+
+
+def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    try:
+        key = load_pem_private_key(path.read_bytes(), password=None)
+    except (OSError, ValueError, TypeError):
+        key = None
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise InputError(f"{path} is missing, unreadable or damaged; restore it from a backup")
+    return key
 
 
 def certificate_text(certificate: x509.Certificate) -> str:

@@ -2,7 +2,7 @@
 
 Plain events over exposure would assume a constant hazard within each interval, and misplace the curve
 where most deaths come early. So each event is weighted by the mean risk set of its interval over the
-risk set at its time. For one site the cumulative hazard at the edges is then Breslow's; for sites of one
+risk set at its time. For one site the cumulative hazard at the edges is then R's; for sites of one
 patient it is the piecewise exponential estimate.
 """
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from fedsurv.arrays import Floats, Ints, Shapes, Weights
 from fedsurv.cohort import Cohort
+from fedsurv.study import Ties
 from fedsurv.timegrid import interval_of, sum_by_interval
 
 Grids = list[list[float]]  # edges by stratum; none for a stratum with too few patients
@@ -21,10 +22,10 @@ def baseline_shapes(grids: Grids) -> Shapes:
     return {str(stratum): (2, len(edges) - 1) for stratum, edges in enumerate(grids) if edges}
 
 
-def baseline_sums(log_risk: Floats, cohort: Cohort, stratum: Ints, grids: Grids) -> Weights:
+def baseline_sums(log_risk: Floats, cohort: Cohort, stratum: Ints, grids: Grids, ties: Ties) -> Weights:
     risk = np.exp(np.clip(log_risk, -2 * LOG_RISK_BOUND, LOG_RISK_BOUND))
     return {
-        str(number): _sums(risk[stratum == number], cohort[stratum == number], np.array(edges))
+        str(number): _sums(risk[stratum == number], cohort[stratum == number], np.array(edges), ties)
         for number, edges in enumerate(grids)
         if edges
     }
@@ -42,16 +43,20 @@ def cumulative_hazards(sums: Weights, grids: Grids, edges: Floats) -> Floats:
     return np.array([rows.get(stratum, mean) for stratum in range(len(grids))])
 
 
-def _sums(risk: Floats, cohort: Cohort, edges: Floats) -> Floats:
+def _sums(risk: Floats, cohort: Cohort, edges: Floats, ties: Ties) -> Floats:
     """Weighted events, and exposure in units of each interval's width."""
     if not len(cohort):
         return np.zeros((2, len(edges) - 1))
-    event_times, entry = cohort.time[cohort.event], np.maximum(cohort.entered, 0)
-    breslow = sum_by_interval(event_times, 1 / np.maximum(cohort.at_risk(risk, event_times), 1e-13), edges)
+    cases = np.flatnonzero(cohort.event)[np.argsort(cohort.time[cohort.event])]
+    event_times, entry = cohort.time[cases], np.maximum(cohort.entered, 0)
+    _, first, tie, tied = np.unique(event_times, return_index=True, return_inverse=True, return_counts=True)
+    gone = (np.arange(len(cases)) - first[tie]) / tied[tie] * (ties == "efron")
+    at_risk = cohort.at_risk(risk, event_times) - gone * np.bincount(tie, risk[cases])[tie]
+    hazard = sum_by_interval(event_times, 1 / at_risk, edges)
     exposure = np.maximum(_exposure(risk, cohort.time, edges) - _exposure(risk, entry, edges), 0)
     followed = np.diff(np.clip(edges, entry.min(), cohort.time.max()))
     mean_at_risk = np.divide(exposure, followed, out=np.zeros_like(exposure), where=followed > 0)
-    return np.array([breslow * mean_at_risk, exposure / np.diff(edges)])
+    return np.array([hazard * mean_at_risk, exposure / np.diff(edges)])
 
 
 def _exposure(risk: Floats, until: Floats, edges: Floats) -> Floats:

@@ -65,7 +65,7 @@ def _fit(study: Study, cohort: Cohort, tuned: Settings, seed: int, clip: bool) -
         grids: Grids = [
             edges.tolist() if np.any(stratum == number) else [] for number in range(study.stratum_count)
         ]
-        sums = baseline_sums(learner.log_risk(weights, features), cohort, stratum, grids)
+        sums = baseline_sums(learner.log_risk(weights, features), cohort, stratum, grids, study.ties)
         weights[BASELINE] = cumulative_hazards(sums, grids, edges)
     return CentralFit(Model(study, encoder, edges, weights), losses, tuned)
 

@@ -30,6 +30,7 @@ class Envelope(Schema):
     task: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
     run: RunId
     step: Annotated[PositiveInt, Field(lt=2**32)]
+    roster: Annotated[str, Field(max_length=64)]  # its fingerprint
     participants: list[str]
 
     def config(self, request: Request) -> ConfigRecord:

@@ -34,10 +34,10 @@ _REASONS = {
     Refusal.BAD_REPLY: "it sent something other than its own reply to the request",
     Refusal.POLICY: "its policy does not allow this",
     Refusal.OTHER_RUN: "its approval went to another run; resume that one, or ask the site to approve again",
-    Refusal.OTHER_PARTICIPANTS: "the participants are not the roster that it approved",
+    Refusal.OTHER_PARTICIPANTS: "it approved another roster; it must join the current one and approve again",
     Refusal.ANSWERED: "it has already answered this step, and only resends that reply",
     Refusal.STORAGE: "it could not read or write its own records; its disk may be full",
-    Refusal.OVERFLOW: "its sums are too large or not finite; check the typical bounds and learning rate",
+    Refusal.OVERFLOW: "its sums are too large or not finite, as when a fit diverges",
 }
 
 

@@ -4,6 +4,7 @@ The shape of a reply follows from the request and the study alone. So it says no
 and can be checked on arrival.
 """
 
+from enum import IntEnum
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -151,13 +152,18 @@ class ScoringRequest(Request):
 
 class RiskCountRequest(ScoringRequest):
     message_type = "query.risk_counts"
-    contents = "counts of patients by predicted risk"
+    contents = "counts of the scored patients, by predicted risk and by interval of the public time grid"
 
     def reply_shapes(self, study: Study) -> Shapes:
-        return {"patients": (1,), "events": (1,), "by_risk": (RISK_BINS,)}
+        return {"life_table": (LIFE_TABLE_ROWS, len(study.outcome.edges) - 1), "by_risk": (RISK_BINS,)}
 
 
-class ValidationRequest(ScoringRequest):
+class MeasuringRequest(ScoringRequest):
+    # The censoring of all sites together, or None if too few patients reach the horizon.
+    followed: tuple[list[float], list[float]] | None
+
+
+class ValidationRequest(MeasuringRequest):
     message_type = "query.validation"
     contents = "sums for the C-index, AUC, Brier score and calibration"
 
@@ -165,6 +171,12 @@ class ValidationRequest(ScoringRequest):
 
     def reply_shapes(self, study: Study) -> Shapes:
         return {"ratios": (len(MEASURES), RATIO_SUMS), "calibration": (len(self.cuts) + 1, CALIBRATION_SUMS)}
+
+
+class Offer(IntEnum):
+    WITHHELD = 0
+    HAS_ZERO = 1  # may be released, but cannot hide another site's small count
+    LARGE = 2
 
 
 class OfferRequest(Request):
@@ -175,10 +187,10 @@ class OfferRequest(Request):
     held_out: bool
 
     def reply_shapes(self, study: Study) -> Shapes:
-        return {"able": (len(topic_shapes(study)),)}
+        return {"offers": (len(topic_shapes(study)),)}
 
 
-class FiguresRequest(ScoringRequest):
+class FiguresRequest(MeasuringRequest):
     message_type = "query.figures"
     contents = "this site's size, events, covariate summaries and performance, where no cell is small"
     about_one_site = True

@@ -2,7 +2,7 @@
 
 from fedsurv.study.columns import Categorical, Covariate, Covariates, Level, Numeric, Outcome
 from fedsurv.study.file import load_study
-from fedsurv.study.methods import ExactCox, FedAdam, FedAvg, FedProx, Method, Rounds, Syndsurv
+from fedsurv.study.methods import ExactCox, FedAdam, FedAvg, FedProx, Method, Rounds, Syndsurv, Ties
 from fedsurv.study.study import Study
 
 __all__ = [
@@ -20,5 +20,6 @@ __all__ = [
     "Rounds",
     "Study",
     "Syndsurv",
+    "Ties",
     "load_study",
 ]

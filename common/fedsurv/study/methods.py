@@ -18,6 +18,7 @@ from fedsurv.schema import Schema
 
 SMALLEST_EPSILON = 0.001
 
+Ties = Literal["efron", "breslow"]
 Positive = Annotated[StrictFloat, Field(gt=0)]
 Penalty = Annotated[StrictFloat, Field(ge=0)]
 
@@ -92,7 +93,7 @@ class ExactCox(_Settings):
     name: Literal["cox"]
     model: Literal["cox"] = "cox"
     ridge: Penalty = 0.0
-    ties: Literal["efron", "breslow"] = "efron"
+    ties: Ties = "efron"
     strata: tuple[str, ...] = ()
     robust: StrictBool = False
 

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from fedsurv.schema import Schema
 from fedsurv.study.columns import Categorical, Covariates, Outcome
-from fedsurv.study.methods import ExactCox, Method, Syndsurv
+from fedsurv.study.methods import ExactCox, Method, Syndsurv, Ties
 
 MAX_STRATA = 200
 MAX_INTERACTING_TERMS = 60
@@ -39,6 +39,10 @@ class Study(Schema):
     def strata(self) -> dict[int, int]:
         """For each covariate that stratifies the model: its position, and its number of levels."""
         return self._level_counts(self.method.strata if isinstance(self.method, ExactCox) else ())
+
+    @property
+    def ties(self) -> Ties:
+        return self.method.ties if isinstance(self.method, ExactCox) else "efron"
 
     @property
     def stratum_count(self) -> int:

@@ -17,7 +17,7 @@ from fedsurv.models import MODELS
 from fedsurv.models.central import fit_central
 from fedsurv.models.importance import permutation_importance
 from fedsurv.progress import Progress
-from fedsurv.study import Study
+from fedsurv.study import Study, load_study
 from fedsurv.table import read_table
 from fedsurv_server.simulation.splits import Design, Splitter
 
@@ -71,6 +71,16 @@ def corrected_interval(paired: np.ndarray, test_share: float, confidence: float)
         return float(paired[0]) if len(paired) else np.nan, np.nan
     variance = paired.var(ddof=1) * (1 / len(paired) + test_share / (1 - test_share))
     return float(paired.mean()), float(stats.t.ppf((1 + confidence) / 2, len(paired) - 1) * np.sqrt(variance))
+
+
+def load_for_comparison(path: Path, overrides: list[str]) -> Study:
+    """Models are fitted as under syndsurv, so its keys apply: trials and interactions among them."""
+    own = load_study(path, [override for override in overrides if not override.startswith("method.")])
+    if own.outcome.entry or own.strata:
+        raise InputError(
+            "only the cox method has delayed entry and strata; compare with a study that has neither"
+        )
+    return load_study(path, ["method.name=syndsurv", "method.model=coxnet", "method.lasso=0", *overrides])
 
 
 def choose_models(names: str) -> list[str]:

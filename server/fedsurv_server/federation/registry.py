@@ -5,14 +5,12 @@ from pathlib import Path
 from typing import Literal
 
 from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from filelock import FileLock
 from pydantic import ValidationError
 
 from fedsurv.errors import InputError
 from fedsurv.files import check_new_folder, write_atomically
-from fedsurv.link.keys import Credentials, certificate_text, key_text, new_key
+from fedsurv.link.keys import Credentials, certificate_text, key_text, new_key, read_key
 from fedsurv.link.roster import (
     Address,
     Card,
@@ -155,8 +153,7 @@ class Federation:
         return self._current[name]
 
     def _authority(self) -> Authority:
-        key = load_pem_private_key((self._path / KEY_FILE).read_bytes(), password=None)
-        assert isinstance(key, ec.EllipticCurvePrivateKey)
+        key = read_key(self._path / KEY_FILE)
         return Authority(key, x509.load_pem_x509_certificate(self._register.authority.encode()))
 
     def _certified(self, card: Card, lifetime: timedelta) -> Member:

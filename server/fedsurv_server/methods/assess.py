@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.arrays import Weights
+from fedsurv.arrays import Floats, Weights
 from fedsurv.inference.cox_tests import ChiSquare
+from fedsurv.inference.horizon import still_followed
 from fedsurv.inference.validation import MEASURES, RISK_BINS, CalibrationGroup, Measured
 from fedsurv.models.model import Model
 from fedsurv.protocol import requests
 from fedsurv.protocol.requests import EVENTS, PERFORMANCE, SIZE
+from fedsurv.study import Study
 from fedsurv.timegrid import merge_sparse
 from fedsurv_server.methods.census import FEWEST_PATIENTS, Census
 from fedsurv_server.sites import Sites
@@ -24,7 +26,7 @@ FEWEST_PER_CALIBRATION_GROUP = 40
 class Validation:
     held_out: bool
     patients: int
-    events: int
+    at_horizon: int  # the patients of those sites whose follow-up reaches it
     measures: dict[str, Measured]
     calibration: list[CalibrationGroup]
 
@@ -47,15 +49,19 @@ def assess(sites: Sites, census: Census, model: Model) -> Assessment:
     log_rank = {at: ChiSquare.of(sums[f"excess.{at}"], sums[f"variance.{at}"]) for at in levels}
 
     held_out = census.held_out > 0
-    validation = _validate(sites, model, held_out)
+    counts = sites.total(requests.RiskCountRequest(model=model.description, held_out=held_out), model.weights)
+    followed = _followed(sites.study, counts["life_table"])
+    scoring = requests.MeasuringRequest(model=model.description, held_out=held_out, followed=followed)
+    validation = _validate(sites, model, scoring, counts)
     topics = list(requests.topic_shapes(sites.study))
     offers = sites.each(dict.fromkeys(sites.names, requests.OfferRequest(held_out=held_out)))
-    able = {topic: [name for name in offers if offers[name]["able"][at]] for at, topic in enumerate(topics)}
-    shown = choose_releases(able, list(sites.traffic))
+    by_topic = {
+        topic: {name: offers[name]["offers"][at] for name in offers} for at, topic in enumerate(topics)
+    }
+    shown = choose_releases(by_topic, list(sites.traffic))
     wanted: dict[str, requests.Request] = {
         name: requests.FiguresRequest(
-            model=model.description,
-            held_out=held_out,
+            **dict(scoring),
             topics=[topic for topic in topics if name in shown[topic]],
         )
         for name in shown[SIZE]
@@ -65,32 +71,42 @@ def assess(sites: Sites, census: Census, model: Model) -> Assessment:
     )
 
 
-def choose_releases(able: dict[str, list[str]], everyone: list[str]) -> dict[str, list[str]]:
+def choose_releases(offers: dict[str, dict[str, float]], everyone: list[str]) -> dict[str, list[str]]:
     """Whom to ask for each topic.
 
     Where a site withholds a small count, the total minus all other sites would give it back. So one site
-    whose count is large is not asked either, and only the sum of the two can be worked out.
+    whose counts are all large is not asked either, and only the sum of the two can be worked out.
     """
     shown: dict[str, list[str]] = {}
-    for topic in (SIZE, EVENTS, *(topic for topic in able if topic not in (SIZE, EVENTS))):
+    for topic in (SIZE, EVENTS, *(topic for topic in offers if topic not in (SIZE, EVENTS))):
         # A topic would give away the one that it rests on, as the counts per level give the size.
         allowed = everyone if topic == SIZE else shown[EVENTS if topic == PERFORMANCE else SIZE]
-        shown[topic] = [name for name in able[topic] if name in allowed]
-        if len(able[topic]) < len(everyone) and shown[topic] == able[topic]:
-            shown[topic] = shown[topic][:-1]
+        able = [name for name in everyone if offers[topic].get(name)]
+        large = [name for name in able if offers[topic][name] == requests.Offer.LARGE]
+        shown[topic] = [name for name in able if name in allowed]
+        if len(able) < len(everyone) and set(large) <= set(shown[topic]):
+            shown[topic] = [name for name in shown[topic] if large and name != large[-1]]
     return shown
 
 
-def _validate(sites: Sites, model: Model, held_out: bool) -> Validation | None:
-    counts = sites.total(requests.RiskCountRequest(model=model.description, held_out=held_out), model.weights)
-    patients, events = round(counts["patients"][0]), round(counts["events"][0])
+def _followed(study: Study, life_table: Floats) -> tuple[list[float], list[float]] | None:
+    reaching = life_table[-1][study.outcome.edges.index(study.outcome.horizon) - 1]
+    if reaching < FEWEST_PATIENTS or study.outcome.entry:
+        return None
+    after_start, up_to_end = still_followed(life_table).tolist()
+    return after_start, up_to_end
+
+
+def _validate(
+    sites: Sites, model: Model, scoring: requests.MeasuringRequest, counts: Weights
+) -> Validation | None:
+    patients, events = round(counts["by_risk"].sum()), round(counts["life_table"][1].sum())
     if events < FEWEST_PATIENTS or patients < SMALLEST_CELL:
         return None
-    size = max(counts["by_risk"].sum() / CALIBRATION_GROUPS, FEWEST_PER_CALIBRATION_GROUP)
+    size = max(patients / CALIBRATION_GROUPS, FEWEST_PER_CALIBRATION_GROUP)
     cuts = merge_sparse(np.arange(RISK_BINS + 1.0), counts["by_risk"], size)[1:-1].astype(int).tolist()
-    sums = sites.total(
-        requests.ValidationRequest(model=model.description, held_out=held_out, cuts=cuts), model.weights
-    )
+    sums = sites.total(requests.ValidationRequest(**dict(scoring), cuts=cuts), model.weights)
     measures = {name: Measured.of(row) for name, row in zip(MEASURES, sums["ratios"], strict=True)}
     groups = [CalibrationGroup.of(row) for row in sums["calibration"] if row[0] >= SMALLEST_CELL and row[2]]
-    return Validation(held_out, patients, events, measures, groups)
+    at_horizon = round(sums["calibration"][:, 0].sum())
+    return Validation(scoring.held_out, patients, at_horizon, measures, groups)

@@ -133,7 +133,7 @@ def _curves(assessment: Assessment) -> pd.DataFrame:
         at_risk = [
             f"<{SMALLEST_CELL}" if 0 < count < SMALLEST_CELL else f"{count:.0f}" for count in curve.at_risk
         ]
-        points = vars(curve) | {"at_risk": [*at_risk, ""]}
+        points = vars(curve) | {"at_risk": at_risk}
         frames.append(
             pd.DataFrame({"covariate": column, "level": level, "time": census.study.outcome.edges, **points})
         )
