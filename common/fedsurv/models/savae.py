@@ -19,7 +19,10 @@ from fedsurv.models.networks import Batch, Network, Tensors, new_layers, through
 LATENT, HIDDEN = 12, 64
 COVARIATE_VARIANCE = 0.25
 PREDICTION_DRAWS = 8  # each is used with both signs
-SHORTEST_TIME = 1e-3
+# A Weibull density would bend far to fit a few events at almost zero, so they count as this late.
+SHORTEST_TIME = 0.01
+# Patients' shapes are pulled together, since a small difference reorders their early risks.
+SHAPE_PENALTY = 2.0
 
 
 def _log_cumulative_hazard(outputs: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
@@ -53,6 +56,7 @@ class Savae(Network, CurveLearner):
         outcome = (log_hazard.exp() - batch.event * (log_hazard + log_shape)).mean()
         if not training:
             return outcome
+        outcome = outcome + SHAPE_PENALTY * log_shape.var(correction=0)
         misfit = (through_layers(tensors, "covariates", state) - batch.features).square().sum(dim=1)
         divergence = ((mean.square() + spread.square() - 1) / 2 - spread.log()).sum(dim=1)
         return settings["outcome_weight"] * outcome + (misfit / (2 * COVARIATE_VARIANCE) + divergence).mean()
