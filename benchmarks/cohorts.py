@@ -7,12 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from fedsurv.cohort import Cohort
+from fedsurv.expression import read_study_table
 from fedsurv.intake import validate_cohort
 from fedsurv.metrics import score
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
 from fedsurv.study import Study, load_study
-from fedsurv.table import read_table
 from fedsurv_server.simulation.splits import Design, Split, Splitter
 
 # The numbers of sites in the SYNDSURV paper.
@@ -34,13 +34,15 @@ def study_of(data: Path, cohort: str, **method: object) -> Study:
 def splits(data: Path, name: str, design: Design) -> Iterator[tuple[int, Split]]:
     """The very splits that ``fedsurv simulate`` makes."""
     study = study_of(data, name)
-    table = read_table(data / f"{name}.csv", [*study.columns, *design.columns])
-    splitter = Splitter(design, table, validate_cohort(study, table))
-    return ((repeat, splitter.split(repeat)) for repeat in range(design.repeats))
+    table = read_study_table(study, data / f"{name}.csv", [*study.columns, *design.columns])
+    splitter = Splitter(design, table, validate_cohort(study, table, design.site_column))
+    return ((number, splitter.split(number)) for number in range(len(splitter)))
 
 
 def scored(model: Model, test: Cohort) -> dict[str, float]:
-    return score(test, model.curves(test.values), model.study.outcome.horizon)
+    return score(
+        test, model.curves(test.values), model.study.outcome.horizon, classifies=model.study.classifies
+    )
 
 
 def bounds(study: Study, split: Split, seed: int) -> Iterator[dict[str, object]]:

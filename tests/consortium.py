@@ -71,16 +71,22 @@ class Process(subprocess.Popen):
 
 
 class Consortium:
-    def __init__(self, folder, sites=3):
+    def __init__(self, folder, sites=3, *, peers=False):
         self.folder, self.federation, self.port = folder, folder / "federation", free_port()
         self.homes = {f"site{number}": folder / f"site{number}" for number in range(sites)}
         self.tables = {name: folder / f"{name}.csv" for name in self.homes}
         self._processes, self._files = [], 0
-        cli("fedsurv", "federation", "init", self.federation, "--address", f"127.0.0.1:{self.port}")
+        cli(
+            "fedsurv",
+            "federation",
+            "init",
+            self.federation,
+            *([] if peers else ["--address", f"127.0.0.1:{self.port}"]),
+        )
         for number, (name, home) in enumerate(self.homes.items()):
             patients(ROWS)[number::sites].to_csv(self.tables[name], index=False)
-            request = self.new_file()
-            cli("fedsurv-site", "init", home, "--name", name, "--out", request)
+            request, address = self.new_file(), ["--address", f"127.0.0.1:{free_port()}"] * peers
+            cli("fedsurv-site", "init", home, "--name", name, "--out", request, *address)
             cli("fedsurv", "federation", "enrol", self.federation, request)
         for name in self.homes:
             self.invite(name)

@@ -55,7 +55,7 @@ def test_an_unknown_model_is_refused(study_file, table_file):
         "--out",
         study_file.with_name("out"),
     )
-    assert "'forest' is not a model" in cli("fedsurv", *arguments, status=2).err
+    assert "'forest' is not a survival model" in cli("fedsurv", *arguments, status=2).err
 
 
 def test_strata_are_not_silently_dropped(study_file, table_file):

@@ -15,6 +15,7 @@ from fedsurv.study import load_study
 from fedsurv_server.simulation.simulate import federate
 from support import cohort_of, dealt, patients, study_with
 
+SURVIVAL = [name for name in MODELS if name != "logistic"]
 BY_GRADIENT = [name for name, entry in MODELS.items() if entry.by_gradient]
 
 
@@ -27,7 +28,7 @@ def scores(model, frame):
     return score(test, model.curves(test.values), 1000)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", SURVIVAL)
 def test_each_model_keeps_the_contract(name, tmp_path):
     study, new, times = study_of(name), patients(1000, seed=1), [0, 1, 100, 1000, 2999, 3000]
     cohort = cohort_of(study, patients(1200))
@@ -49,7 +50,7 @@ def test_each_model_keeps_the_contract(name, tmp_path):
     np.testing.assert_allclose(model.predict_survival(new[5:6], times), survival[5:6], atol=1e-12)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", SURVIVAL)
 @pytest.mark.parametrize(("rows", "events"), [(1, 1), (3, 1), (40, 1), (12, 12)])
 def test_each_model_copes_with_a_tiny_site(name, rows, events):
     frame = patients(rows).assign(status=["dead"] * events + ["alive"] * (rows - events), stage="I")
@@ -80,7 +81,7 @@ def c_index(kind, name):
     return scores(model, generated(kind, 1000, 1))["c_index"]
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("cox", "mtlr")])
+@pytest.mark.parametrize("name", [name for name in SURVIVAL if name not in ("cox", "mtlr")])
 def test_non_linear_models_find_an_interaction(name):
     assert c_index("interaction", name) > c_index("interaction", "cox") + 0.05
 
@@ -104,7 +105,7 @@ def test_other_models_are_refused_under_fedavg_with_the_choices(name, study_file
         load_study(study_file)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", SURVIVAL)
 def test_every_model_can_be_tuned(name):
     study = study_with("syndsurv", model=name, trials=2)
     tuned = fit_central(study, cohort_of(study, patients(100)), 0).tuned

@@ -30,9 +30,8 @@ def answerers(study, frame=None, sites=3):
 
 def first_reply(site_study, asked_study, request, weights=None):
     sites = answerers(site_study)
-    content = Sites(InProcessGrid(sites), Job(Task(study=asked_study), list(sites)), {}).content(
-        request, weights
-    )
+    asking = Sites(InProcessGrid(sites), Job(Task(study=asked_study), list(sites)), {})
+    content = asking._stamped(asking.content(request, weights), asking.names)
     return sites["site0"](Message(content, 2, request.message_type))
 
 

@@ -37,7 +37,9 @@ def ask(consortium, study, request, step=1, run="a", participants=None, weights=
         step=step,
         participants=participants or list(consortium.homes),
     )
-    content = RecordDict({"config": envelope.config(request), "arrays": records.array_record(weights or {})})
+    content = envelope.around(
+        RecordDict({"config": records.config_of(request), "arrays": records.array_record(weights or {})})
+    )
     gate = Gate(Home(consortium.homes["site0"]))
     reply = answerer(gated_app(lambda _: gate), gate.logged)(Message(content, 2, request.message_type))
     return Refusal(reply.error.code) if reply.has_error() else records.content_digest(reply.content)

@@ -43,6 +43,9 @@ class Approvals:
         path = self._folder / f"{task_hash}.json"
         return read_json(path, Approval) if path.is_file() else None
 
+    def exists(self, task_hash: str) -> bool:
+        return (self._folder / f"{task_hash}.json").is_file()
+
     def grant(self, task: Task, roster: str, source: Rows | str) -> Approval:
         """``source`` is the rows to freeze, or the charge whose upload is to be sent."""
         identifier, replaced, frozen = secrets.token_hex(8), self.find(task.hash), None

@@ -24,11 +24,12 @@ def approve(
     table: Path,
     confirm: Callable[[str], None],
     *,
+    matrix: Path | None = None,
     redraw: bool = False,
     allow_small_change: bool = False,
 ) -> None:
     """``confirm`` shows the summary, and raises if the answer is no."""
-    intake = read_cohort(task.study, table)
+    intake = read_cohort(task.study, table, matrix)
     rows = freeze(intake, task.holdout)
 
     def review() -> tuple[str, Charge | None]:
@@ -136,17 +137,19 @@ def _summary(home: Home, task: Task, intake: Intake, rows: Rows, cost: str) -> s
             f"What leaves about this site alone, with no count below {policy.min_cell} other than zero:",
             *leaving[True],
         ]
+    receiver = "each peer in turn, which all learn the totals" if task.among_peers else invitation.address
+    genes = f" and {len(study.genes):,} genes" if study.genes else ""
     paragraphs = [
         f"Study {study.name!r}, to {purpose}.",
         f"Study hash: {study.hash}",
         "",
-        f"Columns used: {', '.join(repr(column) for column in study.columns)}. No other column is kept.",
+        f"Columns used: {', '.join(repr(column) for column in study.columns)}{genes}. No other is kept.",
         *(f"{count:>10,}  {label}" for label, count in flow.items()),
         "",
         *what,
         f"Privacy cost: {cost}",
         "",
-        f"It goes to {invitation.address}, for one run with these sites:",
+        f"It goes to {receiver}, for one run with these sites:",
         *invitation.roster.describe().splitlines(),
         "Compare this fingerprint with the other sites directly, not through the coordinator.",
     ]

@@ -12,10 +12,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import BaseFileLock
-
 from fedsurv.errors import FedsurvError
-from fedsurv.files import write_atomically
+from fedsurv.files import SharedLock, write_atomically
 from fedsurv.schema import Schema, read_json
 
 Entry = dict[str, Any]
@@ -38,7 +36,7 @@ class End(Schema):
 
 
 class AuditLog:
-    def __init__(self, folder: Path, lock: BaseFileLock) -> None:
+    def __init__(self, folder: Path, lock: SharedLock) -> None:
         self.path, self._end_path, self._lock = folder / "audit.jsonl", folder / "audit-end.json", lock
 
     def start(self, **details: object) -> None:

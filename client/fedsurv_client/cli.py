@@ -1,6 +1,7 @@
 """The ``fedsurv-site`` command. Each subcommand imports what it needs, so that ``--help`` is quick."""
 
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,15 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fedsurv.command import SetOption, StudyArgument, TableArgument, new_command, run_command
+from fedsurv.command import (
+    MatrixOption,
+    ProxyOption,
+    SetOption,
+    StudyArgument,
+    TableArgument,
+    new_command,
+    run_command,
+)
 from fedsurv.errors import FedsurvError, InputError
 
 app = new_command("Take part in a federated survival study. Patient rows stay on this machine.")
@@ -17,16 +26,22 @@ HomeArgument = Annotated[Path, Argument(metavar="HOME", help="The folder with th
 
 
 @app.command()
-def check(study_file: StudyArgument, table: TableArgument, overrides: SetOption = None) -> None:
+def check(
+    study_file: StudyArgument, table: TableArgument, matrix: MatrixOption = None, overrides: SetOption = None
+) -> None:
     """Check a table against a study. Nothing is sent."""
     from fedsurv.intake import read_cohort
     from fedsurv.study import load_study
 
     study = load_study(study_file, overrides)
-    intake = read_cohort(study, table)
+    intake = read_cohort(study, table, matrix)
     counts = intake.tally.flow(len(intake.cohort)) | {"Events": int(intake.cohort.event.sum())}
     missing = zip(study.covariates, intake.tally.missing, strict=True)
     counts |= {f"Missing in {column!r}": count for column, count in missing if count}
+    if study.genes:
+        counts["Genes of the study that are absent"] = sum(
+            map(math.isnan, intake.cohort.values[0, -len(study.genes) :])
+        )
     print(f"{table} fits the study {study.name!r} ({study.hash[:12]}).")
     for label, count in counts.items():
         print(f"{count:>10,}  {label}")
@@ -37,6 +52,9 @@ def init(
     home: HomeArgument,
     name: Annotated[str, Option(help="The site's name, as reports will show it.")],
     out: Annotated[Path, Option(metavar="REQUEST", help="The file to send to the coordinator.")],
+    address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="For adfed: where peers reach this site.")
+    ] = None,
 ) -> None:
     """Make a site's home and its private keys, which never leave it."""
     from fedsurv.files import check_new_file, write_atomically
@@ -44,9 +62,11 @@ def init(
 
     check_new_file(out)
     # For a home that exists this only writes its request again.
-    site = Home(home) if (home / CARD).is_file() else Home.create(home, name)
-    if site.card.name != name:
-        raise InputError(f"{home} is already the home of {site.card.name!r}")
+    site = Home(home) if (home / CARD).is_file() else Home.create(home, name, address)
+    if (site.card.name, site.card.address) != (name, address):
+        raise InputError(
+            f"{home} is already the home of {site.card.name!r}, at {site.card.address or 'no address'}"
+        )
     write_atomically(out, site.card.model_dump_json(indent=2))
     print(f"Send {out} to the coordinator. It holds no secret.\nFingerprint: {site.card.fingerprint}")
 
@@ -57,7 +77,7 @@ def join(home: HomeArgument, invitation: Annotated[Path, Argument(metavar="INVIT
     from fedsurv_client.home import Home
 
     joined = Home(home).join(invitation)
-    print(f"Joined the federation at {joined.address}, with these sites:\n{joined.roster.describe()}")
+    print(f"Joined. Coordinator: {joined.address or 'none'}. Sites:\n{joined.roster.describe()}")
     print("Compare this fingerprint with the other sites directly, not through the coordinator.")
 
 
@@ -67,6 +87,7 @@ def approve(
     study_file: StudyArgument,
     table: TableArgument,
     yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
+    matrix: MatrixOption = None,
     validate: Annotated[
         Path | None, Option(metavar="MODEL", help="Approve one scoring of this model instead of training.")
     ] = None,
@@ -93,8 +114,10 @@ def approve(
 
     site, study = Home(home), load_study(study_file, overrides)
     task = Task.validating(study, load_model(validate)) if validate else Task(study=study)
-    approve_task(site, task, table, confirm, redraw=redraw, allow_small_change=allow_small_change)
-    print("Approved. `fedsurv-site run` will answer it.")
+    approve_task(
+        site, task, table, confirm, matrix=matrix, redraw=redraw, allow_small_change=allow_small_change
+    )
+    print(f"Approved. `fedsurv-site {'peer' if task.among_peers else 'run'}` will answer it.")
 
 
 @app.command()
@@ -149,15 +172,42 @@ def preview(
 def run(
     home: HomeArgument,
     once: Annotated[bool, Option("--once", help="Exit when this site's part in one run is done.")] = False,
-    proxy: Annotated[
-        str | None,
-        Option(metavar="URL", envvar=["https_proxy", "HTTPS_PROXY"], help="An HTTP CONNECT proxy."),
-    ] = None,
+    proxy: ProxyOption = None,
 ) -> None:
     """Dial the coordinator and answer what has been approved, until stopped."""
     from fedsurv_client.service import serve
 
     serve(home, proxy, once=once)
+
+
+@app.command()
+def peer(
+    home: HomeArgument,
+    study_file: StudyArgument,
+    out: Annotated[Path, Option(metavar="DIR", help="For the results. Give it again to go on after a stop.")],
+    deadline: Annotated[
+        float | None,
+        Option(
+            min=1, metavar="SECONDS", help="How long to wait for a peer. Default: a day; with min_sites, 120."
+        ),
+    ] = None,
+    seed: Annotated[
+        int, Option(min=0, metavar="S", help="The same at every peer. A new run needs a new one.")
+    ] = 0,
+    listen: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Where to listen, if not on the roster's port.")
+    ] = None,
+    proxy: ProxyOption = None,
+    overrides: SetOption = None,
+) -> None:
+    """Run an approved adfed study with the other sites, without a coordinator."""
+    from fedsurv.protocol.task import Task
+    from fedsurv.study import load_study
+    from fedsurv_client.home import Home
+    from fedsurv_client.peer import run_peer
+
+    task = Task(study=load_study(study_file, overrides))
+    run_peer(Home(home), task, out, seed, deadline or (120 if task.min_sites else 24 * 3600), proxy, listen)
 
 
 @app.command()

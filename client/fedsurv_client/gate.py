@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
-from flwr.app import Context, Message
+from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 
@@ -34,8 +34,8 @@ class Answered(Schema):
 
 
 class Gate:
-    def __init__(self, home: Home) -> None:
-        self._home, self._approvals = home, Approvals(home)
+    def __init__(self, home: Home, *, among_peers: bool = False) -> None:
+        self._home, self._approvals, self._among_peers = home, Approvals(home), among_peers
         self._loaded: tuple[str, Holding] | None = None
 
     def holding(self) -> Holding:
@@ -66,11 +66,19 @@ class Gate:
             raise Refused(Refusal.BAD_REQUEST) from error
         with self._home.lock:
             approval = self._approvals.find(envelope.task)
-            if not approval:
+            if not approval or approval.task.among_peers != self._among_peers:
                 raise Refused(Refusal.NOT_APPROVED)
             self._check_participants(approval, envelope)
             self._load(approval)
             return self._answer_once(approval, envelope, message, lambda: call_next(message, context))
+
+    def last_reply(self, run: str, steps: range) -> RecordDict:
+        """For a peer in the asynchronous mode: the stored reply, if it is to one of these steps."""
+        path = self._home.path / "runs" / f"{run}.json"
+        if not self._home.policy.allow_unmasked:
+            raise Refused(Refusal.POLICY)
+        state = read_json(path, Answered) if path.is_file() else None
+        return wire.decode(state.reply).content if state and state.step in steps else RecordDict()
 
     def _check_participants(self, approval: Approval, envelope: Envelope) -> None:
         """The same question asked without one site would unmask that site."""

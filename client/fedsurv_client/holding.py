@@ -1,9 +1,10 @@
 """What a site answers a task from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from fedsurv.arrays import pack, unpack
+from fedsurv.arrays import Floats, pack, unpack
 from fedsurv.cohort import Cohort
+from fedsurv.features import Encoder
 from fedsurv.intake import Tally
 from fedsurv.privacy.masks import Masker
 from fedsurv.protocol.task import Task
@@ -16,6 +17,13 @@ class Rows:
     training: Cohort
     held_out: Cohort
     tally: Tally
+    _encoded: list[tuple[Encoder, Floats]] = field(default_factory=list, compare=False)
+
+    def features(self, encoder: Encoder) -> Floats:
+        """Of the training rows. Kept, because every round asks for the same."""
+        if not self._encoded or self._encoded[0][0] != encoder:
+            self._encoded[:] = [(encoder, encoder(self.training.values))]
+        return self._encoded[0][1]
 
     def scored(self, held_out: bool) -> Cohort:
         return self.held_out if held_out else self.training

@@ -6,12 +6,11 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-from filelock import FileLock
 
 from fedsurv.errors import InputError
-from fedsurv.files import check_new_folder, write_atomically
+from fedsurv.files import SharedLock, check_new_folder, write_atomically
 from fedsurv.link.keys import Credentials, key_text, new_key, read_key
-from fedsurv.link.roster import Card, Invitation, check_name, expiry, has_expired, key_id
+from fedsurv.link.roster import Card, Invitation, check_name, expiry, has_expired, key_id, split_address
 from fedsurv.privacy.masks import Masker
 from fedsurv.schema import read_json
 from fedsurv_client.audit_log import AuditLog
@@ -32,24 +31,26 @@ class Home:
             raise InputError(f"{path} is not a site's home; make one with `fedsurv-site init`")
         self.path, self.card = path, read_json(path / CARD, Card)
         # Held while records are read and then written, by whichever process does it.
-        self.lock = FileLock(path / "records.lock")
+        self.lock = SharedLock(path / "records.lock")
         self.log = AuditLog(path, self.lock)
 
     @staticmethod
-    def create(path: Path, name: str) -> "Home":
+    def create(path: Path, name: str, address: str | None = None) -> "Home":
         try:
             check_name(name)
+            if address:
+                split_address(address)
         except ValueError as error:
             raise InputError(str(error)) from error
         check_new_folder(path)
         path.mkdir(parents=True, exist_ok=True)
         path.chmod(0o700)
         key, mask_key = new_key(), X25519PrivateKey.generate()
-        card = Card.signed(name, key, mask_key.public_key().public_bytes_raw())
+        card = Card.signed(name, key, mask_key.public_key().public_bytes_raw(), address)
         write_atomically(path / LINK_KEY, key_text(key), private=True)
         write_atomically(path / MASK_KEY, mask_key.private_bytes_raw().hex(), private=True)
         write_atomically(path / POLICY, Policy().to_toml(), private=True)
-        AuditLog(path, FileLock(path / "records.lock")).start(site=name, fingerprint=card.fingerprint)
+        AuditLog(path, SharedLock(path / "records.lock")).start(site=name, fingerprint=card.fingerprint)
         write_atomically(path / CARD, card.model_dump_json(indent=2), private=True)
         return Home(path)
 

@@ -9,17 +9,19 @@ import numpy as np
 from fedsurv.arrays import Floats, Ints, Weights
 from fedsurv.cohort import Cohort
 from fedsurv.curves import Curves
-from fedsurv.features import Moments, Term, all_terms, stratum_of
+from fedsurv.features import Encoder, Moments, Term, all_terms, stratum_of
 from fedsurv.inference import groups, validation
 from fedsurv.inference.cox_sums import CoxData
-from fedsurv.inference.horizon import Horizon
+from fedsurv.inference.horizon import Horizon, failed_and_lost
 from fedsurv.models import gradient_learner_for, learner_for
+from fedsurv.models.adfed_steps import local_steps
 from fedsurv.models.base import LocalPlan, ProportionalLearner, TrainingSet
 from fedsurv.models.baseline import baseline_sums
+from fedsurv.models.linear_losses import LOSSES
 from fedsurv.protocol import requests
 from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.protocol.task import Task
-from fedsurv.study import Categorical, FedProx, Rounds, Study
+from fedsurv.study import AdFed, Categorical, FedProx, Rounds, Study
 from fedsurv.timegrid import interval_of
 from fedsurv_client import own_figures
 from fedsurv_client.holding import Rows
@@ -48,8 +50,19 @@ def check_request(task: Task, request: requests.Request) -> None:
             levels == sorted(set(levels) & set(range(allowed.get(at, 0))))
             for at, levels in request.levels.items()
         )
+    elif isinstance(request, requests.ProductRequest):
+        fits = max(request.genes, default=0) < len(study.genes)
+    elif isinstance(request, requests.DescentRequest):
+        assert isinstance(study.method, AdFed)
+        fits = _is_study_encoder(study, request.encoder) and request.steps <= study.method.local_steps
+        fits &= len(request.rates) == len(request.ridges)
+        if request.columns:
+            fits &= (
+                len(request.columns) == request.folds
+                and np.max(request.columns, initial=0) < request.encoder.width
+            )
     elif isinstance(request, requests.FittingRequest):
-        fits = _are_study_terms(study, request.encoder.terms) and not request.encoder.clip
+        fits = _is_study_encoder(study, request.encoder)
         fits &= _is_on_public_grid(study, request.edges)
     elif isinstance(request, requests.ScoringRequest):
         model = request.model
@@ -68,6 +81,10 @@ def counts(given: Given, request: requests.CountRequest) -> Weights:
     np.add.at(ending, (stratum_of(study, cohort.values), interval_of(cohort.time, edges)), 1)
     sums = {
         "held_out": np.array([len(given.rows.held_out)], dtype=np.float64),
+        "lost_before_horizon": np.array(
+            [failed_and_lost(cohort, study.outcome.horizon)[1].sum()], dtype=np.float64
+        ),
+        "lacking_gene": np.isnan(cohort.values[0, len(study.covariates) :]).astype(np.float64),
         "tally": given.rows.tally.counts,
         "life_table": groups.life_table_counts(cohort, edges),
         "ending": ending,
@@ -113,7 +130,9 @@ def train(given: Given, request: requests.TrainRequest) -> Weights:
         proximal_mu=method.proximal_mu if isinstance(method, FedProx) else 0.0,
         seed=int(np.random.SeedSequence([request.seed, given.step]).generate_state(1)[0]),
     )
-    data = TrainingSet(request.encoder(cohort.values), cohort.time, cohort.event, np.array(request.edges))
+    data = TrainingSet(
+        given.rows.features(request.encoder), cohort.time, cohort.event, np.array(request.edges)
+    )
     result = learner.train_locally(given.weights, data, plan)
     means = {requests.WEIGHT_PREFIX + name: array for name, array in result.weights.items()}
     means |= {
@@ -122,6 +141,36 @@ def train(given: Given, request: requests.TrainRequest) -> Weights:
         "idle": np.ones(1) * result.idle,
     }
     return {name: len(cohort) * array for name, array in means.items()}
+
+
+def descent(given: Given, request: requests.DescentRequest) -> Weights:
+    """With folds, the loss is on the rows that each fold leaves out."""
+    cohort, everything, study = given.rows.training, given.rows.features(request.encoder), given.study
+    fold = TrainingSet(everything, cohort.time, cohort.event, np.empty(0)).folds(request.folds, seed=0)
+    outcomes = Cohort(cohort.values[:, :0], cohort.time, cohort.event)
+    sums: dict[str, list[Any]] = {"weights": [], "patients": [], "loss": []}
+    for number, weights in enumerate(given.weights["weights"]):
+        features = everything[:, request.columns[number]] if request.columns else everything
+        scored = fold == number
+        trained = ~scored if request.folds > 1 else scored
+        loss, scoring_loss = (
+            LOSSES[study.method.model](outcomes[rows], study.outcome.horizon) for rows in (trained, scored)
+        )
+        rates, ridges = np.array(request.rates), np.array(request.ridges)
+        stepped = local_steps(
+            features if trained.all() else features[trained], loss, weights, rates, ridges, request.steps
+        )
+        sums["weights"].append(trained.sum() * stepped)
+        sums["patients"].append(trained.sum())
+        sums["loss"].append(scoring_loss((features @ weights[:-1] + weights[-1])[scored])[0])
+    return {name: np.array(parts, dtype=np.float64) for name, parts in sums.items()}
+
+
+def products(given: Given, request: requests.ProductRequest) -> Weights:
+    genes = np.nan_to_num(
+        given.rows.training.values[:, len(given.study.covariates) + np.array(request.genes, dtype=int)]
+    )
+    return {"products": genes.T @ genes}
 
 
 def newton(given: Given, request: requests.NewtonRequest) -> Weights:
@@ -179,6 +228,8 @@ OPERATIONS: dict[type[requests.Request], Callable[[Given, Any], Weights]] = {
     requests.MomentRequest: moments,
     requests.LogRankRequest: log_rank,
     requests.TrainRequest: train,
+    requests.DescentRequest: descent,
+    requests.ProductRequest: products,
     requests.NewtonRequest: newton,
     requests.DiagnosticsRequest: diagnostics,
     requests.BaselineRequest: baseline,
@@ -190,7 +241,11 @@ OPERATIONS: dict[type[requests.Request], Callable[[Given, Any], Weights]] = {
 
 
 def _are_study_terms(study: Study, terms: list[Term]) -> bool:
-    return 0 < len(terms) == len(set(terms) & set(all_terms(study.covariates)))
+    return len(terms) == len(set(terms) & set(all_terms(study.covariates)))
+
+
+def _is_study_encoder(study: Study, encoder: Encoder) -> bool:
+    return _are_study_terms(study, encoder.terms) and encoder.genes == len(study.genes) and not encoder.clip
 
 
 def _is_on_public_grid(study: Study, edges: list[float]) -> bool:
@@ -200,7 +255,7 @@ def _is_on_public_grid(study: Study, edges: list[float]) -> bool:
 
 def _design(given: Given, request: requests.FittingRequest) -> tuple[Floats, Cohort, Ints]:
     cohort = given.rows.training
-    return request.encoder(cohort.values), cohort, stratum_of(given.study, cohort.values)
+    return given.rows.features(request.encoder), cohort, stratum_of(given.study, cohort.values)
 
 
 def _cox_data(given: Given, request: requests.FittingRequest) -> CoxData:

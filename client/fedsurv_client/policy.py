@@ -72,7 +72,11 @@ class Policy(Schema):
         if task.upload and task.upload.generator == "paper" and not self.allow_paper_generator:
             found.append("the paper generator gives no privacy guarantee, and allow_paper_generator is false")
         if not (task.upload or masked or self.allow_unmasked):
-            cause = f"fewer than {FEWEST_MASKED_SITES} sites" if sites < FEWEST_MASKED_SITES else "min_sites"
+            cause = (
+                f"fewer than {FEWEST_MASKED_SITES} sites"
+                if sites < FEWEST_MASKED_SITES
+                else "min_sites or the asynchronous mode"
+            )
             found.append(f"sums cannot be masked with {cause}, and allow_unmasked is false")
         if not masked and patients is not None and patients < self.min_cohort:
             found.append(f"an upload or an unmasked sum needs min_cohort = {self.min_cohort} patients")

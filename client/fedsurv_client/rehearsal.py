@@ -60,7 +60,7 @@ class Call(Schema):
     credentials: Credentials
 
 
-def _end_with_parent() -> None:
+def end_with_parent() -> None:
     """The pipe closes however the parent ends, even by ``kill -9``."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
@@ -71,7 +71,7 @@ def main() -> None:
     if not line.endswith(b"\n"):
         sys.exit(1)
     call = Call.model_validate_json(line)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=end_with_parent, daemon=True).start()
     try:
         answer_requests(call.address, call.credentials, call.part.answerer())
     except LinkError as error:

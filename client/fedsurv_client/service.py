@@ -8,7 +8,7 @@ import grpc
 from filelock import FileLock, Timeout
 from flwr.app import Message
 
-from fedsurv.errors import FedsurvError
+from fedsurv.errors import FedsurvError, InputError
 from fedsurv.files import only_process
 from fedsurv.link.dialler import LinkError, answer_requests
 from fedsurv_client.app import answerer
@@ -33,7 +33,9 @@ def is_serving(home: Home) -> bool:
 
 def serve(path: Path, proxy: str | None, *, once: bool) -> None:
     home = Home(path)
-    gate = Gate(home)
+    gate, address = Gate(home), home.invitation.address
+    if not address:
+        raise InputError("this federation has no coordinator; use `fedsurv-site peer`")
     answer, wait, said = answerer(gated_app(lambda _: gate), gate.logged), SHORTEST_WAIT, ""
 
     def say(news: str) -> None:
@@ -51,7 +53,9 @@ def serve(path: Path, proxy: str | None, *, once: bool) -> None:
         say(f"Site {home.card.name!r} dials {home.invitation.address}{' through a proxy' if proxy else ''}.")
         while True:
             try:
-                answer_requests(home.invitation.address, home.credentials(), answer_and_note, proxy)
+                answer_requests(
+                    home.invitation.address or address, home.credentials(), answer_and_note, proxy
+                )
             except LinkError as error:
                 if error.status in FATAL:
                     raise FedsurvError(f"the coordinator turned this site away: {error.details!r}") from None

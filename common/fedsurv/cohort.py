@@ -13,7 +13,10 @@ from fedsurv.study import Categorical, Study
 
 @dataclass(frozen=True)
 class Cohort:
-    """``values`` has a column per covariate: the number, or the level's position, or NaN if missing."""
+    """``values`` has a column per covariate: the number, or the level's position, or NaN if missing.
+
+    A column per gene follows, standardised within the patient's site.
+    """
 
     values: Floats
     time: Floats

@@ -13,6 +13,14 @@ from fedsurv.errors import FedsurvError
 
 StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file (TOML).")]
 TableArgument = Annotated[Path, typer.Argument(metavar="TABLE", help="One row per patient (CSV).")]
+MatrixOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Expression with a row per gene and a column per sample (CSV)."),
+]
+ProxyOption = Annotated[
+    str | None,
+    typer.Option(metavar="URL", envvar=["https_proxy", "HTTPS_PROXY"], help="An HTTP CONNECT proxy."),
+]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a study key, such as method.name=fedavg."),

@@ -1,5 +1,7 @@
 """Errors that a command shows as one message, without a traceback."""
 
+from collections.abc import Sequence
+
 
 class FedsurvError(Exception):
     """The job failed for a known reason."""
@@ -11,3 +13,8 @@ class InputError(FedsurvError, ValueError):
     """A file or an option is wrong, and the message says how."""
 
     exit_status = 2
+
+
+def some_of(names: Sequence[str], most: int = 10) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from pydantic import PositiveFloat, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, model_validator
 
-from fedsurv.arrays import Floats, Ints
+from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.schema import Schema
 from fedsurv.study import Covariates, Numeric, Study
 
@@ -58,7 +58,7 @@ def expand(values: Floats, terms: list[Term]) -> Floats:
 def term_bounds(covariates: Covariates, terms: list[Term]) -> tuple[Floats, Floats]:
     """The typical low and high of each term."""
     bounds = [spec.typical_range if isinstance(spec, Numeric) else (0, 1) for spec in covariates.values()]
-    low, high = np.array([bounds[term.covariate] for term in terms], dtype=np.float64).T
+    low, high = np.array([bounds[term.covariate] for term in terms], dtype=np.float64).reshape(-1, 2).T
     return low, high
 
 
@@ -95,11 +95,28 @@ class Encoder(Schema):
     centre: list[float]
     scale: list[PositiveFloat]
     clip: tuple[list[float], list[float]] | None = None
+    genes: NonNegativeInt = 0  # these follow the terms, and come standardised
+    dropped_genes: tuple[NonNegativeInt, ...] = ()
+
+    @property
+    def kept_genes(self) -> Ints:
+        return np.delete(np.arange(self.genes), self.dropped_genes)
+
+    @property
+    def width(self) -> int:
+        return len(self.terms) + self.genes - len(self.dropped_genes)
+
+    def with_genes(self, is_shared: Bools) -> "Encoder":
+        return self.model_copy(
+            update={"genes": len(is_shared), "dropped_genes": tuple(np.flatnonzero(~is_shared).tolist())}
+        )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if any(len(part) != len(self.terms) for part in (self.centre, self.scale, *(self.clip or ()))):
             raise ValueError("each term needs one centre and one scale")
+        if list(self.dropped_genes) != sorted({gene for gene in self.dropped_genes if gene < self.genes}):
+            raise ValueError("the dropped genes are not among the genes")
         return self
 
     @staticmethod
@@ -119,4 +136,7 @@ class Encoder(Schema):
         columns = expand(values, self.terms)
         if self.clip:
             columns = np.clip(columns, *self.clip)
-        return np.nan_to_num((columns - self.centre) / self.scale, copy=False)
+        features = (columns - self.centre) / self.scale
+        if self.genes:
+            features = np.hstack([features, values[:, values.shape[1] - self.genes + self.kept_genes]])
+        return np.nan_to_num(features, copy=False)

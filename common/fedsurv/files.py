@@ -3,8 +3,9 @@
 import os
 import re
 import secrets
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +60,23 @@ def only_process(lock: Path, busy: str) -> Iterator[None]:
         raise FedsurvError(busy) from None
     with held:
         yield
+
+
+class SharedLock:
+    """Against other threads and other processes. Threads wake at once, where a file lock alone would poll."""
+
+    def __init__(self, path: Path) -> None:
+        self._threads, self._processes = threading.RLock(), FileLock(path)
+
+    def __enter__(self) -> None:
+        with ExitStack() as undo:
+            undo.enter_context(self._threads)
+            self._processes.acquire()
+            undo.pop_all()
+
+    def __exit__(self, *_: object) -> None:
+        self._processes.release()
+        self._threads.release()
 
 
 def spreadsheet_text(text: str) -> str:

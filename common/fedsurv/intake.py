@@ -1,16 +1,18 @@
 """From a table to a cohort, with a count of what was left out on the way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from fedsurv.arrays import Bools, Floats
 from fedsurv.cells import MISSING, Cells
 from fedsurv.cohort import Cohort
 from fedsurv.errors import InputError
+from fedsurv.expression import read_study_table, standardise
 from fedsurv.study import Study
-from fedsurv.table import Table, read_table
+from fedsurv.table import Table
 
 LEFT_OUT = ("Left out for a missing outcome", "Left out for a missing covariate", "Left out as never at risk")
 
@@ -44,11 +46,12 @@ class Intake:
     tally: Tally
 
 
-def read_cohort(study: Study, path: Path) -> Intake:
-    return validate_cohort(study, read_table(path, study.columns))
+def read_cohort(study: Study, path: Path, matrix: Path | None = None) -> Intake:
+    return validate_cohort(study, read_study_table(study, path, study.columns, matrix))
 
 
-def validate_cohort(study: Study, table: Table) -> Intake:
+def validate_cohort(study: Study, table: Table, site_column: str | None = None) -> Intake:
+    """Genes are standardised within each site, over the rows that are kept."""
     outcome, cells = study.outcome, Cells(table)
     values = cells.covariates(study.covariates)
     time = cells.numbers(outcome.time)
@@ -79,4 +82,12 @@ def validate_cohort(study: Study, table: Table) -> Intake:
     if not kept.any():
         steps = "; ".join(f"{label.lower()}: {count:,}" for label, count in tally.flow(0).items() if count)
         raise InputError(f"{table.source} has no usable row ({steps})")
-    return Intake(everyone[kept], kept, tally)
+    cohort = everyone[kept]
+    if table.genes is not None:
+        site = (
+            pd.factorize(cells.text(site_column))[0] if site_column else np.zeros(len(kept), dtype=np.int64)
+        )
+        cohort = replace(
+            cohort, values=np.hstack([cohort.values, standardise(table.genes[kept], site[kept])])
+        )
+    return Intake(cohort, kept, tally)

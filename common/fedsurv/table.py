@@ -2,7 +2,8 @@
 
 import csv
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from fedsurv.arrays import Bools, Floats
 from fedsurv.errors import InputError
 from fedsurv.files import spreadsheet_text
 
@@ -24,15 +26,26 @@ class Table:
 
     source: str
     frame: pd.DataFrame
+    genes: Floats | None = None  # a column for each gene of the study, NaN where it is absent
 
 
 def read_table(path: Path, columns: Sequence[str]) -> Table:
     """Read ``columns`` of a comma-separated UTF-8 file. Rows are numbered as a spreadsheet shows them."""
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            header = [name.strip() for name in next(csv.reader(file), [])]
-        positions = find_columns(f"{path}, row {HEADER_ROW}", header, columns)
+    header = read_header(path)
+    positions = find_columns(f"{path}, row {HEADER_ROW}", header, columns)
+    with _explained(path):
         return Table(str(path), _read_cells(path, len(header), positions))
+
+
+def read_header(path: Path) -> list[str]:
+    with _explained(path), path.open(encoding="utf-8-sig", newline="") as file:
+        return [name.strip() for name in next(csv.reader(file), [])]
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except (UnicodeDecodeError, csv.Error, pa.ArrowInvalid) as error:
@@ -80,8 +93,10 @@ def _read_cells(path: Path, width: int, positions: dict[str, int]) -> pd.DataFra
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         ):
-            filled.append(np.any([pc.binary_length(cells).to_numpy() for cells in batch.columns], axis=0))
-            batches.append(batch.select(list(positions.values())).rename_columns(list(positions)))
+            filled.append(_filled_rows(batch))
+            batches.append(
+                batch.select(list(positions.values()) or [0]).rename_columns(list(positions) or [""])
+            )
     except pa.ArrowInvalid:
         if not ragged:
             raise
@@ -96,3 +111,12 @@ def _read_cells(path: Path, width: int, positions: dict[str, int]) -> pd.DataFra
     if frame.empty:
         raise InputError(f"{path} has a header but no rows")
     return frame
+
+
+def _filled_rows(batch: pa.RecordBatch) -> Bools:
+    filled = np.zeros(len(batch), dtype=bool)
+    for position in range(batch.num_columns):
+        filled |= pc.binary_length(batch.column(position)).to_numpy() > 0
+        if filled.all():
+            break
+    return filled

@@ -9,8 +9,8 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedsurv.errors import FedsurvError
 from fedsurv.protocol.task import Task
-from fedsurv.study import ExactCox
 from fedsurv_server.job import Job
+from fedsurv_server.methods.adfed import run_adfed
 from fedsurv_server.methods.assess import Assessment, assess
 from fedsurv_server.methods.base import Fitted
 from fedsurv_server.methods.census import take_census
@@ -35,7 +35,7 @@ def build_app(coordinate: Callable[[Context, Callable[[Job], Finished]], None]) 
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
-        coordinate(context, lambda job: _run(Sites(grid, job, _nodes(grid, job))))
+        coordinate(context, lambda job: run_sites(Sites(grid, job, _nodes(grid, job))))
 
     return app
 
@@ -48,12 +48,12 @@ def run_job(job: Job, grid: Grid) -> Finished:
     return finished[0]
 
 
-def _run(sites: Sites) -> Finished:
+def run_sites(sites: Sites) -> Finished:
     job = sites.job
     if job.task.upload:
         return Finished(job.task, run_syndsurv(sites), None, sites.traffic, sites.missing)
     census = take_census(sites)
-    method = run_exact_cox if isinstance(sites.study.method, ExactCox) else run_rounds
+    method = {"cox": run_exact_cox, "adfed": run_adfed}.get(sites.study.method.name, run_rounds)
     fitted = Fitted(job.model) if job.model else method(sites, census)
     return Finished(job.task, fitted, assess(sites, census, fitted.model), sites.traffic, sites.missing)
 

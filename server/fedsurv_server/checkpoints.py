@@ -4,7 +4,9 @@ A resumed run starts its method from the beginning and is handed these answers u
 method has state of its own to save, and the result equals that of an undisturbed run.
 """
 
+import hashlib
 import shutil
+import time
 from pathlib import Path
 from typing import Literal
 
@@ -37,13 +39,38 @@ class Checkpoints:
         self._folder = out / "checkpoints" if out else None
 
     def load(self, number: int) -> Step | None:
-        if self._folder and (path := self._folder / f"{number:06}.json").is_file():
+        if self._folder and (path := self._path(number)).is_file():
             return read_json(path, Step)
         return None
 
     def save(self, number: int, step: Step) -> None:
         if self._folder:
-            write_atomically(self._folder / f"{number:06}.json", step.model_dump_json(), private=True)
+            write_atomically(self._path(number), step.model_dump_json(), private=True)
+
+    def wait_for(self, number: int, seconds: float) -> bytes | None:
+        deadline = time.monotonic() + seconds
+        while not self._path(number).is_file():
+            if time.monotonic() > deadline:
+                return None
+            time.sleep(0.005)
+        return self._path(number).read_bytes()
+
+    def forget_last(self) -> None:
+        for path in sorted(self._path(0).parent.glob("*.json"))[-1:]:
+            path.unlink()
+
+    def note_done(self, peer: str) -> None:
+        write_atomically(self._done_path(peer), "")
+
+    def is_done(self, peer: str) -> bool:
+        return self._done_path(peer).exists()
+
+    def _done_path(self, peer: str) -> Path:
+        return self._path(0).with_name(f"{hashlib.sha256(peer.encode()).hexdigest()[:16]}.done")
+
+    def _path(self, number: int) -> Path:
+        assert self._folder
+        return self._folder / f"{number:06}.json"
 
     def discard(self) -> None:
         """They hold exact counts, which a finished report suppresses where they are small."""

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedsurv.command import SetOption, StudyArgument, TableArgument, new_command, run_command
+from fedsurv.command import MatrixOption, SetOption, StudyArgument, TableArgument, new_command, run_command
 from fedsurv.errors import InputError
 from fedsurv_server.federation import cli as federation_cli
 from fedsurv_server.federation.cli import FederationArgument
@@ -64,6 +64,7 @@ def simulate(
         Option(metavar="F", help="The share of rows to test on. Default: 0.25. With 0, no metrics."),
     ] = None,
     split_column: Annotated[str | None, Option(metavar="COL", help="A column of 'train' and 'test'.")] = None,
+    matrix: MatrixOption = None,
     leave_site_out: Annotated[bool, Option("--leave-site-out", help="Test on each site in turn.")] = False,
     repeats: Annotated[int, Option(min=1, metavar="R", help="How many splits to average over.")] = 1,
     seed: SeedOption = 0,
@@ -83,7 +84,7 @@ def simulate(
     study = load_study(study_file, overrides)
     check_unused(out)
     with progress_bars() as progress:
-        results = simulate_file(study, table, design, progress)
+        results = simulate_file(study, table, design, progress, matrix)
     write_output(out, results)
     print_results(results, out)
 
@@ -217,6 +218,7 @@ def predict(
     times: Annotated[
         str | None, Option(metavar="T,T", help="When to give survival. Default: the horizon.")
     ] = None,
+    matrix: MatrixOption = None,
     what_if: Annotated[
         str | None,
         Option(metavar="COL[=V,V]", help="Also predict with one covariate set to each level or value."),
@@ -225,7 +227,7 @@ def predict(
     """Predict risk and survival for each row of a table."""
     from fedsurv_server.predict import predict_file
 
-    for note in predict_file(model, table, times, what_if, out):
+    for note in predict_file(model, table, times, what_if, matrix, out):
         print(f"Note: {note}", file=sys.stderr)
 
 
@@ -243,10 +245,27 @@ def importance(
 
     check_new_file(out)
     model = load_model(model_folder)
+    if model.genes:
+        raise InputError("for an expression study, genes.csv ranks the genes")
     falls = tables.importance(model, read_cohort(model.study, table).cohort)
     if falls.empty:
         raise InputError(f"{table} has too few events for a C-index")
     write_csv(out, falls)
+
+
+@app.command()
+def enrich(
+    model_folder: ModelArgument,
+    gene_sets: Annotated[Path, Argument(metavar="GMT", help="Gene sets, one to a line.")],
+    out: Annotated[Path, Option(metavar="FILE.csv", help="A new file, with one row per gene set.")],
+) -> None:
+    """Test which gene sets are over-represented among a model's selected genes."""
+    from fedsurv import load_model
+    from fedsurv.files import check_new_file, write_csv
+    from fedsurv_server.report.genes import enrichment
+
+    check_new_file(out)
+    write_csv(out, enrichment(load_model(model_folder), gene_sets))
 
 
 def main() -> None:

@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedsurv.errors import InputError
-from fedsurv.link.listener import LinkGrid
-from fedsurv.link.roster import split_address
+from fedsurv.link.listener import LinkGrid, listening_address
 from fedsurv.progress import progress_bars
 from fedsurv_server.app import Finished, run_job
 from fedsurv_server.federation.registry import Federation
@@ -19,12 +18,14 @@ from fedsurv_server.terminal import print_results
 log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 2.0
-LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
 def deploy(federation: Federation, job: Job, out: Path, listen: str | None, *, resume: bool) -> None:
-    roster, (host, port) = federation.roster, split_address(federation.address)
-    address = listen or (federation.address if host in LOOPBACK_HOSTS else f"[::]:{port}")
+    if job.task.among_peers or not federation.address:
+        raise InputError(
+            "adfed, and a federation without an address, have no coordinator; see `fedsurv-site peer`"
+        )
+    roster, address = federation.roster, listen or listening_address(federation.address)
     if (job.task.min_sites or 0) > len(job.sites):
         raise InputError(
             f"method.min_sites is {job.task.min_sites}, but the federation has {len(job.sites)} sites"

@@ -8,18 +8,25 @@ import pandas as pd
 from fedsurv.arrays import Floats
 from fedsurv.cells import Cells
 from fedsurv.errors import InputError
+from fedsurv.expression import read_study_table
 from fedsurv.files import check_new_file, write_csv
 from fedsurv.models.model import Model
 from fedsurv.study import Categorical
-from fedsurv.table import Table, read_table
+from fedsurv.table import Table
 
 WHAT_IF_CAUTION = (
     "The what-if columns show an association: the prediction for a like patient who has the other value. "
     "They are not the effect of changing it."
 )
+BATCH_CAUTION = (
+    "Genes were standardised within this table, to remove its batch effect. That needs samples "
+    "from one platform, and a mix of patients like those that the model was trained on."
+)
 
 
-def predict_file(folder: Path, table: Path, times: str | None, what_if: str | None, out: Path) -> list[str]:
+def predict_file(
+    folder: Path, table: Path, times: str | None, what_if: str | None, matrix: Path | None, out: Path
+) -> list[str]:
     """Gives notes for the user."""
     check_new_file(out)
     model = Model.load(folder)
@@ -28,7 +35,7 @@ def predict_file(folder: Path, table: Path, times: str | None, what_if: str | No
     except ValueError:
         raise InputError(f"--times {times}: expected numbers separated by commas, such as 365,1826") from None
     position, changes = _changes(model, what_if) if what_if else (0, {})
-    values = model.values_of(read_table(table, list(model.study.covariates)))
+    values = model.values_of(read_study_table(model.study, table, list(model.study.covariates), matrix))
 
     def columns(rows: Floats, suffix: str) -> dict[str, Floats]:
         risk, survival = model.predict_values(rows, at)
@@ -43,6 +50,7 @@ def predict_file(folder: Path, table: Path, times: str | None, what_if: str | No
         predictions |= columns(values, f"_if_{label}")
     write_csv(out, pd.DataFrame(predictions))
     notes = [f"Rows left empty for a missing covariate: {incomplete:,}."] if incomplete else []
+    notes += [BATCH_CAUTION] if model.genes else []
     return notes + ([WHAT_IF_CAUTION] if what_if else [])
 
 

@@ -24,7 +24,7 @@ PAPER_WARNING = (
 )
 
 Scores = dict[str, float]
-Transport = Literal["link", "in-process", "superlink", "stored uploads"]
+Transport = Literal["link", "in-process", "superlink", "peers", "stored uploads"]
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Results:
             splits = list(self.rehearsal.scores.values())
             return {
                 arm: {
-                    metric: Estimate.of([split[arm][metric] for split in splits]) for metric in METRIC_LABELS
+                    metric: Estimate.of([split[arm][metric] for split in splits]) for metric in splits[0][arm]
                 }
                 for arm in (splits[0] if splits else ())
             }

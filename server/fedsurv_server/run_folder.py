@@ -40,7 +40,7 @@ def run_into(
     """None if the run had finished already."""
     if not (out / RUN_FILE).is_file():
         check_unused(out)
-        if resume:
+        if resume and transport != "peers":
             log.info("There is no run to resume in %s, so a new one begins.", out)
         fresh = _Run(format=1, id=job.run, task=job.task.hash, roster=roster.fingerprint, seed=job.seed)
         write_atomically(out / RUN_FILE, fresh.model_dump_json(indent=2))
@@ -64,8 +64,7 @@ def run_into(
             except (InputError, RosterChanged):
                 raise
             except (FedsurvError, OSError) as error:
-                raise FedsurvError(
-                    f"{error}\nWhat has arrived is kept in {out}. Go on with --resume."
-                ) from error
+                advice = "Run the same command to go on." if transport == "peers" else "Go on with --resume."
+                raise FedsurvError(f"{error}\nWhat has arrived is kept in {out}. {advice}") from error
         Checkpoints(out).discard()
         return results

@@ -40,19 +40,29 @@ class Horizon:
         )
 
     def status(self, cohort: Cohort) -> Status | None:
-        failed = cohort.event & (cohort.time <= self.time)
-        lost = ~cohort.event & (cohort.time < self.time)
-        if not self.estimable or (self.shared is None and (failed | lost).all()):
+        if not self.estimable:
             return None
-        until = np.minimum(cohort.time, self.time)
         if self.shared is None:
-            return failed, ~lost / _own_followed(cohort, lost, until)
+            return own_status(cohort, self.time)
+        (failed, lost), until = failed_and_lost(cohort, self.time), np.minimum(cohort.time, self.time)
         interval = interval_of(until, self.edges)
         (first, last), share = (
             self.shared[:, interval],
             (until - self.edges[interval]) / np.diff(self.edges)[interval],
         )
         return failed, ~lost / np.maximum(first + (last - first) * share, 1e-6)
+
+
+def failed_and_lost(cohort: Cohort, horizon: float) -> tuple[Bools, Bools]:
+    return cohort.event & (cohort.time <= horizon), ~cohort.event & (cohort.time < horizon)
+
+
+def own_status(cohort: Cohort, horizon: float) -> Status | None:
+    """With censoring estimated from these patients. None if none of them reaches the horizon."""
+    failed, lost = failed_and_lost(cohort, horizon)
+    if (failed | lost).all():
+        return None
+    return failed, ~lost / _own_followed(cohort, lost, np.minimum(cohort.time, horizon))
 
 
 def _own_followed(cohort: Cohort, lost: Bools, until: Floats) -> Floats:

@@ -19,9 +19,13 @@ class LinkError(FedsurvError):
 
 
 def answer_requests(
-    address: str, credentials: Credentials, answer: Callable[[Message], Message], proxy: str | None = None
+    address: str,
+    credentials: Credentials,
+    answer: Callable[[Message], Message],
+    proxy: str | None = None,
+    host_name: str | None = None,
 ) -> None:
-    """Answer the coordinator until it says that this site is done."""
+    """Answer until the other end says that this site is done. A peer is known by its ``host_name``."""
     tls = grpc.ssl_channel_credentials(
         credentials.authority.encode(), credentials.private_key.encode(), credentials.certificate.encode()
     )
@@ -35,6 +39,8 @@ def answer_requests(
         ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),
         ("grpc.service_config_disable_resolution", 1),
     ]
+    if host_name:
+        options.append(("grpc.ssl_target_name_override", host_name))
     replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     with grpc.secure_channel(f"dns:///{address}", tls, options) as channel:
         session: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(f"/{SERVICE}/{METHOD}")

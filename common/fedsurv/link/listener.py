@@ -16,6 +16,7 @@ from fedsurv.errors import FedsurvError
 from fedsurv.link import wire
 from fedsurv.link.channel import METHOD, OPTIONS, SERVICE
 from fedsurv.link.keys import Credentials
+from fedsurv.link.roster import split_address
 from fedsurv.link.roster_grid import RosterGrid
 from fedsurv.protocol.records import FINAL
 from fedsurv.protocol.refusals import Refusal
@@ -31,6 +32,7 @@ class _Mailbox:
     changed: threading.Condition
     request: Message | None = None
     stream: object | None = None
+    last_id: str = ""
     done: bool = False
 
 
@@ -90,9 +92,16 @@ class LinkGrid(RosterGrid):
         with self._arrived:
             return {name: box.stream is not None for name, box in self._mailboxes.items() if box.request}
 
-    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+    def connected(self) -> list[str]:
         with self._arrived:
-            return [self._replies.pop(each) for each in message_ids if each in self._replies]
+            return [name for name, mailbox in self._mailboxes.items() if mailbox.stream]
+
+    def pull_messages(self, message_ids: Iterable[str], patience: float = 0) -> list[Message]:
+        """Waits up to ``patience`` seconds for the first reply."""
+        wanted = set(message_ids)
+        with self._arrived:
+            self._arrived.wait_for(lambda: not wanted.isdisjoint(self._replies), patience)
+            return [self._replies.pop(each) for each in list(self._replies) if each in wanted]
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
@@ -101,9 +110,7 @@ class LinkGrid(RosterGrid):
         waiting = set(self.push_messages(messages))
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while waiting and time.monotonic() < deadline:
-            with self._arrived:
-                self._arrived.wait_for(lambda: not waiting.isdisjoint(self._replies), WATCH_SECONDS)
-                replies = self.pull_messages(waiting.intersection(self._replies))
+            replies = self.pull_messages(waiting, WATCH_SECONDS)
             self._watch()
             for reply in replies:
                 waiting.remove(reply.metadata.reply_to_message_id)
@@ -115,7 +122,9 @@ class LinkGrid(RosterGrid):
     def _push(self, message: Message) -> None:
         mailbox = self._mailboxes[self.names[message.metadata.dst_node_id]]
         with mailbox.changed:
-            mailbox.request = message
+            # A reply to the site's earlier request is no longer wanted.
+            self._replies.pop(mailbox.last_id, None)
+            mailbox.request, mailbox.last_id = message, message.metadata.message_id
             mailbox.changed.notify_all()
 
     def _dismiss(self, mailbox: _Mailbox) -> None:
@@ -176,6 +185,12 @@ class LinkGrid(RosterGrid):
                     mailbox.request = None
                     self._replies[request.metadata.message_id] = reply
                     self._arrived.notify_all()
+
+
+def listening_address(address: str) -> str:
+    """Every interface, unless the address that others dial is on loopback."""
+    host, port = split_address(address)
+    return address if host in ("localhost", "127.0.0.1", "::1") else f"[::]:{port}"
 
 
 def _as_reply_to(request: Message, content: bytes) -> Message:

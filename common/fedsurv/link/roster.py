@@ -61,16 +61,18 @@ class Card(Schema):
     link_key: Hex
     mask_key: Annotated[Hex, Field(min_length=64, max_length=64)]
     signature: Hex
+    address: Address | None = None  # where its peers reach it
 
     @staticmethod
-    def signed(name: str, key: ec.EllipticCurvePrivateKey, mask_key: bytes) -> "Card":
-        signature = key.sign(_statement(name, mask_key.hex()), _SIGNATURE)
+    def signed(name: str, key: ec.EllipticCurvePrivateKey, mask_key: bytes, address: str | None) -> "Card":
+        signature = key.sign(_statement(name, mask_key.hex(), address), _SIGNATURE)
         return Card(
             format=1,
             name=name,
             link_key=key_id(key.public_key()),
             mask_key=mask_key.hex(),
             signature=signature.hex(),
+            address=address,
         )
 
     @property
@@ -79,13 +81,18 @@ class Card(Schema):
 
     @property
     def fingerprint(self) -> str:
-        return _fingerprint([self.name, self.link_key, self.mask_key])
+        return _fingerprint([self.name, self.link_key, self.mask_key, self.address or ""])
+
+    @property
+    def host_name(self) -> str:
+        """What a peer's certificate is for. It follows from the key, so no peer can pose as another party."""
+        return f"{hashlib.sha256(self.link_key.encode()).hexdigest()[:32]}.peer.invalid"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         try:
             self.public_key.verify(
-                bytes.fromhex(self.signature), _statement(self.name, self.mask_key), _SIGNATURE
+                bytes.fromhex(self.signature), _statement(self.name, self.mask_key, self.address), _SIGNATURE
             )
         except InvalidSignature:
             raise ValueError(f"the request of {self.name!r} was changed after the site signed it") from None
@@ -107,7 +114,8 @@ class Roster(Schema):
 
     def describe(self) -> str:
         lines = [
-            f"  {card.fingerprint}  {card.name}" for card in sorted(self.cards, key=lambda card: card.name)
+            f"  {card.fingerprint}  {card.name}  {card.address or ''}".rstrip()
+            for card in sorted(self.cards, key=lambda card: card.name)
         ]
         return "\n".join([*lines, f"Roster fingerprint: {self.fingerprint}"])
 
@@ -121,7 +129,7 @@ class Roster(Schema):
 
 class Invitation(Schema):
     format: Literal[1]
-    address: Address
+    address: Address | None
     certificate: CertificateText
     roster: Roster
 
@@ -140,8 +148,8 @@ def has_expired(certificate: str) -> bool:
     return expiry(certificate) < datetime.now(UTC)
 
 
-def _statement(name: str, mask_key: str) -> bytes:
-    return json.dumps(["fedsurv site 1", name, mask_key]).encode()
+def _statement(name: str, mask_key: str, address: str | None) -> bytes:
+    return json.dumps(["fedsurv site 1", name, mask_key, address]).encode()
 
 
 def _fingerprint(parts: list[str]) -> str:

@@ -25,6 +25,9 @@ MODELS = {
     "savae": Entry("savae:Savae", "a survival variational auto-encoder", by_gradient=True),
     "deephit": Entry("deephit:DeepHit", "a DeepHit network", by_gradient=True),
     "xgboost-aft": Entry("xgboost_aft:XgboostAft", "a boosted accelerated failure time model"),
+    "logistic": Entry(
+        "logistic:Logistic", "a logistic regression for an event by the horizon", by_gradient=True
+    ),
 }
 
 

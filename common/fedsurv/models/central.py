@@ -13,7 +13,7 @@ from fedsurv.models import learner_for
 from fedsurv.models.base import BASELINE, ProportionalLearner, Settings, TrainingSet
 from fedsurv.models.baseline import Grids, baseline_sums, cumulative_hazards
 from fedsurv.models.model import Model
-from fedsurv.study import ExactCox, Study, Syndsurv
+from fedsurv.study import AdFed, ExactCox, Study, Syndsurv
 from fedsurv.timegrid import quantile_edges
 
 INTERVALS = 50
@@ -40,6 +40,7 @@ def fit_central(study: Study, cohort: Cohort, seed: int, *, clip: bool = False) 
 
 
 def _settings(study: Study) -> Settings:
+    assert not isinstance(study.method, AdFed)
     own = {"ridge": study.method.ridge, "lasso": 0.0, "interactions": 0.0}
     if isinstance(study.method, Syndsurv):
         own |= {"lasso": study.method.lasso, "interactions": study.method.interactions}
@@ -50,7 +51,10 @@ def _fit(study: Study, cohort: Cohort, tuned: Settings, seed: int, clip: bool) -
     method, terms, learner = study.method, model_terms(study), learner_for(study.method.model)
     moments = Moments.of(cohort.values, study.covariates, terms)
     encoder = Encoder.from_moments(moments, study.covariates, terms, clip=clip)
+    encoder = encoder.with_genes(~np.isnan(cohort.values[:, len(study.covariates) :].sum(axis=0)))
     edges = quantile_edges(cohort.time[cohort.event], INTERVALS, study.outcome.max_time)
+    if study.classifies:
+        edges = np.array(study.horizon_edges)
     features, stratum = encoder(cohort.values), stratum_of(study, cohort.values)
 
     losses: list[float] = []

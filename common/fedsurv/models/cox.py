@@ -35,9 +35,9 @@ class Cox(GradientLearner, ProportionalLearner):
         return elastic_net(data, settings["ridge"], settings["lasso"])
 
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
-        from fedsurv.models.cox_training import descend
+        from fedsurv.models.cox_training import train_locally
 
-        return descend(weights["coef"], data, plan)
+        return train_locally(weights["coef"], data, plan)
 
     def log_risk(self, weights: Weights, features: Floats) -> Floats:
         return linear_predictor(features, weights["coef"])

@@ -1,17 +1,13 @@
 """Training a Cox model by gradient, with Efron's rule for ties (Efron 1977)."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedsurv.arrays import Bools, Floats, Weights
 from fedsurv.models.base import LocalPlan, LocalResult, TrainingSet
+from fedsurv.models.descent import Objective, descend
 from fedsurv.models.networks import proximal_term, reproducible
-
-MAX_HALVINGS = 40
-Objective = Callable[[Floats], tuple[float, Floats]]
 
 
 class PartialLikelihood:
@@ -61,30 +57,15 @@ def elastic_net(data: TrainingSet, ridge: float, lasso: float) -> tuple[Weights,
     return {"coef": np.subtract(*np.split(solution.x, 2))}, losses
 
 
-def descend(coef: Floats, data: TrainingSet, plan: LocalPlan) -> LocalResult:
-    """Full-batch gradient descent.
-
-    A step is halved until it gains half of what the gradient promises. Without that, a few strongly
-    correlated covariates make the default learning rate diverge.
-    """
-    rate = plan.learning_rate
-    objective = _objective(data, coef, plan.ridge, plan.proximal_mu)
+def train_locally(coef: Floats, data: TrainingSet, plan: LocalPlan) -> LocalResult:
     with reproducible(plan.seed):
-        loss, gradient = objective(coef)
-        starting_loss = loss
-        for _ in range(plan.steps):
-            for _ in range(MAX_HALVINGS):
-                new_loss, new_gradient = objective(coef - rate * gradient)
-                if new_loss <= loss - rate / 2 * (gradient @ gradient) + 1e-12:
-                    coef, loss, gradient = coef - rate * gradient, new_loss, new_gradient
-                    break
-                rate /= 2
+        coef, starting_loss = descend(_objective(data, coef, plan.ridge, plan.proximal_mu), coef, plan)
     return LocalResult({"coef": coef}, starting_loss, idle=not data.event.any())
 
 
 def _objective(data: TrainingSet, start: Floats, ridge: float, proximal_mu: float) -> Objective:
     """Loss and gradient. A site without events has only the penalties, as its share of the pooled loss."""
-    features, anchor = torch.tensor(data.features), {"coef": torch.tensor(start)}
+    features, anchor = torch.from_numpy(data.features), {"coef": torch.tensor(start)}
     likelihood = PartialLikelihood(data.time, data.event) if data.event.any() else None
 
     def objective(at: Floats) -> tuple[float, Floats]:

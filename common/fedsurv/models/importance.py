@@ -21,6 +21,6 @@ def permutation_importance(model: Model, cohort: Cohort, seed: int, shuffles: in
             values[:, shuffled] = random.permutation(values[:, shuffled])
         return antolini_c(cohort.time, cohort.event, model.curves(values), cohort.entry, readings=50)
 
-    covariates = range(cohort.values.shape[1])
+    covariates = range(len(model.study.covariates))
     shuffled: Floats = np.array([[c_index(covariate) for covariate in covariates] for _ in range(shuffles)])
     return c_index(None) - shuffled

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +15,8 @@ from safetensors import SafetensorError
 from fedsurv.arrays import Floats, Weights, pack, shapes_of, unpack
 from fedsurv.cells import Cells
 from fedsurv.curves import Curves, ProportionalCurves
-from fedsurv.errors import InputError
+from fedsurv.errors import InputError, some_of
+from fedsurv.expression import SMALLEST_BATCH, standardise, with_genes
 from fedsurv.features import Encoder, stratum_of
 from fedsurv.files import write_atomically
 from fedsurv.models import learner_for
@@ -64,11 +66,36 @@ class Model:
         cells = Cells(table)
         values = cells.covariates(self.study.covariates)
         cells.raise_problems()
-        return values
+        if table.genes is None:
+            return values
+        if len(values) < SMALLEST_BATCH:
+            raise InputError(
+                f"{table.source} has {len(values)} samples. Genes are standardised within the new cohort "
+                f"to remove its batch effect, which needs at least {SMALLEST_BATCH} from one platform"
+            )
+        genes = standardise(table.genes, np.zeros(len(values), dtype=np.int64))
+        absent = np.isnan(genes[0, self.encoder.kept_genes]) & (
+            self.weights["coef"][len(self.encoder.terms) :] != 0
+        )
+        if absent.any():
+            lacking = [self.genes[position] for position in np.flatnonzero(absent)[:10]]
+            raise InputError(
+                f"{table.source} lacks {absent.sum():,} genes that the model uses: {some_of(lacking)}"
+            )
+        return np.hstack([values, genes])
+
+    @cached_property
+    def genes(self) -> list[str]:
+        """Those that all sites had."""
+        return [self.study.genes[position] for position in self.encoder.kept_genes]
 
     def predict_values(self, values: Floats, times: Sequence[float] | Floats) -> tuple[Floats, Floats]:
         at, outcome = np.array(times, dtype=np.float64, ndmin=1), self.study.outcome
         for time in at:
+            if self.study.classifies and time != outcome.horizon:
+                raise InputError(
+                    f"a logistic model predicts only at its horizon, {outcome.horizon:g} {outcome.unit}"
+                )
             if not 0 <= time <= outcome.max_time:
                 raise InputError(
                     f"the model predicts from 0 to {outcome.max_time:g} {outcome.unit}, not at {time:g}"
@@ -88,11 +115,11 @@ class Model:
         )
 
     def coefficients(self) -> pd.DataFrame | None:
-        """A linear model's log hazard ratios, per unit of each covariate."""
+        """A linear model's log hazard or odds ratios, per unit of each covariate."""
         if "coef" not in self.weights:
             return None
         terms = [term.name(self.study.covariates) for term in self.encoder.terms]
-        coef, scale = self.weights["coef"] / self.encoder.scale, self.encoder.scale
+        coef, scale = self.weights["coef"][: len(terms)] / self.encoder.scale, self.encoder.scale
         if "interactions" in self.weights:
             # Multiplying out the centred products moves part of each into the main effects.
             products = self.weights["interactions"] / np.outer(scale, scale)
@@ -129,7 +156,8 @@ class Model:
 
     def _table(self, frame: pd.DataFrame) -> Table:
         positions = find_columns("data frame", list(map(str, frame.columns)), list(self.study.covariates))
-        return Table("data frame", frame.iloc[:, list(positions.values())].set_axis(list(positions), axis=1))
+        table = Table("data frame", frame.iloc[:, list(positions.values())].set_axis(list(positions), axis=1))
+        return with_genes(self.study, table, frame) if self.study.expression else table
 
 
 def _digest(weights: Weights) -> str:

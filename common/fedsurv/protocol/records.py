@@ -33,8 +33,13 @@ class Envelope(Schema):
     roster: Annotated[str, Field(max_length=64)]  # its fingerprint
     participants: list[str]
 
-    def config(self, request: Request) -> ConfigRecord:
-        return ConfigRecord({"envelope": self.model_dump_json(), "request": request.model_dump_json()})
+    def around(self, content: RecordDict) -> RecordDict:
+        config = ConfigRecord({**content.config_records[CONFIG], "envelope": self.model_dump_json()})
+        return RecordDict({**content, CONFIG: config})
+
+
+def config_of(request: Request) -> ConfigRecord:
+    return ConfigRecord({"request": request.model_dump_json()})
 
 
 def read_envelope(message: Message) -> Envelope:

@@ -8,15 +8,17 @@ from enum import IntEnum
 from typing import Annotated, ClassVar
 
 import numpy as np
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from fedsurv.arrays import Shapes, shapes_of
 from fedsurv.features import Encoder, Term
 from fedsurv.inference.cox_sums import final_shapes, newton_shapes
+from fedsurv.inference.gene_sets import MAX_NETWORK_GENES
 from fedsurv.inference.groups import LIFE_TABLE_ROWS
 from fedsurv.inference.validation import CALIBRATION_SUMS, MEASURES, RATIO_SUMS, RISK_BINS
 from fedsurv.intake import Tally
 from fedsurv.models import gradient_learner_for
+from fedsurv.models.adfed_steps import FOLDS
 from fedsurv.models.baseline import Grids, baseline_shapes
 from fedsurv.models.model import Description
 from fedsurv.schema import Schema
@@ -55,6 +57,8 @@ class CountRequest(Request):
         intervals = len(study.outcome.edges) - 1
         return {
             "held_out": (1,),
+            "lost_before_horizon": (1,),
+            "lacking_gene": (len(study.genes),),
             "tally": Tally.empty(study).counts.shape,
             "life_table": (LIFE_TABLE_ROWS, intervals),
             "ending": (study.stratum_count, intervals),
@@ -98,7 +102,7 @@ class FittingRequest(Request):
 
     def weight_shapes(self, study: Study) -> Shapes:
         learner = gradient_learner_for(study.method.model)
-        return shapes_of(learner.initial_weights(len(self.encoder.terms), np.array(self.edges), seed=0))
+        return shapes_of(learner.initial_weights(self.encoder.width, np.array(self.edges), seed=0))
 
 
 class TrainRequest(FittingRequest):
@@ -112,6 +116,42 @@ class TrainRequest(FittingRequest):
     def reply_shapes(self, study: Study) -> Shapes:
         weights = {WEIGHT_PREFIX + name: shape for name, shape in self.weight_shapes(study).items()}
         return weights | dict.fromkeys(("patients", "loss", "idle"), (1,))
+
+
+class DescentRequest(Request):
+    """AdFed's round, for every fold and candidate at once. With one fold, every row is trained on."""
+
+    message_type = "query.descent"
+    contents = "model weights after local training, for each fold and candidate, with their losses"
+
+    encoder: Encoder
+    folds: Annotated[int, Field(ge=1, le=FOLDS)]
+    columns: list[list[NonNegativeInt]] | None  # each fold's features, or None for all
+    rates: Annotated[list[PositiveFloat], Field(min_length=1, max_length=100)]
+    ridges: list[NonNegativeFloat]
+    steps: PositiveInt
+
+    def weight_shapes(self, study: Study) -> Shapes:
+        return {
+            "weights": (
+                self.folds,
+                1 + (len(self.columns[0]) if self.columns else self.encoder.width),
+                len(self.rates),
+            )
+        }
+
+    def reply_shapes(self, study: Study) -> Shapes:
+        return self.weight_shapes(study) | {"patients": (self.folds,), "loss": (self.folds, len(self.rates))}
+
+
+class ProductRequest(Request):
+    message_type = "query.products"
+    contents = "sums of products of the selected genes, for their correlations"
+
+    genes: Annotated[list[NonNegativeInt], Field(max_length=MAX_NETWORK_GENES)]
+
+    def reply_shapes(self, study: Study) -> Shapes:
+        return {"products": (len(self.genes), len(self.genes))}
 
 
 class NewtonRequest(FittingRequest):
@@ -221,6 +261,8 @@ REQUESTS: dict[str, type[Request]] = {
         CountRequest,
         MomentRequest,
         TrainRequest,
+        DescentRequest,
+        ProductRequest,
         NewtonRequest,
         DiagnosticsRequest,
         BaselineRequest,

@@ -5,14 +5,16 @@ from functools import cached_property
 
 from fedsurv.errors import InputError
 from fedsurv.inference.newton import MAX_EVALUATIONS
+from fedsurv.models.adfed_steps import SEARCH_ROUNDS
 from fedsurv.models.model import Model
 from fedsurv.protocol import requests
 from fedsurv.protocol.requests import Request
 from fedsurv.schema import Schema
-from fedsurv.study import ExactCox, Rounds, Study, Syndsurv
+from fedsurv.study import AdFed, ExactCox, Rounds, Study, Syndsurv
 
 # With two, either could subtract its own share from the total.
 FEWEST_MASKED_SITES = 3
+SPARE_STEPS = 10
 
 
 class Task(Schema):
@@ -38,15 +40,26 @@ class Task(Schema):
     @property
     def holdout(self) -> float:
         method = self.study.method
-        return method.holdout if isinstance(method, Rounds) and not self.model else 0.0
+        return method.holdout if isinstance(method, Rounds | AdFed) and not self.model else 0.0
 
     @property
     def min_sites(self) -> int | None:
         return None if self.model else self.study.method.min_sites
 
+    @property
+    def among_peers(self) -> bool:
+        return isinstance(self.study.method, AdFed) and not self.model
+
+    @property
+    def asynchronous(self) -> bool:
+        method = self.study.method
+        return isinstance(method, AdFed) and method.asynchronous and not self.model
+
     def is_masked(self, sites: int) -> bool:
         """Each party works this out for itself. No request can change it."""
-        return not self.upload and sites >= FEWEST_MASKED_SITES and (self.min_sites or sites) >= sites
+        if self.upload or self.asynchronous:
+            return False
+        return sites >= FEWEST_MASKED_SITES and (self.min_sites or sites) >= sites
 
     @property
     def quotas(self) -> dict[type[Request], int]:
@@ -63,7 +76,14 @@ class Task(Schema):
                 requests.DiagnosticsRequest: 1,
                 requests.BaselineRequest: 1,
             }
-        return {
+        elif isinstance(method, AdFed) and not self.model:
+            fitting = {
+                requests.DescentRequest: 1 + SEARCH_ROUNDS + method.rounds,
+                requests.BaselineRequest: 1,
+            }
+        if self.study.expression:
+            fitting[requests.ProductRequest] = 1
+        quotas: dict[type[Request], int] = {
             requests.CountRequest: 1,
             requests.MomentRequest: 1,
             **fitting,
@@ -73,3 +93,6 @@ class Task(Schema):
             requests.OfferRequest: 1,
             requests.FiguresRequest: 1,
         }
+        # A step is asked again when the peer that was collecting it is lost.
+        spare = SPARE_STEPS if self.among_peers and self.min_sites else 0
+        return {request: quota + min(spare, 2 * quota) for request, quota in quotas.items()}

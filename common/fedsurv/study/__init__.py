@@ -2,10 +2,11 @@
 
 from fedsurv.study.columns import Categorical, Covariate, Covariates, Level, Numeric, Outcome
 from fedsurv.study.file import load_study
-from fedsurv.study.methods import ExactCox, FedAdam, FedAvg, FedProx, Method, Rounds, Syndsurv, Ties
+from fedsurv.study.methods import AdFed, ExactCox, FedAdam, FedAvg, FedProx, Method, Rounds, Syndsurv, Ties
 from fedsurv.study.study import Study
 
 __all__ = [
+    "AdFed",
     "Categorical",
     "Covariate",
     "Covariates",

@@ -1,10 +1,12 @@
 """How a study describes its columns."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, StrictBool, StrictFloat, Tag, model_validator
 
+from fedsurv.errors import some_of
 from fedsurv.schema import Schema
 
 GRID_INTERVALS = 10
@@ -75,6 +77,18 @@ Covariate = Annotated[
     ),
 ]
 Covariates = dict[str, Covariate]
+
+
+class Expression(Schema):
+    genes: Annotated[tuple[str, ...], Field(min_length=1, max_length=100_000)]
+    log2: StrictBool
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(set(self.genes)) < len(self.genes):
+            repeated = [gene for gene, count in Counter(self.genes).items() if count > 1]
+            raise ValueError(f"these genes are listed more than once: {some_of(repeated)}")
+        return self
 
 
 class Outcome(Schema):

@@ -27,12 +27,25 @@ def load_study(path: Path, overrides: Sequence[str] | None = None) -> Study:
         _merge(changes, _parse_override(override))
     _drop_keys_of_other_methods(keys.get("method"), changes.get("method"))
     _merge(keys, changes)
+    expression = keys.get("expression")
+    # The names take the file's place, so that the study's hash covers them.
+    if isinstance(expression, dict) and isinstance(expression.get("genes"), str):
+        expression["genes"] = _read_genes(path.parent / expression["genes"])
 
     try:
         return Study.model_validate(keys)
     except ValidationError as error:
         source = f"{path} with --set" if overrides else path
         raise InputError("\n  ".join([f"{source} is not a valid study:", *explain(error)])) from error
+
+
+def _read_genes(path: Path) -> list[str]:
+    try:
+        return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{path}, the study's list of genes, cannot be read as UTF-8 text: {error}"
+        ) from error
 
 
 def _parse_override(override: str) -> dict[str, Any]:

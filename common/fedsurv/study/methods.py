@@ -98,12 +98,23 @@ class ExactCox(_Settings):
     robust: StrictBool = False
 
 
+class AdFed(Schema):
+    name: Literal["adfed"]
+    model: Literal["logistic", "cox"] = "logistic"
+    min_sites: Annotated[StrictInt, Field(ge=1)] | None = None
+    rounds: Annotated[StrictInt, Field(ge=1, le=4000)] = 100
+    local_steps: Annotated[StrictInt, Field(ge=1, le=1000)] = 1
+    holdout: Annotated[StrictFloat, Field(ge=0, le=0.5)] = 0.2
+    asynchronous: StrictBool = False
+
+
 METHODS: dict[str, type[Schema]] = {
     "syndsurv": Syndsurv,
     "fedavg": FedAvg,
     "fedprox": FedProx,
     "fedadam": FedAdam,
     "cox": ExactCox,
+    "adfed": AdFed,
 }
 
 
@@ -117,7 +128,8 @@ Method = Annotated[
     | Annotated[FedAvg, Tag("<fedavg>")]
     | Annotated[FedProx, Tag("<fedprox>")]
     | Annotated[FedAdam, Tag("<fedadam>")]
-    | Annotated[ExactCox, Tag("<cox>")],
+    | Annotated[ExactCox, Tag("<cox>")]
+    | Annotated[AdFed, Tag("<adfed>")],
     Discriminator(
         _name, custom_error_type="method", custom_error_message=f"name must be one of {', '.join(METHODS)}"
     ),

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from fedsurv.schema import Schema
-from fedsurv.study.columns import Categorical, Covariates, Outcome
+from fedsurv.study.columns import Categorical, Covariates, Expression, Outcome
 from fedsurv.study.methods import ExactCox, Method, Syndsurv, Ties
 
 MAX_STRATA = 200
@@ -22,8 +22,9 @@ class Study(Schema):
     missing: Literal["drop", "impute"] = "drop"
     curves_by: tuple[str, ...] | None = None
     outcome: Outcome
-    covariates: Annotated[Covariates, Field(min_length=1)]
+    covariates: Covariates = {}  # noqa: RUF012  (pydantic copies it)
     method: Method
+    expression: Expression | None = None
 
     @property
     def hash(self) -> str:
@@ -65,13 +66,26 @@ class Study(Schema):
         """The covariates without which a row cannot be used."""
         return list(range(len(self.covariates)) if self.missing == "drop" else self.strata)
 
+    @property
+    def genes(self) -> tuple[str, ...]:
+        return self.expression.genes if self.expression else ()
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the model predicts only at the horizon."""
+        return self.method.model == "logistic"
+
+    @property
+    def horizon_edges(self) -> list[float]:
+        """The grid of such a model."""
+        return sorted({0.0, self.outcome.horizon, self.outcome.max_time})
+
     def with_model(self, model: str) -> "Study":
         return self.model_copy(update={"method": self.method.model_copy(update={"model": model})})
 
     def reads_tables_like(self, other: "Study") -> bool:
-        return self.outcome == other.outcome and list(self.covariates.items()) == list(
-            other.covariates.items()
-        )
+        same_covariates = list(self.covariates.items()) == list(other.covariates.items())
+        return same_covariates and (self.outcome, self.expression) == (other.outcome, other.expression)
 
     def _level_counts(self, columns: Iterable[str]) -> dict[int, int]:
         counts = {}
@@ -92,9 +106,19 @@ class Study(Schema):
                 raise ValueError(f"the column {column!r} is given two roles")
             seen.add(column)
         method = self.method
+        if not (self.covariates or self.expression):
+            raise ValueError("give [covariates], [expression] or both")
+        if self.expression and (
+            isinstance(method, Syndsurv | ExactCox) or method.model not in ("cox", "logistic")
+        ):
+            raise ValueError(
+                "an expression study needs the cox or logistic model, under adfed or in rounds like fedavg"
+            )
+        if self.expression and (both := seen.intersection(self.expression.genes)):
+            raise ValueError(f"{both.pop()!r} is both a gene and another column")
         if self.outcome.entry and not isinstance(method, ExactCox):
             raise ValueError("outcome.entry is set, but only the cox method handles delayed entry")
-        if self.stratum_count > MAX_STRATA or len(self.strata) == len(self.covariates):
+        if self.stratum_count > MAX_STRATA or 0 < len(self.strata) == len(self.covariates):
             raise ValueError(f"method.strata must leave a covariate, and make at most {MAX_STRATA} strata")
         if isinstance(method, Syndsurv) and method.rows * len(self.columns) > MAX_UPLOAD_CELLS:
             raise ValueError(f"method.rows times the number of columns must be at most {MAX_UPLOAD_CELLS:,}")

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from fedsurv.files import write_atomically, write_csv
-from fedsurv.metrics import METRIC_LABELS
+from fedsurv.metrics import SURVIVAL_LABELS
 from fedsurv_server.comparison.trials import BETTER, REFERENCE, Comparison
 from fedsurv_server.output import REPORT_FILE, RESULTS_FILE
 from fedsurv_server.report.canvas import BLUE, GREY, ORANGE, figure, image, label_rows, short
@@ -21,7 +21,7 @@ MAX_COVARIATES = 25
 
 def estimates(comparison: Comparison) -> dict[str, dict[str, Estimate]]:
     return {
-        str(model): {metric: Estimate.of(rows[metric].tolist()) for metric in METRIC_LABELS}
+        str(model): {metric: Estimate.of(rows[metric].tolist()) for metric in SURVIVAL_LABELS}
         for model, rows in comparison.splits.groupby("model", sort=False)
     }
 
@@ -50,6 +50,7 @@ def write_comparison(out: Path, comparison: Comparison) -> None:
         comparison=comparison,
         metrics=metrics,
         seconds=seconds,
+        labels=SURVIVAL_LABELS,
         figures=figures,
         differences=differences.to_dict("records"),
     )
@@ -95,7 +96,9 @@ def _sina(splits: pd.DataFrame, metric: str) -> str:
                     across, values, ".", color=ORANGE if model == REFERENCE else BLUE, alpha=0.6, markersize=4
                 )
         axes.set_xticks(range(len(by_model)), splits.model.unique(), rotation=30, ha="right")
-        axes.set_ylabel(f"{METRIC_LABELS[metric]} ({'higher' if BETTER[metric] > 0 else 'lower'} is better)")
+        axes.set_ylabel(
+            f"{SURVIVAL_LABELS[metric]} ({'higher' if BETTER[metric] > 0 else 'lower'} is better)"
+        )
         return image(drawn)
 
 
@@ -109,7 +112,7 @@ def _differences(differences: pd.DataFrame) -> str:
             axes.hlines(rows.index, rows.lower, rows.upper, color=BLUE)
             axes.plot(rows.difference, rows.index, "o", color=BLUE, markersize=4)
             axes.set_title(
-                f"{METRIC_LABELS[metric]} minus Cox's ({'right' if sign > 0 else 'left'} is better)"
+                f"{SURVIVAL_LABELS[metric]} minus Cox's ({'right' if sign > 0 else 'left'} is better)"
             )
             axes.xaxis.set_major_locator(MaxNLocator(5))
             label_rows(axes, rows.model.tolist())

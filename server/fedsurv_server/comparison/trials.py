@@ -1,6 +1,7 @@
 """Fitting every model on the same splits, and setting each against Cox."""
 
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from fedsurv_server.simulation.splits import Design, Splitter
 REFERENCE = "cox"
 BETTER = {"c_index": 1, "brier": -1}  # the sign of a gain
 CONFIDENCE = 0.95
+SURVIVAL_MODELS = [name for name in MODELS if name != "logistic"]
 
 
 @dataclass(frozen=True)
@@ -76,17 +78,17 @@ def corrected_interval(paired: np.ndarray, test_share: float, confidence: float)
 def load_for_comparison(path: Path, overrides: list[str]) -> Study:
     """Models are fitted as under syndsurv, so its keys apply: trials and interactions among them."""
     own = load_study(path, [override for override in overrides if not override.startswith("method.")])
-    if own.outcome.entry or own.strata:
-        raise InputError(
-            "only the cox method has delayed entry and strata; compare with a study that has neither"
-        )
+    if own.outcome.entry or own.strata or own.expression:
+        raise InputError("compare takes no delayed entry, strata or expression in its study")
     return load_study(path, ["method.name=syndsurv", "method.model=coxnet", "method.lasso=0", *overrides])
 
 
 def choose_models(names: str) -> list[str]:
-    chosen = list(MODELS) if names == "all" else [name.strip() for name in names.split(",")]
-    if unknown := [name for name in chosen if name not in MODELS]:
-        raise InputError(f"--models: {unknown[0]!r} is not a model; give all, or some of {', '.join(MODELS)}")
+    chosen = SURVIVAL_MODELS if names == "all" else [name.strip() for name in names.split(",")]
+    if unknown := [name for name in chosen if name not in SURVIVAL_MODELS]:
+        raise InputError(
+            f"--models: {unknown[0]!r} is not a survival model; choose from {', '.join(SURVIVAL_MODELS)}"
+        )
     return [name for name in MODELS if name in (REFERENCE, *chosen)]
 
 
@@ -106,6 +108,8 @@ def compare(
     )
     rows, importance, total = [], [], design.repeats * len(models)
     progress("Fits", 0, total)
+    # joblib takes a worker that has just imported torch for one that leaks, and replaces it.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs")
     for row, falls in Parallel(jobs, return_as="generator")(work):
         rows.append(row)
         importance += [

@@ -43,13 +43,24 @@ class Authority:
         builder = self._leaf("fedsurv site", key, lifetime, ExtendedKeyUsageOID.CLIENT_AUTH)
         return builder.sign(self.key, hashes.SHA256())
 
+    def certify_peer(
+        self, key: ec.EllipticCurvePublicKey, host_name: str, lifetime: timedelta
+    ) -> x509.Certificate:
+        builder = self._leaf(
+            "fedsurv peer", key, lifetime, ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH
+        )
+        builder = builder.add_extension(
+            x509.SubjectAlternativeName([x509.DNSName(host_name)]), critical=False
+        )
+        return builder.sign(self.key, hashes.SHA256())
+
     def _leaf(
-        self, name: str, key: ec.EllipticCurvePublicKey, lifetime: timedelta, usage: x509.ObjectIdentifier
+        self, name: str, key: ec.EllipticCurvePublicKey, lifetime: timedelta, *usages: x509.ObjectIdentifier
     ) -> x509.CertificateBuilder:
         return (
             _builder(_name(name), self.certificate.subject, key, lifetime)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-            .add_extension(x509.ExtendedKeyUsage([usage]), critical=True)
+            .add_extension(x509.ExtendedKeyUsage(usages), critical=True)
             .add_extension(
                 x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key()), critical=False
             )

@@ -17,7 +17,10 @@ DEFAULT_DAYS = 730
 @app.command()
 def init(
     folder: FederationArgument,
-    address: Annotated[str, Option(metavar="HOST:PORT", help="Where the sites will reach this coordinator.")],
+    address: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="Where sites will reach the coordinator. Peers alone need none."),
+    ] = None,
 ) -> None:
     """Make a federation and its certificate authority."""
     from fedsurv_server.federation.registry import Federation
@@ -83,7 +86,7 @@ def list_sites(folder: FederationArgument) -> None:
     from fedsurv_server.federation.registry import Federation
 
     federation = Federation(folder)
-    print(f"Address: {federation.address}")
+    print(f"Address: {federation.address or 'none'}")
     for member in federation.members:
         state = "expired" if has_expired(member.certificate) else "expires"
         state = "revoked" if member.revoked else f"{state} {expiry(member.certificate):%Y-%m-%d}"

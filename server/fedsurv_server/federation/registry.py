@@ -39,7 +39,7 @@ class Member(Schema):
 
 class _Register(Schema):
     format: Literal[1]
-    address: Address
+    address: Address | None
     authority: CertificateText
     members: list[Member]
 
@@ -52,7 +52,7 @@ class Federation:
         self._cached: tuple[tuple[int, ...], _Register] | None = None
 
     @staticmethod
-    def create(path: Path, address: str) -> "Federation":
+    def create(path: Path, address: str | None) -> "Federation":
         authority = Authority.create(AUTHORITY_LIFETIME)
         try:
             register = _Register(
@@ -66,7 +66,7 @@ class Federation:
         return Federation(path)
 
     @property
-    def address(self) -> str:
+    def address(self) -> str | None:
         return self._register.address
 
     @property
@@ -115,6 +115,7 @@ class Federation:
         return Invitation(format=1, address=self.address, certificate=certificate, roster=self.roster)
 
     def credentials(self) -> Credentials:
+        assert self.address
         authority, key = self._authority(), new_key()
         own = authority.certify_coordinator(
             key.public_key(), split_address(self.address)[0], COORDINATOR_LIFETIME
@@ -157,9 +158,12 @@ class Federation:
         return Authority(key, x509.load_pem_x509_certificate(self._register.authority.encode()))
 
     def _certified(self, card: Card, lifetime: timedelta) -> Member:
-        return Member(
-            card=card, certificate=certificate_text(self._authority().certify_site(card.public_key, lifetime))
-        )
+        authority = self._authority()
+        if card.address:
+            certificate = authority.certify_peer(card.public_key, card.host_name, lifetime)
+        else:
+            certificate = authority.certify_site(card.public_key, lifetime)
+        return Member(card=card, certificate=certificate_text(certificate))
 
     def _replace(self, name: str, changed: Member) -> None:
         self._save([changed if member == self._member(name) else member for member in self.members])

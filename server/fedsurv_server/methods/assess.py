@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsurv.arrays import Floats, Weights
+from fedsurv.inference import gene_sets
 from fedsurv.inference.cox_tests import ChiSquare
 from fedsurv.inference.horizon import still_followed
 from fedsurv.inference.validation import MEASURES, RISK_BINS, CalibrationGroup, Measured
@@ -38,6 +39,7 @@ class Assessment:
     log_rank: dict[int, ChiSquare]
     validation: Validation | None
     by_site: dict[str, Weights]  # the topics that each site released
+    modules: dict[str, int]  # by gene
 
 
 def assess(sites: Sites, census: Census, model: Model) -> Assessment:
@@ -48,6 +50,7 @@ def assess(sites: Sites, census: Census, model: Model) -> Assessment:
     sums = sites.total(requests.LogRankRequest(levels=levels)) if levels else {}
     log_rank = {at: ChiSquare.of(sums[f"excess.{at}"], sums[f"variance.{at}"]) for at in levels}
 
+    found = _modules(sites, model) if model.genes else {}
     held_out = census.held_out > 0
     counts = sites.total(requests.RiskCountRequest(model=model.description, held_out=held_out), model.weights)
     followed = _followed(sites.study, counts["life_table"])
@@ -67,7 +70,7 @@ def assess(sites: Sites, census: Census, model: Model) -> Assessment:
         for name in shown[SIZE]
     }
     return Assessment(
-        census, levels, log_rank, validation, sites.each(wanted, model.weights) if wanted else {}
+        census, levels, log_rank, validation, sites.each(wanted, model.weights) if wanted else {}, found
     )
 
 
@@ -87,6 +90,19 @@ def choose_releases(offers: dict[str, dict[str, float]], everyone: list[str]) ->
         if len(able) < len(everyone) and set(large) <= set(shown[topic]):
             shown[topic] = [name for name in shown[topic] if large and name != large[-1]]
     return shown
+
+
+def _modules(sites: Sites, model: Model) -> dict[str, int]:
+    size = abs(model.weights["coef"][len(model.encoder.terms) :])
+    largest = np.argsort(-size, kind="stable")[: min(np.count_nonzero(size), gene_sets.MAX_NETWORK_GENES)]
+    if len(largest) < gene_sets.SMALLEST_MODULE:
+        return {}
+    products = sites.total(requests.ProductRequest(genes=model.encoder.kept_genes[largest].tolist()))[
+        "products"
+    ]
+    return {
+        model.genes[at]: int(module) for at, module in zip(largest, gene_sets.modules(products), strict=True)
+    }
 
 
 def _followed(study: Study, life_table: Floats) -> tuple[list[float], list[float]] | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.errors import InputError
+from fedsurv.errors import InputError, some_of
 from fedsurv.features import Encoder, Moments, Term
 from fedsurv.intake import Tally
 from fedsurv.models.baseline import Grids, cumulative_hazards
@@ -51,6 +51,8 @@ class Census:
 
     @property
     def edges(self) -> Floats:
+        if self.study.classifies:
+            return np.array(self.study.horizon_edges)
         return merge_sparse(
             np.array(self.study.outcome.edges), self.counts["ending"].sum(axis=0), FEWEST_PATIENTS
         )
@@ -71,13 +73,37 @@ def take_census(sites: Sites) -> Census:
     if not counts["life_table"][1].any():
         raise InputError("no site has an event; check outcome.event_values")
     terms, notices = _common_terms(study, counts)
-    if not terms or counts["ending"].sum(axis=1).max() < FEWEST_PATIENTS:
+    is_shared = counts["lacking_gene"] == 0
+    dropped = [gene for gene, shared in zip(study.genes, is_shared, strict=True) if not shared]
+    if dropped and not is_shared.any():
+        raise InputError(f"no gene is shared by all sites: some site lacks each of {some_of(dropped)}")
+    if dropped:
+        notices.append(
+            f"Left out, since some site lacks them: {some_of(dropped)}. dropped-genes.csv lists them."
+        )
+    if study.classifies:
+        if not counts["life_table"][-1][study.outcome.edges.index(study.outcome.horizon) - 1]:
+            raise InputError(
+                "no patient is followed to outcome.horizon, so a logistic model cannot be fitted"
+            )
+        notices.append(
+            f"{counts['lost_before_horizon'][0]:,.0f} patients were censored before the horizon. "
+            "They do not count as events; the others are weighted for them."
+        )
+    if not (terms or study.genes) or counts["ending"].sum(axis=1).max() < FEWEST_PATIENTS:
         raise InputError(
             f"nothing is left once levels and strata with under {FEWEST_PATIENTS} patients are dropped"
         )
     moments = Moments(**sites.total(MomentRequest(terms=terms)))
-    census = Census(study, counts, moments, Encoder.from_moments(moments, study.covariates, terms), notices)
-    if (merged := len(census.edges) - 1) < (public := len(study.outcome.edges) - 1):
+    census = Census(
+        study,
+        counts,
+        moments,
+        Encoder.from_moments(moments, study.covariates, terms).with_genes(is_shared),
+        notices,
+    )
+    merged, public = len(census.edges) - 1, len(study.outcome.edges) - 1
+    if merged < public and not study.classifies:
         notices.append(
             f"The model's time grid went from {public} intervals to {merged}, "
             f"so that follow-up ends for at least {FEWEST_PATIENTS} patients in each."

@@ -8,7 +8,7 @@ from fedsurv.errors import FedsurvError
 from fedsurv.models import gradient_learner_for
 from fedsurv.models.base import BASELINE, GradientLearner, ProportionalLearner
 from fedsurv.models.model import Model
-from fedsurv.protocol.records import ARRAYS, array_record
+from fedsurv.protocol.records import ARRAYS, array_record, config_of
 from fedsurv.protocol.requests import WEIGHT_PREFIX, TrainRequest
 from fedsurv.study import FedAdam, FedProx, Rounds
 from fedsurv_server.methods.base import Fitted
@@ -22,7 +22,7 @@ def run_rounds(sites: Sites, census: Census) -> Fitted:
     learner = gradient_learner_for(method.model)
     strategy = _strategy(method, learner)
     request = TrainRequest(encoder=census.encoder, edges=edges.tolist(), seed=seed)
-    weights, losses = learner.initial_weights(len(census.encoder.terms), edges, seed), []
+    weights, losses = learner.initial_weights(census.encoder.width, edges, seed), []
 
     sites.job.progress("Rounds", 0, method.rounds)
     for number in range(1, method.rounds + 1):
@@ -42,7 +42,7 @@ def _one_round(
     sites: Sites, strategy: strategies.FedAvg, request: TrainRequest, weights: Weights, number: int
 ) -> tuple[Weights, Weights]:
     """Masks hide each site's reply, so the strategy is handed their total as if it came from one site."""
-    message, *_ = strategy.configure_train(number, array_record(weights), sites.config(request), sites.grid)
+    message, *_ = strategy.configure_train(number, array_record(weights), config_of(request), sites.grid)
     total = sites.total_of(request, message.content)
     patients = float(total["patients"][0])
     if patients < 1 or patients % 1:

@@ -15,7 +15,12 @@ MAX_RISK_COLUMNS = 12
 
 
 def forest(coefficients: pd.DataFrame) -> str:
-    rows = coefficients.head(MAX_FOREST_ROWS).reset_index(drop=True)
+    label = "Odds ratio" if "odds_ratio" in coefficients else "Hazard ratio"
+    rows = (
+        coefficients.rename(columns={"odds_ratio": "hazard_ratio"})
+        .head(MAX_FOREST_ROWS)
+        .reset_index(drop=True)
+    )
     drawable = rows[rows.se.notna()] if "se" in rows else rows
     # A hazard ratio per tiny unit can be astronomical.
     ratios = drawable.filter(like="hazard_ratio").clip(1e-6, 1e6)
@@ -25,7 +30,7 @@ def forest(coefficients: pd.DataFrame) -> str:
         axes.plot(ratios.hazard_ratio, ratios.index, "s", color=BLUE, markersize=4)
         if "se" in rows:
             axes.hlines(ratios.index, ratios.hazard_ratio_lower, ratios.hazard_ratio_upper, color=BLUE)
-        axes.set(xscale="log", xlabel="Hazard ratio")
+        axes.set(xscale="log", xlabel=label)
         low, high = axes.get_xlim()
         axes.set_xlim(min(low, 0.48), max(high, 2.1))
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 1000 else (1,)))

@@ -56,6 +56,7 @@ def _marginal(axes: Axes, covariate: Covariate, columns: dict[str, Floats]) -> N
 
 
 def _outcomes(study: Study, cohorts: dict[str, Cohort]) -> str:
+    assert isinstance(study.method, Syndsurv)
     cox = study.model_copy(update={"method": Syndsurv(name="syndsurv", ridge=study.method.ridge)})
     terms = all_terms(study.covariates)
     typical = np.ma.masked_invalid(

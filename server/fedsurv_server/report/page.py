@@ -6,10 +6,11 @@ import pandas as pd
 
 from fedsurv.metrics import METRIC_LABELS
 from fedsurv.models import MODELS
-from fedsurv.study import Rounds
+from fedsurv.study import AdFed, Rounds
 from fedsurv_server.methods.assess import SMALLEST_CELL
 from fedsurv_server.report import estimates, plots
 from fedsurv_server.report.fidelity import MAX_PANELS, fidelity_figures
+from fedsurv_server.report.genes import top_genes
 from fedsurv_server.report.tables import MEASURE_LABELS
 from fedsurv_server.results import Results, versions
 
@@ -57,8 +58,8 @@ def render_report(results: Results, tables: dict[str, pd.DataFrame]) -> str:
 
 def _figures(results: Results, tables: dict[str, pd.DataFrame]) -> dict[str, str]:
     fitted, rehearsal, figures = results.finished.fitted, results.rehearsal, {}
-    if fitted.losses:
-        step = "Rounds completed" if isinstance(results.study.method, Rounds) else "Optimiser step"
+    if len(fitted.losses) > 1:
+        step = "Rounds completed" if isinstance(results.study.method, Rounds | AdFed) else "Optimiser step"
         figures["training"] = plots.training_curve(fitted.losses, step)
     if rehearsal and rehearsal.scores:
         figures["arms"] = plots.arms(results.metrics)
@@ -71,6 +72,7 @@ def _figures(results: Results, tables: dict[str, pd.DataFrame]) -> dict[str, str
         "calibration": estimates.calibration,
         "validation": estimates.by_site,
         "importance": estimates.importance,
+        "genes": top_genes,
     }
     return figures | {name: draw(tables[name]) for name, draw in drawers.items() if name in tables}
 

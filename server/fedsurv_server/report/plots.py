@@ -16,6 +16,8 @@ RISK_GROUPS = {"Lowest third": BLUE, "Middle third": ORANGE, "Highest third": RE
 
 def arms(metrics: dict[str, dict[str, Estimate]]) -> str:
     shown = {"c_index": "higher", "td_auc": "higher", "ibs": "lower"}
+    if "auc" in metrics["federated"]:
+        shown = {"auc": "higher", "accuracy": "higher", "brier": "lower"}
     with figure(0.9 + 0.28 * len(metrics)) as drawn:
         for axes, (metric, better) in zip(
             drawn.subplots(1, len(shown), sharey=True), shown.items(), strict=True
@@ -48,11 +50,23 @@ def risk_groups(model: Model, cohort: Cohort) -> str:
             times = np.linspace(0, np.quantile(members.time, 0.98, method="lower"), CURVE_POINTS)
             observed = kaplan_meier(members.time, members.event, times, members.entry)
             axes.step(times, observed, where="post", color=colour, label=f"{label} (n = {len(members):,})")
+            if model.study.classifies:
+                times = np.array([outcome.horizon])
             predicted = model.curves(members.values[:: 1 + len(members) // 20_000]).survival(times)
-            axes.plot(times, predicted.mean(axis=0), "--", color=colour, linewidth=1)
+            axes.plot(
+                times, predicted.mean(axis=0), "--" if len(times) > 1 else "x", color=colour, linewidth=1
+            )
         styles = [
             Line2D([], [], color=GREY, label="Kaplan-Meier"),
-            Line2D([], [], color=GREY, linestyle="--", linewidth=1, label="Mean prediction"),
+            Line2D(
+                [],
+                [],
+                color=GREY,
+                linestyle="--",
+                marker="x" * model.study.classifies,
+                linewidth=1,
+                label="Mean prediction",
+            ),
         ]
         drawn.legend(handles=[*axes.get_legend_handles_labels()[0], *styles], loc="outside right upper")
         axes.set(xlabel=f"Time ({outcome.unit})", ylabel="Event-free", xlim=(0, None), ylim=(0, 1.02))

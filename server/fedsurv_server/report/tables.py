@@ -17,6 +17,7 @@ from fedsurv.study import Categorical, ExactCox
 from fedsurv_server.methods.assess import SMALLEST_CELL, Assessment
 from fedsurv_server.methods.base import Fitted
 from fedsurv_server.report.cohort_table import cohort_table
+from fedsurv_server.report.genes import gene_table
 from fedsurv_server.results import Results
 
 ALL_SITES = "All sites"
@@ -31,7 +32,15 @@ def build_tables(results: Results) -> dict[str, pd.DataFrame]:
         "sent": _sent(results),
         **_patients(results),
     }
-    if rows := results.rows_at_hand:
+    if (model := finished.fitted.model).genes:
+        modules = assessment.modules if assessment else {}
+        tables["genes"] = gene_table(model).assign(
+            module=lambda genes: genes.gene.map(modules).fillna(0).astype(int)
+        )
+        tables["dropped-genes"] = pd.DataFrame(
+            {"gene": [model.study.genes[at] for at in model.encoder.dropped_genes]}
+        )
+    elif rows := results.rows_at_hand:
         tables["importance"] = importance(finished.fitted.model, rows)
     if results.rehearsal:
         tables["splits"] = pd.DataFrame(
@@ -56,7 +65,7 @@ def coefficients(fitted: Fitted) -> pd.DataFrame:
     if inference:
         table.loc[inference.aliased, "coef"] = np.nan
     with np.errstate(over="ignore"):
-        table["hazard_ratio"] = np.exp(table.coef)
+        table["odds_ratio" if fitted.model.study.classifies else "hazard_ratio"] = np.exp(table.coef)
         if inference and isinstance(method, ExactCox) and not method.ridge:
             scale = np.array(fitted.model.encoder.scale)
             table["se"] = (inference.robust_se if method.robust else inference.model_se) / scale

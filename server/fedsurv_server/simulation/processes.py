@@ -20,8 +20,7 @@ MAX_PROCESSES = 64
 
 @contextmanager
 def site_processes(parts: dict[str, rehearsal.Part]) -> Iterator[LinkGrid]:
-    if len(parts) > MAX_PROCESSES:
-        raise InputError(f"--network starts a process per site, at most {MAX_PROCESSES}, not {len(parts)}")
+    check_process_count(len(parts))
     authority, own_key = Authority.create(LIFETIME), new_key()
     own = authority.certify_coordinator(own_key.public_key(), LOOPBACK, LIFETIME)
     keys = {name: new_key() for name in parts}
@@ -36,7 +35,7 @@ def site_processes(parts: dict[str, rehearsal.Part]) -> Iterator[LinkGrid]:
     credentials = Credentials.of(authority.certificate, own, own_key)
     with LinkGrid(parts, f"{LOOPBACK}:0", credentials, names.get, watch) as grid, ExitStack() as running:
         for name in parts:
-            processes[name] = running.enter_context(_process())
+            processes[name] = running.enter_context(child_process(rehearsal.__name__))
         for certificate, name in names.items():
             credentials = Credentials.of(authority.certificate, certificate, keys[name])
             call = rehearsal.Call(
@@ -50,10 +49,15 @@ def site_processes(parts: dict[str, rehearsal.Part]) -> Iterator[LinkGrid]:
         yield grid
 
 
+def check_process_count(sites: int) -> None:
+    if sites > MAX_PROCESSES:
+        raise InputError(f"--network starts a process per site, at most {MAX_PROCESSES}, not {sites}")
+
+
 @contextmanager
-def _process() -> Iterator["subprocess.Popen[bytes]"]:
+def child_process(module: str, *arguments: str) -> Iterator["subprocess.Popen[bytes]"]:
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", rehearsal.__name__],
+        [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,
         # The sites share this machine's cores.
         env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},

@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from fedsurv.cohort import Cohort
+from fedsurv.expression import SMALLEST_BATCH, read_study_table
+from fedsurv.inference.horizon import own_status
 from fedsurv.intake import Tally, validate_cohort
 from fedsurv.metrics import METRIC_LABELS, score
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
 from fedsurv.progress import Progress, silent
 from fedsurv.protocol.task import Task
-from fedsurv.study import Study
-from fedsurv.table import Table, read_table
+from fedsurv.study import AdFed, Study
+from fedsurv.table import Table
 from fedsurv_client.holding import Rows
 from fedsurv_client.policy import Policy
 from fedsurv_client.rehearsal import Part
@@ -22,17 +24,22 @@ from fedsurv_server.app import Finished, run_job
 from fedsurv_server.job import Job
 from fedsurv_server.results import Rehearsal, Results, Scores
 from fedsurv_server.simulation.in_process import InProcessGrid
+from fedsurv_server.simulation.peers import run_peers
 from fedsurv_server.simulation.processes import site_processes
 from fedsurv_server.simulation.splits import Design, Split, Splitter
 
 
-def simulate_file(study: Study, path: Path, design: Design, progress: Progress = silent) -> Results:
-    return simulate(study, read_table(path, [*study.columns, *design.columns]), design, progress)
+def simulate_file(
+    study: Study, path: Path, design: Design, progress: Progress = silent, matrix: Path | None = None
+) -> Results:
+    return simulate(
+        study, read_study_table(study, path, [*study.columns, *design.columns], matrix), design, progress
+    )
 
 
 def simulate(study: Study, table: Table, design: Design, progress: Progress = silent) -> Results:
     """Metrics cover every split with test rows. The model and all else come from the first split."""
-    intake = validate_cohort(study, table)
+    intake = validate_cohort(study, table, design.site_column)
     splitter = Splitter(design, table, intake)
     scores: dict[str, dict[str, Scores]] = {}
     for number in range(len(splitter)):
@@ -47,7 +54,7 @@ def simulate(study: Study, table: Table, design: Design, progress: Progress = si
             scores[split.label] = _score_arms(finished.fitted.model, split, seed, progress)
     if len(splitter) > 1:
         progress("Splits", len(splitter), len(splitter))
-    notices = _notices(first_split, list(scores.values())) + _policy_notices(first.task, first_split)
+    notices = _notices(study, first_split, list(scores.values())) + _policy_notices(first.task, first_split)
     rehearsal = Rehearsal(design, intake, first_split, scores, notices)
     return Results(first, "link" if design.network else "in-process", rehearsal)
 
@@ -77,39 +84,64 @@ def federate(
     progress: Progress = silent,
 ) -> Finished:
     parts = cast(study, cohorts, held_out, tally)
+    job = Job(Task(study=study), list(parts), seed, progress)
+    if network and job.task.among_peers:
+        return run_peers(job, parts)
     answerers = {name: part.answerer() for name, part in parts.items()}
     with site_processes(parts) if network else nullcontext(InProcessGrid(answerers)) as grid:
-        return run_job(Job(Task(study=study), list(parts), seed, progress), grid)
+        return run_job(job, grid)
 
 
 def _score_arms(federated: Model, split: Split, seed: int, progress: Progress) -> dict[str, Scores]:
     study, test = federated.study, split.test
 
     def scores_of(model: Model) -> Scores:
-        return score(test, model.curves(test.values), study.outcome.horizon)
+        return score(test, model.curves(test.values), study.outcome.horizon, classifies=study.classifies)
 
     cohorts = [
         Cohort.join(list(split.sites.values())),
-        *(site for site in split.sites.values() if site.event.any()),
+        *(site for site in split.sites.values() if _can_fit_alone(study, site)),
     ]
     central: list[Scores] = []
     progress("Pooled and isolated", 0, len(cohorts))
     for cohort in cohorts:
-        central.append(scores_of(fit_central(study, cohort, seed).model))
+        central.append(scores_of(_fit_alone(study, cohort, seed)))
         progress("Pooled and isolated", len(central), len(cohorts))
     pooled, *alone = central
-    isolated = {metric: float(np.mean([site[metric] for site in alone])) for metric in METRIC_LABELS}
+    isolated = {metric: float(np.mean([site[metric] for site in alone] or np.nan)) for metric in pooled}
     return {"federated": scores_of(federated), "pooled": pooled, "isolated": isolated}
 
 
-def _notices(split: Split, scores: list[dict[str, Scores]]) -> list[str]:
+def _fit_alone(study: Study, cohort: Cohort, seed: int) -> Model:
+    if isinstance(study.method, AdFed):
+        return federate(study, {"alone": cohort}, seed).fitted.model
+    return fit_central(study, cohort, seed).model
+
+
+def _can_fit_alone(study: Study, site: Cohort) -> bool:
+    """adfed's own checks on the counts are those of a whole study."""
+    enough = not isinstance(study.method, AdFed) or len(site) >= SMALLEST_BATCH
+    return (
+        bool(site.event.any())
+        and enough
+        and not (study.classifies and own_status(site, study.outcome.horizon) is None)
+    )
+
+
+def _notices(study: Study, split: Split, scores: list[dict[str, Scores]]) -> list[str]:
     notices = []
     if split.without_rows:
         notices.append(f"Not taking part, for lack of training rows: {_listed(split.without_rows)}.")
-    if scores and (eventless := [name for name, site in split.sites.items() if not site.event.any()]):
-        notices.append(f"Left out of the isolated arm, for lack of events: {_listed(eventless)}.")
+    if scores and (
+        eventless := [name for name, site in split.sites.items() if not _can_fit_alone(study, site)]
+    ):
+        notices.append(
+            f"Left out of the isolated arm, for lack of events or follow-up: {_listed(eventless)}."
+        )
     undefined = [
-        label for key, label in METRIC_LABELS.items() if any(np.isnan(s["federated"][key]) for s in scores)
+        label
+        for key, label in METRIC_LABELS.items()
+        if any(np.isnan(s["federated"].get(key, 0)) for s in scores)
     ]
     if undefined:
         notices.append(

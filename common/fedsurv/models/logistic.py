@@ -1,0 +1,71 @@
+"""Logistic regression for an event by the horizon, weighted for censoring."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from fedsurv.arrays import Floats, Weights
+from fedsurv.curves import ProportionalCurves
+from fedsurv.models.base import (
+    CurveLearner,
+    Fit,
+    GradientLearner,
+    LocalPlan,
+    LocalResult,
+    Settings,
+    TrainingSet,
+)
+from fedsurv.models.cox import linear_predictor
+from fedsurv.models.descent import Objective, descend
+from fedsurv.models.linear_losses import logistic_loss
+
+
+class Logistic(GradientLearner, CurveLearner):
+    search_space: ClassVar = {"ridge": (1e-4, 1.0)}
+    learning_rate = 1.0
+    server_learning_rate = 0.05
+
+    def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
+        return split_intercept(np.zeros(features + 1))
+
+    def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
+        from scipy.optimize import minimize
+
+        start = np.zeros(data.features.shape[1] + 1)
+        objective = _objective(data, start, settings["ridge"], proximal_mu=0)
+        return split_intercept(minimize(objective, start, jac=True, method="L-BFGS-B", tol=1e-12).x), []
+
+    def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
+        start = np.append(weights["coef"], weights["intercept"])
+        end, loss = descend(_objective(data, start, plan.ridge, plan.proximal_mu), start, plan)
+        return LocalResult(split_intercept(end), loss)
+
+    def curves(self, weights: Weights, features: Floats, edges: Floats) -> ProportionalCurves:
+        """Only the value at the horizon, which is ``edges[1]``, is a prediction."""
+        log_odds = linear_predictor(features, weights["coef"]) + weights["intercept"]
+        risk = np.log(np.logaddexp(0, np.maximum(log_odds, -500)))
+        return ProportionalCurves(
+            risk, edges, np.minimum(edges / edges[1], 1)[None], np.zeros(len(risk), dtype=np.int64)
+        )
+
+
+def split_intercept(vector: Floats) -> Weights:
+    return {"coef": vector[:-1], "intercept": vector[-1:]}
+
+
+def _objective(data: TrainingSet, start: Floats, ridge: float, proximal_mu: float) -> Objective:
+    loss_of = logistic_loss(data.cohort, data.edges[1])
+
+    def objective(at: Floats) -> tuple[float, Floats]:
+        loss, slopes = loss_of((data.features @ at[:-1] + at[-1])[:, None])
+        shrunk, moved = np.append(at[:-1], 0), at - start
+        gradient = (
+            np.append(slopes[:, 0] @ data.features, slopes.sum()) / len(data)
+            + ridge * shrunk
+            + proximal_mu * moved
+        )
+        return float(
+            loss[0] / len(data) + (ridge * shrunk @ shrunk + proximal_mu * moved @ moved) / 2
+        ), gradient
+
+    return objective

@@ -1,0 +1,67 @@
+"""AdFed's peers as real processes on loopback, each with a throwaway home."""
+
+import socket
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+from fedsurv.errors import FedsurvError
+from fedsurv.files import write_atomically
+from fedsurv_client import peer
+from fedsurv_client.approvals import Approvals
+from fedsurv_client.holding import Rows
+from fedsurv_client.home import POLICY, Home
+from fedsurv_client.policy import Policy
+from fedsurv_client.rehearsal import Part
+from fedsurv_server.app import Finished, run_job
+from fedsurv_server.federation.registry import Federation
+from fedsurv_server.job import Job
+from fedsurv_server.simulation.in_process import InProcessGrid
+from fedsurv_server.simulation.processes import LOOPBACK, check_process_count, child_process
+
+
+def run_peers(job: Job, parts: dict[str, Part]) -> Finished:
+    """The result is replayed from one peer's checkpoints, so nothing is asked in this process."""
+    check_process_count(len(parts))
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
+        federation = Federation.create(Path(folder, "federation"), None)
+        homes = {
+            name: Home.create(Path(folder, str(n)), name, a)
+            for n, (name, a) in enumerate(zip(parts, _addresses(len(parts)), strict=True))
+        }
+        for home in homes.values():
+            federation.enrol(home.card, timedelta(days=30))
+        for name, home in homes.items():
+            write_atomically(home.path / "invite", federation.invitation(name).model_dump_json())
+            home.join(home.path / "invite")
+            write_atomically(
+                home.path / POLICY,
+                Policy(allow_unmasked=True).to_toml() if not job.task.is_masked(len(parts)) else "",
+            )
+            Approvals(home).grant(job.task, federation.roster.fingerprint, Rows.from_bytes(parts[name].rows))
+        processes = {
+            name: running.enter_context(child_process(peer.__name__, str(home.path), str(job.seed)))
+            for name, home in homes.items()
+        }
+        job.progress("Peers", 0, len(homes))
+        while any(process.poll() is None for process in processes.values()):
+            time.sleep(0.1)
+            for name in (name for name, process in processes.items() if process.poll()):
+                raise FedsurvError(
+                    f"the process of peer {name!r} ended with status {processes[name].returncode}"
+                )
+        job.progress("Peers", len(homes), len(homes))
+        answerers = {name: part.answerer() for name, part in parts.items()}
+        return run_job(
+            replace(job, out=next(iter(homes.values())).path / peer.REHEARSAL_FOLDER),
+            InProcessGrid(answerers),
+        )
+
+
+def _addresses(count: int) -> list[str]:
+    with ExitStack() as held:
+        probes = [held.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
+        return [f"{LOOPBACK}:{probe.getsockname()[1]}" for probe in probes]

@@ -1,0 +1,154 @@
+"""AdFed with four real peer processes and no coordinator."""
+
+import json
+import signal
+import time
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from consortium import Consortium, cli
+from fedsurv import load_model
+from fedsurv.protocol.peers import STRIDE
+from genes import PLANTED, expression_study, samples
+from support import wait_until
+
+PEERS = 4
+
+
+class Peers(Consortium):
+    def __init__(self, folder, policy="", **settings):
+        super().__init__(folder, PEERS, peers=True)
+        for number, table in enumerate(self.tables.values()):
+            samples(800)[number::PEERS].to_csv(table, index=False)
+        self.set_policy(policy)
+        self.study = self.approve(expression_study(folder, **{"rounds": 40, **settings}))
+
+    def out(self, name):
+        return self.folder / f"{name}-out"
+
+    def peer(self, name, *options):
+        return self.start(
+            "fedsurv-site", "peer", self.homes[name], self.study, "--out", self.out(name), *options
+        )
+
+    def all(self, *options):
+        return {name: self.peer(name, *options) for name in self.homes}
+
+    def weights(self, name):
+        return (self.out(name) / "model/weights.safetensors").read_bytes()
+
+    def steps(self, name):
+        return len(list(self.out(name).glob("checkpoints/*.json")))
+
+    def stop_the_aggregator(self, running, after):
+        """Freezing a peer stops the run within a step or so. If it is not at its own turn, try again."""
+        victim = "site1"
+        wait_until(lambda: self.steps(victim) >= after)
+        while True:
+            running[victim].send_signal(signal.SIGSTOP)
+            time.sleep(0.1)
+            if (max(map(self.steps, self.homes)) + 1) % PEERS == 1:
+                return victim
+            reached = self.steps(victim)
+            running[victim].send_signal(signal.SIGCONT)
+            wait_until(lambda reached=reached: self.steps(victim) > reached)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    with Peers(tmp_path_factory.mktemp("peers") / "consortium") as peers:
+        for process in peers.all().values():
+            process.ends()
+        return peers
+
+
+def test_every_peer_ends_with_the_same_model_and_sums_were_masked(undisturbed):
+    assert len({undisturbed.weights(name) for name in undisturbed.homes}) == 1
+    assert set(pd.read_csv(undisturbed.out("site2") / "genes.csv").gene[:10]) >= set(PLANTED[-2:])
+    for name in undisturbed.homes:
+        replies = [entry for entry in undisturbed.log(name) if entry["event"] == "reply"]
+        assert {tuple(entry["arrays"]) for entry in replies if entry["kind"] == "query.descent"} == {
+            ("masked",)
+        }
+        # It aggregated about every fourth step, and handed each total to three peers.
+        assert Counter(entry["kind"] for entry in replies)["query.total"] > 50
+        cli("fedsurv-site", "log", undisturbed.homes[name], "--verify")
+
+
+def test_a_masked_run_waits_for_its_killed_aggregator(undisturbed, tmp_path):
+    with Peers(tmp_path) as peers:
+        running = peers.all()
+        victim = peers.stop_the_aggregator(running, after=10)
+        running[victim].crash()
+        running["site0"].says(f"Peer {victim!r} disconnected")
+        assert all(running[name].poll() is None for name in running if name != victim)
+        running[victim] = peers.peer(victim)
+        for name, process in running.items():
+            process.ends()
+            assert peers.weights(name) == undisturbed.weights(name)
+
+
+@pytest.mark.parametrize("returns", [False, True])
+def test_unmasked_peers_go_on_without_a_dead_aggregator_which_can_rejoin(tmp_path, returns):
+    with Peers(tmp_path, "allow_unmasked = true", min_sites=3, rounds=200 if returns else 40) as peers:
+        running = peers.all("--deadline", 4)
+        victim = peers.stop_the_aggregator(running, after=10)
+        running.pop(victim).crash()
+        running["site0"].says("the turn passes on")
+        if returns:
+            running[victim] = peers.peer(victim, "--deadline", 4)
+        for process in running.values():
+            process.ends()
+        assert len({peers.weights(name) for name in running}) == 1
+        site = json.loads((peers.out("site0") / "results.json").read_text())["sites"][1]
+        assert (site["missing_from_step"] is None) == returns
+
+
+def test_a_slow_peer_does_not_hold_up_the_asynchronous_mode(undisturbed, tmp_path):
+    def free_rounds(name):
+        steps = [entry["step"] for entry in peers.log(name) if entry["event"] == "reply" and "step" in entry]
+        return sum(step % STRIDE < 100 for step in steps)
+
+    with Peers(tmp_path, "allow_unmasked = true", asynchronous=True) as peers:
+        running = peers.all()
+        wait_until(lambda: min(map(peers.steps, peers.homes)) >= 3)
+        running["site3"].send_signal(signal.SIGSTOP)
+        # All 39 free rounds of the cross-validation, while that peer does nothing.
+        wait_until(lambda: free_rounds("site0") >= 39)
+        assert free_rounds("site3") < 20
+        running["site3"].send_signal(signal.SIGCONT)
+        for process in running.values():
+            process.ends()
+        assert len({peers.weights(name) for name in running}) == 1
+    ours, theirs = (load_model(each.out("site0") / "model").weights["coef"] for each in (peers, undisturbed))
+    assert np.corrcoef(ours, theirs)[0, 1] > 0.95
+
+
+def test_the_asynchronous_mode_needs_allow_unmasked(undisturbed):
+    study = undisturbed.new_file(expression_study(undisturbed.folder, asynchronous=True))
+    assert "allow_unmasked" in undisturbed.approve_at("site0", study, status=2).err
+    assert (
+        "no coordinator"
+        in cli("fedsurv", "run", undisturbed.federation, study, "--out", study.with_name("x"), status=2).err
+    )
+
+
+def test_simulate_gives_the_same_model_with_real_peers(tmp_path):
+    (tmp_path / "study.toml").write_text(expression_study(tmp_path, model="cox", rounds=10))
+    samples(300).to_csv(tmp_path / "table.csv", index=False)
+    simulate = (
+        "fedsurv",
+        "simulate",
+        tmp_path / "study.toml",
+        tmp_path / "table.csv",
+        "--sites",
+        3,
+        "--test-fraction",
+        0,
+    )
+    cli(*simulate, "--out", tmp_path / "local")
+    cli(*simulate, "--out", tmp_path / "real", "--network")
+    assert (tmp_path / "real/genes.csv").read_text() == (tmp_path / "local/genes.csv").read_text()
