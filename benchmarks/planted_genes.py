@@ -1,9 +1,12 @@
 """Four real AdFed peers on 20,000 generated genes, 20 of which matter, against a pooled lasso."""
 
-import resource
+import re
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 import numpy as np
+import psutil
 from sklearn.linear_model import LogisticRegressionCV
 
 from fedsurv.cohort import Cohort
@@ -14,6 +17,15 @@ from fedsurv_server.simulation.simulate import federate
 
 GENES, PLANTED, SITES, PATIENTS, HORIZON = 20_000, 20, 4, 250, 3
 EFFECT = 0.4  # each planted gene's log hazard ratio per standard deviation
+
+
+def peak_memory(process: psutil.Process) -> int:
+    """In kB. Linux's own figure, since getrusage would count this process's memory as the child's."""
+    try:
+        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    except OSError:
+        return 0
+    return int(found[1]) if found else 0
 
 
 def main() -> None:
@@ -42,13 +54,15 @@ def main() -> None:
             flush=True,
         )
 
-    started = time.perf_counter()
-    fitted = federate(
-        study, {str(number): cohort[site == number] for number in range(SITES)}, 0, network=True
-    ).fitted
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(f"{time.perf_counter() - started:.0f} s; {usage.ru_utime + usage.ru_stime:.0f} s of processor")
-    print(f"At most {usage.ru_maxrss / 1024:.0f} MB per peer")
+    started, peak = time.perf_counter(), 0
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(
+            federate, study, {str(number): cohort[site == number] for number in range(SITES)}, 0, network=True
+        )
+        while not wait([run], timeout=0.2).done:
+            peak = max([peak, *map(peak_memory, psutil.Process().children())])
+    print(f"{time.perf_counter() - started:.0f} s, and at most {peak / 1024:.0f} MB per peer")
+    fitted = run.result().fitted
     report("AdFed", fitted.model.weights["coef"])
 
     failed, weight = own_status(cohort, HORIZON)

@@ -20,6 +20,12 @@ x-site: &site
   image: localhost/fedsurv-site
   entrypoint: [sh, /rehearsal/site.sh]
 
+x-peer: &peer
+  <<: *site
+  profiles: [adfed]
+  healthcheck: {disable: true}
+  entrypoint: [sh, /rehearsal/peer.sh]
+
 services:
   # Stands in for the hospitals' exports, then carries the results out to the host.
   helper:
@@ -59,6 +65,38 @@ services:
     command: [site-3]
     volumes: ["./rehearsal:/rehearsal:ro", "exchange:/exchange", "data-3:/data:ro", "home-3:/var/lib/fedsurv"]
 
+  # AdFed, with no coordinator: docker compose build && docker compose up enroller peer-1 peer-2 peer-3
+  # The enroller only issues certificates, and carries the results out to the host.
+  enroller:
+    <<: *server
+    profiles: [adfed]
+    user: root
+    cap_add: [CHOWN, DAC_OVERRIDE]
+    healthcheck: {disable: true}
+    entrypoint: [sh, /rehearsal/enroller.sh]
+    volumes:
+      - ./rehearsal:/rehearsal:ro
+      - ./results:/results
+      - peer-exchange:/exchange
+      - peer-data-1:/demo/site-1
+      - peer-data-2:/demo/site-2
+      - peer-data-3:/demo/site-3
+
+  peer-1:
+    <<: *peer
+    command: [peer-1]
+    volumes: ["./rehearsal:/rehearsal:ro", "peer-exchange:/exchange", "peer-data-1:/data:ro", "peer-1:/var/lib/fedsurv"]
+
+  peer-2:
+    <<: *peer
+    command: [peer-2]
+    volumes: ["./rehearsal:/rehearsal:ro", "peer-exchange:/exchange", "peer-data-2:/data:ro", "peer-2:/var/lib/fedsurv"]
+
+  peer-3:
+    <<: *peer
+    command: [peer-3]
+    volumes: ["./rehearsal:/rehearsal:ro", "peer-exchange:/exchange", "peer-data-3:/data:ro", "peer-3:/var/lib/fedsurv"]
+
 volumes:
   exchange: {}  # stands in for e-mail: requests, invitations and the study file
   coordinator: {}
@@ -68,3 +106,10 @@ volumes:
   data-1: {}
   data-2: {}
   data-3: {}
+  peer-exchange: {}
+  peer-1: {}
+  peer-2: {}
+  peer-3: {}
+  peer-data-1: {}
+  peer-data-2: {}
+  peer-data-3: {}

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds both images and runs the compose study to a report.
+# Builds both images and runs the compose studies to their reports.
 # Without a Docker engine this needs root, podman, podman-compose, runc and debootstrap.
 set -euo pipefail
 cd "$(dirname "$0")"
@@ -10,7 +10,7 @@ trap 'rm -rf "$scratch"' EXIT
 if docker info >/dev/null 2>&1; then
     engine=(docker)
     build_options=()
-    compose() { docker compose --project-name "$project" "$@"; }
+    compose() { docker compose --project-name "$project" --profile adfed "$@"; }
 else
     # These settings let podman work in a sandbox too, where it has no registry and may not raise limits.
     export CONTAINERS_CONF="$scratch/containers.conf"
@@ -42,7 +42,10 @@ mkdir -p "$scratch/docker/results"
 cp -r compose.yaml rehearsal "$scratch/docker"
 cd "$scratch/docker"
 trap 'compose down --volumes >/dev/null 2>&1; rm -rf "$scratch"' EXIT
-compose up --no-build
+compose up --no-build helper coordinator site-1 site-2 site-3
 grep -q '"transport": "link"' results/*/results.json
 grep -q 'at 3 sites\|across 3 sites' results/*/report.html
-echo "The containers ran the study to a report."
+compose down
+compose up --no-build enroller peer-1 peer-2 peer-3
+grep -q '"transport": "peers"' results/adfed-*/results.json
+echo "The containers ran both studies to a report."

@@ -120,7 +120,7 @@ def test_a_slow_peer_does_not_hold_up_the_asynchronous_mode(undisturbed, tmp_pat
         wait_until(lambda: free_rounds("site0") >= 39)
         assert free_rounds("site3") < 20
         running["site3"].send_signal(signal.SIGCONT)
-        for process in running.values():
+        for process in reversed(running.values()):
             process.ends()
         assert len({peers.weights(name) for name in running}) == 1
     ours, theirs = (load_model(each.out("site0") / "model").weights["coef"] for each in (peers, undisturbed))

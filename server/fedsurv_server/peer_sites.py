@@ -102,7 +102,9 @@ class PeerSites(Sites):
         latest: dict[str, Weights] = {}
         pending: dict[str, str] = {}
         for self._place in range(rounds):
-            latest[self._name] = records.read_arrays(self._own_round(request, weights), shapes)
+            if not (own := self._own_round(request, weights)):
+                break  # the others are past the closing round, whose total this peer will fetch
+            latest[self._name] = records.read_arrays(own, shapes)
             idle = [name for name in others if name not in pending.values()]
             pending |= dict(
                 zip(self.grid.push_messages(self.tell(idle, LATEST, self._step)), idle, strict=True)
@@ -122,7 +124,7 @@ class PeerSites(Sites):
             )
         return weights
 
-    def _own_round(self, request: Request, weights: Weights) -> Message:
+    def _own_round(self, request: Request, weights: Weights) -> Message | None:
         content = self._stamped(self.content(request, weights), self.names)
         train = Message(content, self._nodes[self._name], request.message_type)
         # After a restart, or once the closing round has begun, this is refused. The last reply stands in.
@@ -130,4 +132,4 @@ class PeerSites(Sites):
             for reply in self.grid.send_and_receive([message], timeout=self.job.deadline):
                 if not (reply.has_error() and reply.error.code == Refusal.ANSWERED) and self._content(reply):
                     return reply
-        raise FedsurvError("this peer could not reach its own listener")
+        return None
