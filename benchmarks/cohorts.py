@@ -7,11 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from fedsurv.cohort import Cohort
-from fedsurv.expression import read_study_table
 from fedsurv.intake import validate_cohort
 from fedsurv.metrics import score
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
+from fedsurv.reading.expression import Source
 from fedsurv.study import Study, load_study
 from fedsurv_server.simulation.splits import Design, Split, Splitter
 
@@ -34,7 +34,7 @@ def study_of(data: Path, cohort: str, **method: object) -> Study:
 def splits(data: Path, name: str, design: Design) -> Iterator[tuple[int, Split]]:
     """The very splits that ``fedsurv simulate`` makes."""
     study = study_of(data, name)
-    table = read_study_table(study, data / f"{name}.csv", [*study.columns, *design.columns])
+    table = Source(data / f"{name}.csv").read(study, [*study.columns, *design.columns])
     splitter = Splitter(design, table, validate_cohort(study, table, design.site_column))
     return ((number, splitter.split(number)) for number in range(len(splitter)))
 

@@ -10,8 +10,8 @@ import psutil
 from sklearn.linear_model import LogisticRegressionCV
 
 from fedsurv.cohort import Cohort
-from fedsurv.expression import standardise
 from fedsurv.inference.horizon import own_status
+from fedsurv.reading.expression import standardise
 from fedsurv.study import Study
 from fedsurv_server.simulation.simulate import federate
 

@@ -16,7 +16,9 @@ def main() -> None:
             arms = list(bounds(study_of(options.data, cohort), split, seed))
             # min_sites turns the masks off, which saves time and changes no result.
             for method in ("fedavg", "fedprox", "fedadam"):
-                model = federate(study_of(options.data, cohort, name=method, min_sites=1), split.sites, seed).fitted.model
+                model = federate(
+                    study_of(options.data, cohort, name=method, min_sites=1), split.sites, seed
+                ).fitted.model
                 arms.append({"arm": method, **scored(model, split.test)})
             results += [{"cohort": cohort, **arm} for arm in arms]
     print_means(pd.DataFrame(results), "arm", "cohort", "c_index")

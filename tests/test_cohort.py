@@ -4,6 +4,7 @@ import pytest
 from consortium import cli
 from fedsurv.errors import InputError
 from fedsurv.intake import read_cohort
+from fedsurv.reading.expression import Source
 from support import patients, study_with
 
 HEADER = "age,marker,stage,treated,days,status\n"
@@ -12,7 +13,7 @@ HEADER = "age,marker,stage,treated,days,status\n"
 def read(tmp_path, text, **settings):
     path = tmp_path / "table.csv"
     path.write_bytes(text.encode())
-    return read_cohort(study_with(**settings), path)
+    return read_cohort(study_with(**settings), Source(path))
 
 
 @pytest.mark.parametrize("program", ["fedsurv-site", "fedsurv"])

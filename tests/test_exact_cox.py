@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from lifelines import CoxPHFitter
 
 from fedsurv.errors import InputError
+from fedsurv.reading.table import Table
 from fedsurv.study import Study
-from fedsurv.table import Table
 from fedsurv_server.report.tables import build_tables
 from fedsurv_server.simulation.simulate import simulate
 from fedsurv_server.simulation.splits import Design

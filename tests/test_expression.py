@@ -18,6 +18,7 @@ from fedsurv.errors import InputError
 from fedsurv.inference.gene_sets import modules, topological_overlap
 from fedsurv.intake import read_cohort
 from fedsurv.models.central import fit_central
+from fedsurv.reading.expression import Source
 from fedsurv.study import load_study
 from fedsurv_server.simulation.simulate import federate
 from genes import GENES, PLANTED, expression_study, samples
@@ -87,7 +88,7 @@ def test_logistic_regression_matches_scikit_learn_with_censoring_weights():
 def test_adfed_reaches_the_elastic_nets_optimum(files, model):
     study_file, table = files(samples(500), model=model, rounds=400)
     study = load_study(study_file)
-    cohort = untied(read_cohort(study, table).cohort)
+    cohort = untied(read_cohort(study, Source(table)).cohort)
     fitted = federate(study, {"one": cohort}, 0).fitted
     lasso, penalty = fitted.tuned["lasso"], fitted.tuned["lasso"] + fitted.tuned["ridge"]
     if model == "cox":
@@ -153,11 +154,11 @@ def test_a_matrix_beside_a_clinical_table_gives_the_same_cohort(files, tmp_path)
     frame = samples(40)
     study_file, table = files(frame)
     study = load_study(study_file)
-    expected = read_cohort(study, table).cohort.matrix
+    expected = read_cohort(study, Source(table)).cohort.matrix
     frame.set_index("id")[GENES].T.iloc[::-1, ::-1].to_csv(tmp_path / "matrix.csv", index_label="gene")
     frame.drop(columns=GENES).to_csv(table, index=False)
     np.testing.assert_allclose(
-        read_cohort(study, table, tmp_path / "matrix.csv").cohort.matrix, expected, atol=1e-12
+        read_cohort(study, Source(table, tmp_path / "matrix.csv")).cohort.matrix, expected, atol=1e-12
     )
 
 
@@ -170,7 +171,7 @@ def test_a_matrix_beside_a_clinical_table_gives_the_same_cohort(files, tmp_path)
         (lambda matrix: matrix.rename(columns={"s0001": "s0000"}), "more than once: 's0000'"),
         (
             lambda matrix: matrix.astype(object).assign(s0004="<0.5"),
-            "sample s0004, gene 'G0': '<0.5' is not a number",
+            "row 2, column 's0004': '<0.5' is not a number",
         ),
         (lambda matrix: -matrix, "log2"),
     ],

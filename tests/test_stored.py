@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from consortium import cli
-from support import patients
 
+from consortium import cli
 from fedsurv import load_model
 from fedsurv.intake import read_cohort
 from fedsurv.protocol.task import Task
+from fedsurv.reading.expression import Source
 from fedsurv.study import load_study
 from fedsurv_client.approvals import Approvals
 from fedsurv_client.digests import combined, patient_digests
@@ -22,6 +22,7 @@ from fedsurv_server.federation.registry import Federation
 from fedsurv_server.job import Job
 from fedsurv_server.run_folder import run_into
 from fedsurv_server.simulation.in_process import InProcessGrid
+from support import patients
 
 
 @pytest.fixture
@@ -51,7 +52,7 @@ def test_a_home_keeps_its_log_approvals_and_charges(stored):
 
     # Were these hashes to change, the same patients would be charged again.
     patients(120)[::3].to_csv(stored / "table.csv", index=False)
-    cohort, [charge] = read_cohort(study, stored / "table.csv").cohort, Ledger(home).charges()
+    cohort, [charge] = read_cohort(study, Source(stored / "table.csv")).cohort, Ledger(home).charges()
     assert (charge.question, charge.layout) == (question_of(study), layout_of(study, cohort))
     assert charge.patients == combined(patient_digests(cohort))
 
@@ -66,7 +67,10 @@ def test_a_run_resumes_from_its_checkpoints(stored):
         asked.append(message.metadata.message_type)
         raise KeyboardInterrupt
 
-    job, grid = Job(Task(study=load_study(stored / "cox.toml")), roster.names), InProcessGrid(dict.fromkeys(roster.names, answer))
+    job, grid = (
+        Job(Task(study=load_study(stored / "cox.toml")), roster.names),
+        InProcessGrid(dict.fromkeys(roster.names, answer)),
+    )
     with pytest.raises(KeyboardInterrupt):
         run_into(stored / "run", job, roster, lambda job: run_job(job, grid), "link", resume=True)
     assert asked == ["query.newton"]

@@ -12,6 +12,7 @@ from fedsurv.errors import FedsurvError, InputError
 from fedsurv.files import write_atomically
 from fedsurv.protocol.records import RunId
 from fedsurv.protocol.task import Task
+from fedsurv.reading.mapping import Mapping
 from fedsurv.schema import Schema, read_json
 from fedsurv.study import Study
 from fedsurv_client.digests import Digests
@@ -27,6 +28,7 @@ class Approval(Schema):
     roster: str
     charge: str | None  # the ledger entry with the upload
     rows: str | None  # otherwise the hash of the frozen rows
+    mapping: Mapping
     run: RunId | None = None  # set by the first request
 
 
@@ -46,7 +48,7 @@ class Approvals:
     def exists(self, task_hash: str) -> bool:
         return (self._folder / f"{task_hash}.json").is_file()
 
-    def grant(self, task: Task, roster: str, source: Rows | str) -> Approval:
+    def grant(self, task: Task, roster: str, source: Rows | str, mapping: Mapping) -> Approval:
         """``source`` is the rows to freeze, or the charge whose upload is to be sent."""
         identifier, replaced, frozen = secrets.token_hex(8), self.find(task.hash), None
         if isinstance(source, Rows):
@@ -64,8 +66,16 @@ class Approvals:
             roster=roster,
             charge=charge,
             rows=frozen,
+            mapping=mapping,
         )
-        self._home.log.append("approved", **_about(approval), roster=roster, charge=charge, rows=frozen)
+        self._home.log.append(
+            "approved",
+            **_about(approval),
+            roster=roster,
+            charge=charge,
+            rows=frozen,
+            mapping=mapping.digest(),
+        )
         self.save(approval)
         if replaced:
             self._discard_rows(replaced)

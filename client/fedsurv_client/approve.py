@@ -3,7 +3,6 @@
 import itertools
 import textwrap
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from fedsurv.cohort import Cohort
 from fedsurv.errors import InputError
 from fedsurv.intake import Intake, read_cohort
 from fedsurv.protocol.task import Task
+from fedsurv.reading.expression import Source
 from fedsurv_client.approvals import Approvals
 from fedsurv_client.digests import combined, patient_digests, rows_apart
 from fedsurv_client.holding import Rows
@@ -21,15 +21,14 @@ from fedsurv_client.ledger import Charge, Ledger, layout_of, question_of, spent
 def approve(
     home: Home,
     task: Task,
-    table: Path,
+    table: Source,
     confirm: Callable[[str], None],
     *,
-    matrix: Path | None = None,
     redraw: bool = False,
     allow_small_change: bool = False,
 ) -> None:
     """``confirm`` shows the summary, and raises if the answer is no."""
-    intake = read_cohort(task.study, table, matrix)
+    intake = read_cohort(task.study, table)
     rows = freeze(intake, task.holdout)
 
     def review() -> tuple[str, Charge | None]:
@@ -56,7 +55,7 @@ def approve(
         if summary != shown and not stored:
             raise InputError("the site's budget, policy or roster changed meanwhile; run approve again")
         source = (stored or Ledger(home).charge(task.study, rows.training)).id if task.upload else rows
-        Approvals(home).grant(task, home.invitation.roster.fingerprint, source)
+        Approvals(home).grant(task, home.invitation.roster.fingerprint, source, intake.mapping)
 
 
 def freeze(intake: Intake, holdout: float) -> Rows:
@@ -110,9 +109,8 @@ def _check_not_too_close(home: Home, task: Task, rows: Rows) -> None:
 
 def _summary(home: Home, task: Task, intake: Intake, rows: Rows, cost: str) -> str:
     study, invitation, policy = task.study, home.invitation, home.policy
-    flow = intake.tally.flow(len(intake.cohort)) | {"Events": int(intake.cohort.event.sum())}
-    if len(rows.held_out):
-        flow["Held out for validation"] = len(rows.held_out)
+    held_out = [f"{len(rows.held_out):>10,}  Held out for validation"] if len(rows.held_out) else []
+    mapping = intake.mapping.model_dump_json(exclude_defaults=True)
     purpose = (
         f"score the model {task.model}"
         if task.model
@@ -144,7 +142,9 @@ def _summary(home: Home, task: Task, intake: Intake, rows: Rows, cost: str) -> s
         f"Study hash: {study.hash}",
         "",
         f"Columns used: {', '.join(repr(column) for column in study.columns)}{genes}. No other is kept.",
-        *(f"{count:>10,}  {label}" for label, count in flow.items()),
+        *([f"Read through this site's mapping: {mapping}"] if mapping != "{}" else []),
+        *intake.summary(study),
+        *held_out,
         "",
         *what,
         f"Privacy cost: {cost}",

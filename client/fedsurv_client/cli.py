@@ -1,7 +1,6 @@
 """The ``fedsurv-site`` command. Each subcommand imports what it needs, so that ``--help`` is quick."""
 
 import json
-import math
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from fedsurv.command import (
+    MappingOption,
     MatrixOption,
     ProxyOption,
     SetOption,
@@ -27,24 +27,20 @@ HomeArgument = Annotated[Path, Argument(metavar="HOME", help="The folder with th
 
 @app.command()
 def check(
-    study_file: StudyArgument, table: TableArgument, matrix: MatrixOption = None, overrides: SetOption = None
+    study_file: StudyArgument,
+    table: TableArgument,
+    matrix: MatrixOption = None,
+    mapping: MappingOption = None,
+    overrides: SetOption = None,
 ) -> None:
     """Check a table against a study. Nothing is sent."""
     from fedsurv.intake import read_cohort
+    from fedsurv.reading.expression import Source
     from fedsurv.study import load_study
 
     study = load_study(study_file, overrides)
-    intake = read_cohort(study, table, matrix)
-    counts = intake.tally.flow(len(intake.cohort)) | {"Events": int(intake.cohort.event.sum())}
-    missing = zip(study.covariates, intake.tally.missing, strict=True)
-    counts |= {f"Missing in {column!r}": count for column, count in missing if count}
-    if study.genes:
-        counts["Genes of the study that are absent"] = sum(
-            map(math.isnan, intake.cohort.values[0, -len(study.genes) :])
-        )
-    print(f"{table} fits the study {study.name!r} ({study.hash[:12]}).")
-    for label, count in counts.items():
-        print(f"{count:>10,}  {label}")
+    summary = read_cohort(study, Source(table, matrix, mapping)).summary(study)
+    print(f"{table} fits the study {study.name!r} ({study.hash[:12]}).", *summary, sep="\n")
 
 
 @app.command()
@@ -88,6 +84,7 @@ def approve(
     table: TableArgument,
     yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
     matrix: MatrixOption = None,
+    mapping: MappingOption = None,
     validate: Annotated[
         Path | None, Option(metavar="MODEL", help="Approve one scoring of this model instead of training.")
     ] = None,
@@ -103,6 +100,7 @@ def approve(
     """Show what a study would send, and approve it for one run."""
     from fedsurv import load_model
     from fedsurv.protocol.task import Task
+    from fedsurv.reading.expression import Source
     from fedsurv.study import load_study
     from fedsurv_client.approve import approve as approve_task
     from fedsurv_client.home import Home
@@ -115,7 +113,12 @@ def approve(
     site, study = Home(home), load_study(study_file, overrides)
     task = Task.validating(study, load_model(validate)) if validate else Task(study=study)
     approve_task(
-        site, task, table, confirm, matrix=matrix, redraw=redraw, allow_small_change=allow_small_change
+        site,
+        task,
+        Source(table, matrix, mapping),
+        confirm,
+        redraw=redraw,
+        allow_small_change=allow_small_change,
     )
     print(f"Approved. `fedsurv-site {'peer' if task.among_peers else 'run'}` will answer it.")
 
@@ -282,16 +285,18 @@ def audit(
     trials: Annotated[
         int | None, Option(min=10, metavar="N", help="Uploads per table. Default: enough to expose a leak.")
     ] = None,
+    mapping: MappingOption = None,
     overrides: SetOption = None,
 ) -> None:
     """Attack this site's own uploads, to test the study's epsilon. Nothing is sent or charged."""
     from fedsurv.intake import read_cohort
     from fedsurv.progress import progress_bars
+    from fedsurv.reading.expression import Source
     from fedsurv.study import load_study
     from fedsurv_client.membership import audit_uploads
 
     study = load_study(study_file, overrides)
-    cohort = read_cohort(study, table).cohort
+    cohort = read_cohort(study, Source(table, mapping=mapping)).cohort
     with progress_bars() as progress:
         finding = audit_uploads(study, cohort, trials, progress)
     print(finding)

@@ -1,14 +1,12 @@
 """The site's own limits. Nothing that the coordinator sends can lift them."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, StrictBool, StrictFloat, StrictInt, ValidationError, field_validator
+from pydantic import Field, StrictBool, StrictFloat, StrictInt, field_validator
 
-from fedsurv.errors import InputError
 from fedsurv.protocol.task import FEWEST_MASKED_SITES, Task
-from fedsurv.schema import Schema, explain
+from fedsurv.schema import Schema, read_toml
 from fedsurv.study.methods import METHODS
 
 
@@ -45,12 +43,7 @@ class Policy(Schema):
 
     @staticmethod
     def load(path: Path) -> "Policy":
-        try:
-            return Policy.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-        except (OSError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-            raise InputError(f"{path} cannot be read: {error}") from error
-        except ValidationError as error:
-            raise InputError("\n  ".join([f"{path} is not a valid policy:", *explain(error)])) from error
+        return read_toml(path, Policy, "policy")
 
     def to_toml(self) -> str:
         lines = [

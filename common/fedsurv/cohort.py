@@ -83,6 +83,6 @@ class Cohort:
                 frame[column] = frame[column].round().astype("Int64")
         outcome = study.outcome
         event_codes = np.array([outcome.censored_values[0], outcome.event_values[0]], dtype=object)
-        frame[outcome.time] = self.time
+        frame[outcome.time_name] = self.time
         frame[outcome.event] = event_codes[self.event.astype(int)]
         return frame

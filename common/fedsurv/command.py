@@ -12,10 +12,16 @@ from fedsurv import __version__
 from fedsurv.errors import FedsurvError
 
 StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file (TOML).")]
-TableArgument = Annotated[Path, typer.Argument(metavar="TABLE", help="One row per patient (CSV).")]
+TableArgument = Annotated[
+    Path, typer.Argument(metavar="TABLE", help="One row per patient: CSV, xlsx, Parquet, SPSS, Stata or SAS.")
+]
 MatrixOption = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="Expression with a row per gene and a column per sample (CSV)."),
+    typer.Option(metavar="FILE", help="Expression with a row per gene and a column per sample."),
+]
+MappingOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="This table's own column names, codes, units and date order (TOML)."),
 ]
 ProxyOption = Annotated[
     str | None,

@@ -1,20 +1,30 @@
 """From a table to a cohort, with a count of what was left out on the way."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fedsurv.arrays import Bools, Floats
-from fedsurv.cells import MISSING, Cells
 from fedsurv.cohort import Cohort
 from fedsurv.errors import InputError
-from fedsurv.expression import read_study_table, standardise
-from fedsurv.study import Study
-from fedsurv.table import Table
+from fedsurv.reading.cells import Cells
+from fedsurv.reading.expression import Source, standardise
+from fedsurv.reading.mapping import Mapping
+from fedsurv.reading.numbers import MISSING
+from fedsurv.reading.table import Table
+from fedsurv.study import Outcome, Study
+from fedsurv.study.columns import DAYS_PER_UNIT
+from fedsurv.timegrid import kaplan_meier
 
-LEFT_OUT = ("Left out for a missing outcome", "Left out for a missing covariate", "Left out as never at risk")
+LEFT_OUT = (
+    "Left out as a repeat of a patient",
+    "Left out for a missing outcome",
+    "Left out for a missing covariate",
+    "Left out as never at risk",
+)
+# Neighbouring units of time differ by a factor of four or more.
+UNIT_RATIO = 4
 
 
 @dataclass(frozen=True)
@@ -44,29 +54,56 @@ class Intake:
     cohort: Cohort
     kept: Bools
     tally: Tally
+    mapping: Mapping
+    warnings: list[str]
+
+    def summary(self, study: Study) -> list[str]:
+        """For the site's own eyes."""
+        cohort = self.cohort
+        counts = self.tally.flow(len(cohort)) | {"Events": int(cohort.event.sum())}
+        missing = zip(study.covariates, self.tally.missing, strict=True)
+        counts |= {f"Missing in {column!r}": count for column, count in missing if count}
+        if study.genes:
+            counts["Genes of the study that are absent"] = int(
+                np.isnan(cohort.values[0, -len(study.genes) :]).sum()
+            )
+        times = np.unique(cohort.time)
+        past_half = times[kaplan_meier(cohort.time, ~cohort.event, times) <= 0.5]
+        median = (
+            f"{past_half[0]:,.4g}"
+            if len(past_half) and past_half[0] < 1000
+            else f"{past_half[0]:,.0f}"
+            if len(past_half)
+            else "n/a"
+        )
+        return [
+            *(f"{count:>10,}  {label}" for label, count in counts.items()),
+            f"{median:>10}  Median follow-up in {study.outcome.unit}, by reverse Kaplan-Meier",
+            *(f"WARNING: {warning}" for warning in self.warnings),
+        ]
 
 
-def read_cohort(study: Study, path: Path, matrix: Path | None = None) -> Intake:
-    return validate_cohort(study, read_study_table(study, path, study.columns, matrix))
+def read_cohort(study: Study, source: Source) -> Intake:
+    return validate_cohort(study, source.read(study, study.columns))
 
 
 def validate_cohort(study: Study, table: Table, site_column: str | None = None) -> Intake:
     """Genes are standardised within each site, over the rows that are kept."""
-    outcome, cells = study.outcome, Cells(table)
-    values = cells.covariates(study.covariates)
-    time = cells.numbers(outcome.time)
-    cells.flag(outcome.time, time < 0, "is a negative time")
+    outcome, cells, mapping = study.outcome, Cells(table), table.mapping
+    values, time = cells.covariates(study.covariates), _follow_up(outcome, cells, mapping)
     declared = f"event_values {list(outcome.event_values)} or censored_values {list(outcome.censored_values)}"
     status = cells.codes(outcome.event, outcome.event_values + outcome.censored_values, declared)
-    entry = None
+    entry, repeated = None, np.zeros(len(time), dtype=bool)
     if outcome.entry:
-        entry = cells.numbers(outcome.entry)
+        entry = cells.numbers(outcome.entry) * mapping.time_factor(outcome.unit)
         cells.flag(outcome.entry, entry < 0, "is a negative time")
-        cells.flag(outcome.entry, entry > time, f"is later than the patient's {outcome.time!r}")
+        cells.flag(outcome.entry, entry > time, f"is later than the patient's {outcome.time_name!r}")
     if outcome.id:
-        ids = cells.text(outcome.id)
-        repeated = (ids.duplicated() & ~ids.isin(MISSING)).to_numpy(dtype=bool)
-        cells.flag(outcome.id, repeated, "is on an earlier row too; a patient must have one row")
+        ids = cells.text(outcome.id).str.lower()
+        repeated = (ids.duplicated(mapping.repeated_ids or "first") & ~ids.isin(MISSING)).to_numpy(dtype=bool)
+        if not mapping.repeated_ids:
+            advice = 'Keep one row per patient, or set `repeated_ids = "first"` or `"last"` in a mapping file'
+            cells.flag(outcome.id, repeated, f"is on an earlier row too. {advice}")
     cells.raise_problems()
 
     late = time > outcome.max_time
@@ -74,14 +111,24 @@ def validate_cohort(study: Study, table: Table, site_column: str | None = None) 
         values, np.minimum(time, outcome.max_time), (status < len(outcome.event_values)) & ~late, entry
     )
     no_outcome = np.isnan(time) | np.isnan(status) | np.isnan(everyone.entered)
-    incomplete = np.isnan(values[:, study.required]).any(axis=1) & ~no_outcome
-    never_at_risk = (everyone.entered >= everyone.time) & ~no_outcome & ~incomplete
-    kept = ~(no_outcome | incomplete | never_at_risk)
-    counts = [rows.sum() for rows in (no_outcome, incomplete, never_at_risk, late & kept)]
-    tally = Tally(np.concatenate([counts, np.isnan(values).sum(axis=0)], dtype=np.float64))
+    incomplete = np.isnan(values)[:, study.required].any(axis=1)
+    kept, counts = np.ones(len(time), dtype=bool), []
+    for unusable in (repeated, no_outcome, incomplete, everyone.entered >= everyone.time):
+        counts.append(np.sum(kept & unusable))
+        kept &= ~unusable
+    tally = Tally(
+        np.concatenate([counts, [np.sum(late & kept)], np.isnan(values).sum(axis=0)], dtype=np.float64)
+    )
     if not kept.any():
         steps = "; ".join(f"{label.lower()}: {count:,}" for label, count in tally.flow(0).items() if count)
-        raise InputError(f"{table.source} has no usable row ({steps})")
+        empty = [
+            column
+            for column, missing in zip(study.covariates, tally.missing, strict=True)
+            if missing == len(time)
+        ]
+        raise InputError(
+            f"{table.source} has no usable row ({steps})" + "".join(f"; {c!r} is empty" for c in empty)
+        )
     cohort = everyone[kept]
     if table.genes is not None:
         site = (
@@ -90,4 +137,31 @@ def validate_cohort(study: Study, table: Table, site_column: str | None = None) 
         cohort = replace(
             cohort, values=np.hstack([cohort.values, standardise(table.genes[kept], site[kept])])
         )
-    return Intake(cohort, kept, tally)
+    return Intake(cohort, kept, tally, mapping, _unit_warnings(outcome, time[kept]))
+
+
+def _follow_up(outcome: Outcome, cells: Cells, mapping: Mapping) -> Floats:
+    if outcome.time:
+        time = cells.numbers(outcome.time) * mapping.time_factor(outcome.unit)
+        cells.flag(outcome.time, time < 0, "is a negative time")
+        return time
+    assert outcome.start
+    assert outcome.end
+    start, end = cells.dates([outcome.start, outcome.end])
+    if not mapping.end_before_start:
+        advice = 'Check `date_order`, or set `end_before_start = "missing"` in a mapping file'
+        cells.flag(outcome.end, end < start, f"is before the patient's {outcome.start!r}. {advice}")
+    return np.where(end < start, np.nan, end - start) / DAYS_PER_UNIT[outcome.unit]
+
+
+def _unit_warnings(outcome: Outcome, time: Floats) -> list[str]:
+    advice = f"The study counts in {outcome.unit}; if the table does not, set `time_unit` in a mapping file."
+    if time.max() < outcome.max_time / UNIT_RATIO and time.max() < max(
+        outcome.horizon, outcome.max_time / 10
+    ):
+        return [
+            f"Follow-up ends by {time.max():g}, far short of the max_time of {outcome.max_time:g}. {advice}"
+        ]
+    if np.quantile(time, 0.9) > outcome.max_time * UNIT_RATIO * 0.7:
+        return [f"Follow-up runs to {time.max():g}, far past the max_time of {outcome.max_time:g}. {advice}"]
+    return []

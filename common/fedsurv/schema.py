@@ -1,6 +1,7 @@
 """Strict pydantic models, and their errors in plain words."""
 
 import hashlib
+import tomllib
 from pathlib import Path
 from typing import TypeVar
 
@@ -37,6 +38,15 @@ def explain(error: ValidationError) -> list[str]:
             reason = problem["msg"].removeprefix("Value error, ")
         lines.append(f"{key}: {reason}" if key else reason)
     return lines
+
+
+def read_toml(path: Path, schema: type[Stored], kind: str) -> Stored:
+    try:
+        return schema.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (OSError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} cannot be read as TOML in UTF-8: {error}") from error
+    except ValidationError as error:
+        raise InputError("\n  ".join([f"{path} is not a valid {kind}:", *explain(error)])) from error
 
 
 def read_json(path: Path, schema: type[Stored]) -> Stored:

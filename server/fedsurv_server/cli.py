@@ -6,7 +6,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedsurv.command import MatrixOption, SetOption, StudyArgument, TableArgument, new_command, run_command
+from fedsurv.command import (
+    MappingOption,
+    MatrixOption,
+    SetOption,
+    StudyArgument,
+    TableArgument,
+    new_command,
+    run_command,
+)
 from fedsurv.errors import InputError
 from fedsurv_server.federation import cli as federation_cli
 from fedsurv_server.federation.cli import FederationArgument
@@ -48,6 +56,25 @@ def demo_data(out: Annotated[Path, Argument(metavar="DIR")]) -> None:
 
 
 @app.command()
+def init(
+    table: TableArgument,
+    time: Annotated[str, Option(metavar="COL", help="The column with the follow-up time.")],
+    event: Annotated[str, Option(metavar="COL", help="The column with the status.")],
+    unit: Annotated[str, Option(help="The time's unit, such as days.")] = "",
+    out: Annotated[Path | None, Option(metavar="STUDY", help="A new file. Default: print the draft.")] = None,
+) -> None:
+    """Draft a study from pilot or public data."""
+    from fedsurv.files import check_new_file, write_atomically
+    from fedsurv_server.draft import draft_study
+
+    if out:
+        check_new_file(out)
+        write_atomically(out, draft_study(table, time, event, unit))
+    else:
+        print(draft_study(table, time, event, unit), end="")
+
+
+@app.command()
 def simulate(
     study_file: StudyArgument,
     table: TableArgument,
@@ -65,6 +92,7 @@ def simulate(
     ] = None,
     split_column: Annotated[str | None, Option(metavar="COL", help="A column of 'train' and 'test'.")] = None,
     matrix: MatrixOption = None,
+    mapping: MappingOption = None,
     leave_site_out: Annotated[bool, Option("--leave-site-out", help="Test on each site in turn.")] = False,
     repeats: Annotated[int, Option(min=1, metavar="R", help="How many splits to average over.")] = 1,
     seed: SeedOption = 0,
@@ -74,17 +102,19 @@ def simulate(
 ) -> None:
     """Rehearse a study on one table, beside pooled and isolated training."""
     from fedsurv.progress import progress_bars
+    from fedsurv.reading.expression import Source
     from fedsurv.study import load_study
     from fedsurv_server.output import check_unused, write_output
-    from fedsurv_server.simulation.simulate import simulate_file
+    from fedsurv_server.simulation.simulate import simulate as rehearse
     from fedsurv_server.simulation.splits import Design
     from fedsurv_server.terminal import print_results
 
     design = Design(sites, site_column, test_fraction, split_column, repeats, seed, network, leave_site_out)
     study = load_study(study_file, overrides)
     check_unused(out)
+    rows = Source(table, matrix, mapping).read(study, [*study.columns, *design.columns])
     with progress_bars() as progress:
-        results = simulate_file(study, table, design, progress, matrix)
+        results = rehearse(study, rows, design, progress)
     write_output(out, results)
     print_results(results, out)
 
@@ -101,12 +131,14 @@ def compare(
     ] = 0.25,
     overrides: SetOption = None,
     seed: SeedOption = 0,
+    mapping: MappingOption = None,
     jobs: Annotated[
         int | None, Option(min=1, metavar="N", help="How many processes. Default: one per core.")
     ] = None,
 ) -> None:
     """Compare models on one table, and say whether any beats Cox."""
     from fedsurv.progress import progress_bars
+    from fedsurv.reading.expression import Source
     from fedsurv_server.comparison import output, trials
     from fedsurv_server.output import check_unused
     from fedsurv_server.simulation.splits import Design
@@ -119,7 +151,9 @@ def compare(
     )
     check_unused(out)
     with progress_bars() as progress:
-        comparison = trials.compare(study, table, chosen, design, jobs or -1, progress)
+        comparison = trials.compare(
+            study, Source(table, mapping=mapping), chosen, design, jobs or -1, progress
+        )
     output.write_comparison(out, comparison)
     print_comparison(output.estimates(comparison), comparison.verdict, out)
 
@@ -219,15 +253,17 @@ def predict(
         str | None, Option(metavar="T,T", help="When to give survival. Default: the horizon.")
     ] = None,
     matrix: MatrixOption = None,
+    mapping: MappingOption = None,
     what_if: Annotated[
         str | None,
         Option(metavar="COL[=V,V]", help="Also predict with one covariate set to each level or value."),
     ] = None,
 ) -> None:
     """Predict risk and survival for each row of a table."""
+    from fedsurv.reading.expression import Source
     from fedsurv_server.predict import predict_file
 
-    for note in predict_file(model, table, times, what_if, matrix, out):
+    for note in predict_file(model, Source(table, matrix, mapping), times, what_if, out):
         print(f"Note: {note}", file=sys.stderr)
 
 
@@ -236,18 +272,20 @@ def importance(
     model_folder: ModelArgument,
     table: TableArgument,
     out: Annotated[Path, Option(metavar="FILE.csv", help="A new file, with one row per covariate.")],
+    mapping: MappingOption = None,
 ) -> None:
     """Measure how much a model relies on each covariate, on a table with outcomes."""
     from fedsurv import load_model
     from fedsurv.files import check_new_file, write_csv
     from fedsurv.intake import read_cohort
+    from fedsurv.reading.expression import Source
     from fedsurv_server.report import tables
 
     check_new_file(out)
     model = load_model(model_folder)
     if model.genes:
         raise InputError("for an expression study, genes.csv ranks the genes")
-    falls = tables.importance(model, read_cohort(model.study, table).cohort)
+    falls = tables.importance(model, read_cohort(model.study, Source(table, mapping=mapping)).cohort)
     if falls.empty:
         raise InputError(f"{table} has too few events for a C-index")
     write_csv(out, falls)

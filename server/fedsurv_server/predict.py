@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from fedsurv.arrays import Floats
-from fedsurv.cells import Cells
 from fedsurv.errors import InputError
-from fedsurv.expression import read_study_table
 from fedsurv.files import check_new_file, write_csv
 from fedsurv.models.model import Model
+from fedsurv.reading.cells import Cells
+from fedsurv.reading.expression import Source
+from fedsurv.reading.table import Table
 from fedsurv.study import Categorical
-from fedsurv.table import Table
 
 WHAT_IF_CAUTION = (
     "The what-if columns show an association: the prediction for a like patient who has the other value. "
@@ -25,7 +25,7 @@ BATCH_CAUTION = (
 
 
 def predict_file(
-    folder: Path, table: Path, times: str | None, what_if: str | None, matrix: Path | None, out: Path
+    folder: Path, source: Source, times: str | None, what_if: str | None, out: Path
 ) -> list[str]:
     """Gives notes for the user."""
     check_new_file(out)
@@ -35,7 +35,8 @@ def predict_file(
     except ValueError:
         raise InputError(f"--times {times}: expected numbers separated by commas, such as 365,1826") from None
     position, changes = _changes(model, what_if) if what_if else (0, {})
-    values = model.values_of(read_study_table(model.study, table, list(model.study.covariates), matrix))
+    table = source.read(model.study, list(model.study.covariates))
+    values = model.values_of(table)
 
     def columns(rows: Floats, suffix: str) -> dict[str, Floats]:
         risk, survival = model.predict_values(rows, at)
@@ -50,6 +51,8 @@ def predict_file(
         predictions |= columns(values, f"_if_{label}")
     write_csv(out, pd.DataFrame(predictions))
     notes = [f"Rows left empty for a missing covariate: {incomplete:,}."] if incomplete else []
+    if skipped := np.ptp(table.frame.index) + 1 - len(values):
+        notes.append(f"Wholly empty rows inside the table, which get no row in {out}: {skipped:,}.")
     notes += [BATCH_CAUTION] if model.genes else []
     return notes + ([WHAT_IF_CAUTION] if what_if else [])
 

@@ -13,17 +13,18 @@ from pydantic import NonNegativeInt
 from safetensors import SafetensorError
 
 from fedsurv.arrays import Floats, Weights, pack, shapes_of, unpack
-from fedsurv.cells import Cells
 from fedsurv.curves import Curves, ProportionalCurves
 from fedsurv.errors import InputError, some_of
-from fedsurv.expression import SMALLEST_BATCH, standardise, with_genes
 from fedsurv.features import Encoder, stratum_of
 from fedsurv.files import write_atomically
 from fedsurv.models import learner_for
 from fedsurv.models.base import BASELINE, CurveLearner, ProportionalLearner
+from fedsurv.reading.cells import Cells
+from fedsurv.reading.expression import SMALLEST_BATCH, standardise, with_genes
+from fedsurv.reading.mapping import Mapping
+from fedsurv.reading.table import Table, find_columns
 from fedsurv.schema import Schema, read_json
 from fedsurv.study import Study
-from fedsurv.table import Table, find_columns
 
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -155,7 +156,10 @@ class Model:
             raise InputError(f"{folder / WEIGHTS_FILE} is damaged or belongs to another model") from error
 
     def _table(self, frame: pd.DataFrame) -> Table:
-        positions = find_columns("data frame", list(map(str, frame.columns)), list(self.study.covariates))
+        header = list(map(str, frame.columns))
+        positions, problems = find_columns("data frame", header, list(self.study.covariates), Mapping())
+        if problems:
+            raise InputError("\n".join(problems))
         table = Table("data frame", frame.iloc[:, list(positions.values())].set_axis(list(positions), axis=1))
         return with_genes(self.study, table, frame) if self.study.expression else table
 

@@ -10,6 +10,8 @@ from fedsurv.errors import some_of
 from fedsurv.schema import Schema
 
 GRID_INTERVALS = 10
+Unit = Literal["hours", "days", "weeks", "months", "years"]
+DAYS_PER_UNIT = {"hours": 1 / 24, "days": 1, "weeks": 7, "months": 365.25 / 12, "years": 365.25}
 
 
 def _check_level(level: Any) -> Any:
@@ -92,8 +94,10 @@ class Expression(Schema):
 
 
 class Outcome(Schema):
-    time: str
-    unit: Literal["hours", "days", "weeks", "months", "years"]
+    time: str | None = None
+    start: str | None = None
+    end: str | None = None
+    unit: Unit
     event: str
     event_values: Annotated[tuple[Level, ...], Field(min_length=1)]
     censored_values: Annotated[tuple[Level, ...], Field(min_length=1)]
@@ -102,6 +106,10 @@ class Outcome(Schema):
     grid: Annotated[tuple[Time, ...], Field(min_length=1, max_length=1000)] | None = None
     entry: str | None = None
     id: str | None = None
+
+    @property
+    def time_name(self) -> str:
+        return self.time or f"{self.unit}_followed"
 
     @property
     def edges(self) -> list[float]:
@@ -113,6 +121,8 @@ class Outcome(Schema):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if not bool(self.start) == bool(self.end) != bool(self.time):
+            raise ValueError("give either time, or both start and end")
         _check_distinct(self.event_values + self.censored_values)
         if self.horizon > self.max_time:
             raise ValueError("horizon must not be later than max_time")

@@ -33,8 +33,12 @@ class Study(Schema):
     @property
     def columns(self) -> list[str]:
         outcome = self.outcome
-        optional = [column for column in (outcome.id, outcome.entry) if column]
-        return [*optional, *self.covariates, outcome.time, outcome.event]
+        optional = [
+            column
+            for column in (outcome.id, outcome.entry, outcome.start, outcome.end, outcome.time)
+            if column
+        ]
+        return [*self.covariates, *optional, outcome.event]
 
     @property
     def strata(self) -> dict[int, int]:

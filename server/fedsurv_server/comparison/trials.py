@@ -18,8 +18,8 @@ from fedsurv.models import MODELS
 from fedsurv.models.central import fit_central
 from fedsurv.models.importance import permutation_importance
 from fedsurv.progress import Progress
+from fedsurv.reading.expression import Source
 from fedsurv.study import Study, load_study
-from fedsurv.table import read_table
 from fedsurv_server.simulation.splits import Design, Splitter
 
 REFERENCE = "cox"
@@ -93,9 +93,9 @@ def choose_models(names: str) -> list[str]:
 
 
 def compare(
-    study: Study, path: Path, models: list[str], design: Design, jobs: int, progress: Progress
+    study: Study, source: Source, models: list[str], design: Design, jobs: int, progress: Progress
 ) -> Comparison:
-    table = read_table(path, study.columns)
+    table = source.read(study, study.columns)
     intake = validate_cohort(study, table)
     splitter = Splitter(design, table, intake)
     splitter.split(0)  # any complaint about the table comes before a process is started

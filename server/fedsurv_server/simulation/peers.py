@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fedsurv.errors import FedsurvError
 from fedsurv.files import write_atomically
+from fedsurv.reading.mapping import Mapping
 from fedsurv_client import peer
 from fedsurv_client.approvals import Approvals
 from fedsurv_client.holding import Rows
@@ -41,7 +42,9 @@ def run_peers(job: Job, parts: dict[str, Part]) -> Finished:
                 home.path / POLICY,
                 Policy(allow_unmasked=True).to_toml() if not job.task.is_masked(len(parts)) else "",
             )
-            Approvals(home).grant(job.task, federation.roster.fingerprint, Rows.from_bytes(parts[name].rows))
+            Approvals(home).grant(
+                job.task, federation.roster.fingerprint, Rows.from_bytes(parts[name].rows), Mapping()
+            )
         processes = {
             name: running.enter_context(child_process(peer.__name__, str(home.path), str(job.seed)))
             for name, home in homes.items()

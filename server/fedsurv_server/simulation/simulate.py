@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable
 from contextlib import nullcontext
-from pathlib import Path
 
 import numpy as np
 
 from fedsurv.cohort import Cohort
-from fedsurv.expression import SMALLEST_BATCH, read_study_table
 from fedsurv.inference.horizon import own_status
 from fedsurv.intake import Tally, validate_cohort
 from fedsurv.metrics import METRIC_LABELS, score
@@ -15,8 +13,9 @@ from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
 from fedsurv.progress import Progress, silent
 from fedsurv.protocol.task import Task
+from fedsurv.reading.expression import SMALLEST_BATCH
+from fedsurv.reading.table import Table
 from fedsurv.study import AdFed, Study
-from fedsurv.table import Table
 from fedsurv_client.holding import Rows
 from fedsurv_client.policy import Policy
 from fedsurv_client.rehearsal import Part
@@ -27,14 +26,6 @@ from fedsurv_server.simulation.in_process import InProcessGrid
 from fedsurv_server.simulation.peers import run_peers
 from fedsurv_server.simulation.processes import site_processes
 from fedsurv_server.simulation.splits import Design, Split, Splitter
-
-
-def simulate_file(
-    study: Study, path: Path, design: Design, progress: Progress = silent, matrix: Path | None = None
-) -> Results:
-    return simulate(
-        study, read_study_table(study, path, [*study.columns, *design.columns], matrix), design, progress
-    )
 
 
 def simulate(study: Study, table: Table, design: Design, progress: Progress = silent) -> Results:
@@ -54,7 +45,11 @@ def simulate(study: Study, table: Table, design: Design, progress: Progress = si
             scores[split.label] = _score_arms(finished.fitted.model, split, seed, progress)
     if len(splitter) > 1:
         progress("Splits", len(splitter), len(splitter))
-    notices = _notices(study, first_split, list(scores.values())) + _policy_notices(first.task, first_split)
+    notices = (
+        intake.warnings
+        + _notices(study, first_split, list(scores.values()))
+        + _policy_notices(first.task, first_split)
+    )
     rehearsal = Rehearsal(design, intake, first_split, scores, notices)
     return Results(first, "link" if design.network else "in-process", rehearsal)
 
