@@ -3,20 +3,22 @@
 This is the one place where the client uses the server's code, since a peer is also a coordinator.
 """
 
+import functools
 import hashlib
 import logging
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from flwr.app import Context, Message, RecordDict
 
 from fedsurv.errors import FedsurvError, InputError
 from fedsurv.files import only_process
-from fedsurv.link.dialler import LinkError, answer_requests
+from fedsurv.link.dialler import answer_requests
 from fedsurv.link.listener import LinkGrid, listening_address
 from fedsurv.link.roster import Card, key_id, split_address
 from fedsurv.progress import progress_bars
@@ -51,9 +53,16 @@ def run_peer(
     with (
         only_process(home.path / "peer.lock", f"another `fedsurv-site peer` is using {home.path}"),
         progress_bars() as progress,
+        peer,
     ):
         results = run_into(
-            out, replace(peer.job, progress=progress), home.invitation.roster, peer.run, "peers", resume=True
+            out,
+            replace(peer.job, progress=progress),
+            home.invitation.roster,
+            peer.run,
+            "peers",
+            resume=True,
+            once_written=peer.linger,
         )
     if results:
         print_results(results, out)
@@ -81,7 +90,15 @@ class Peer:
         self._listen = listen or listening_address(home.card.address or "")
         self._gate = Gate(home, among_peers=True)
         self._answer = answerer(gated_app(lambda _: self._gate), self._gate.logged)
-        self._stopping = threading.Event()
+        self._stopping, self._open = threading.Event(), ExitStack()
+        self._sites: PeerSites | None = None
+
+    def __enter__(self) -> None:
+        """The listener that ``run`` opens stays open until the end of this block."""
+
+    def __exit__(self, *failure: Any) -> None:
+        self._stopping.set()
+        self._open.__exit__(*failure)
 
     def run(self, job: Job) -> Finished:
         assert job.out
@@ -100,22 +117,18 @@ class Peer:
             on_change=_announce,
         )
         log.info("Peer %r listens on %s. Roster fingerprint: %s", own.name, self._listen, job.roster)
-        diallers = [
-            threading.Thread(target=self._dial, args=(card, grid.port), daemon=True) for card in self._cards
-        ]
-        try:
-            with grid:
-                for dialler in diallers:
-                    dialler.start()
-                sites = PeerSites(grid, job, own.name)
-                finished = run_sites(sites)
-                self._linger(sites, [name for name in sites.names if name != own.name])
-                return finished
-        finally:
-            self._stopping.set()
+        self._open.enter_context(grid)
+        for card in self._cards:
+            threading.Thread(target=self._dial, args=(card, grid.port), daemon=True).start()
+        self._sites = PeerSites(grid, job, own.name)
+        return run_sites(self._sites)
 
-    def _linger(self, sites: PeerSites, others: list[str]) -> None:
+    def linger(self) -> None:
         """Stay until the others have every step, since they may have nobody else to fetch it from."""
+        if not (sites := self._sites):
+            return
+        others = [name for name in sites.names if name != self._home.card.name]
+        log.info("This peer has its results, and stays until the others have theirs.")
         deadline, untold = time.monotonic() + sites.job.deadline, set(others)
         while time.monotonic() < deadline:
             gone = {
@@ -137,12 +150,14 @@ class Peer:
         if card == self._home.card:
             host = split_address(self._listen)[0]
             address, proxy = f"127.0.0.1:{own_port}" if host in ("::", "0.0.0.0") else self._listen, None
+        complaint = None
         while not self._stopping.is_set():
-            with suppress(LinkError):
-                credentials = self._home.credentials()
-                answer_requests(
-                    address, credentials, lambda asked: self._reply(card.name, asked), proxy, card.host_name
-                )
+            try:
+                answer = functools.partial(self._reply, card.name)
+                answer_requests(address, self._home.credentials(), answer, proxy, card.host_name)
+            except FedsurvError as error:
+                if complaint != (complaint := str(error)) and not self._stopping.is_set():
+                    log.info("Waiting for peer %r: %s", card.name, error)
             self._stopping.wait(REDIAL_SECONDS)
 
     def _reply(self, asker: str, message: Message) -> Message:
@@ -187,7 +202,9 @@ def _rehearse(path: Path, seed: int) -> None:
     [approval] = Approvals(home).all()
     try:
         peer = Peer(home, approval.task, seed, 600, None, None)
-        peer.run(replace(peer.job, out=path / REHEARSAL_FOLDER))
+        with peer:
+            peer.run(replace(peer.job, out=path / REHEARSAL_FOLDER))
+            peer.linger()
     except FedsurvError as error:
         sys.exit(f"Error at a peer: {error}")
 

@@ -35,7 +35,14 @@ class _Run(Schema):
 
 
 def run_into(
-    out: Path, job: Job, roster: Roster, run: Callable[[Job], Finished], transport: Transport, *, resume: bool
+    out: Path,
+    job: Job,
+    roster: Roster,
+    run: Callable[[Job], Finished],
+    transport: Transport,
+    *,
+    resume: bool,
+    once_written: Callable[[], None] = lambda: None,
 ) -> Results | None:
     """None if the run had finished already."""
     if not (out / RUN_FILE).is_file():
@@ -66,5 +73,6 @@ def run_into(
             except (FedsurvError, OSError) as error:
                 advice = "Run the same command to go on." if transport == "peers" else "Go on with --resume."
                 raise FedsurvError(f"{error}\nWhat has arrived is kept in {out}. {advice}") from error
+        once_written()
         Checkpoints(out).discard()
         return results
