@@ -10,6 +10,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """These mostly wait for other processes, so they start first and the rest runs beside them."""
+    items.sort(key=lambda item: item.path.stem not in ("test_superlink", "test_faults", "test_peers"))
+
+
 @pytest.fixture
 def study_file(tmp_path):
     path = tmp_path / "study.toml"

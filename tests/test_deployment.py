@@ -55,6 +55,7 @@ def test_uploads_arrive_one_by_one_and_validation_is_approved_apart(consortium, 
     assert results(out)["metrics"] == {}
     assert {path.name for path in out.glob("*.csv")} == {
         "coefficients.csv",
+        "importance.csv",
         "sent.csv",
         "synthetic.csv",
         "synthetic-pooled.csv",

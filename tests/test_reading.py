@@ -118,6 +118,11 @@ def test_accented_names_and_levels_survive_each_encoding(read, encoding):
     )
 
 
+@pytest.mark.parametrize("level", ["@$x^$ 病期", "стадия", "≥ 2 µm", "Ⅱ期", "🙂"])
+def test_utf_8_is_never_taken_for_another_encoding(read, level):
+    assert_clean(read(CLEAN.replace({"stage": {"II": level}}), STUDY.replace('"II"', f'"{level}"')))
+
+
 def test_spellings_of_missing_unless_declared_as_a_level(read):
     frame = CLEAN.astype(str)
     frame.loc[:7, "marker"] = ["", "NA", "n/a", "NULL", ".", "#N/A", "nan", "-"]

@@ -72,8 +72,9 @@ def _matches(row: Sequence[object], names: set[str]) -> int:
 def _read_text(path: Path, names: set[str]) -> Grid:
     from charset_normalizer import from_path
 
-    decoded = from_path(path, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
-    text = str(decoded or "")
+    # The first encoding that fits wins. The library's own ranking can take good UTF-8 for Windows-1252.
+    fitting = from_path(path, cp_isolation=ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
+    text = str(min(fitting, key=lambda match: ENCODINGS.index(match.encoding), default=""))
     if not text.strip() or "\0" in text[:1000]:
         raise InputError(f"{path} is empty, or is not text in UTF-8, UTF-16 or Windows-1252")
     _check_size(path, rows=text.count("\n") - HEADER_SEARCH_ROWS)
@@ -82,7 +83,7 @@ def _read_text(path: Path, names: set[str]) -> Grid:
     body = text[offset:].encode()
     blank: list[arrow_csv.InvalidRow] = []
     ragged: list[arrow_csv.InvalidRow] = []
-    del decoded, text
+    del fitting, text
 
     def odd_row(row: arrow_csv.InvalidRow) -> str:
         (ragged if row.text.strip(f' \t"\x1a{delimiter}') else blank).append(row)
