@@ -31,7 +31,7 @@ def plot_curves(results: pd.DataFrame, setting: str, label: str, path: Path) -> 
             axes.xaxis.set_major_formatter("{x:g}")
             axes.set_xticks(rows[setting].dropna().unique())
             axes.minorticks_off()
-            axes.tick_params(axis="x", labelsize=7)
+            axes.tick_params(axis="x", labelsize=7, labelrotation=45)
         drawn.axes[0].set_ylabel("C-index")
         drawn.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5)
         path.parent.mkdir(parents=True, exist_ok=True)
