@@ -9,7 +9,7 @@ from sksurv import metrics as oracle
 from sksurv.util import Surv
 
 from fedsurv.cohort import Cohort
-from fedsurv.curves import ProportionalCurves
+from fedsurv.curves import GridCurves, ProportionalCurves
 from fedsurv.inference.groups import LifeTableCurve, life_table_counts
 from fedsurv.inference.horizon import Horizon, still_followed
 from fedsurv.inference.validation import MEASURES, CalibrationGroup, Measured, calibration_sums, ratio_sums
@@ -75,6 +75,21 @@ def test_standard_errors_match_the_spread_over_repeated_studies():
         measured = [Measured.of(sums[row]) for sums in studies]
         spread = np.std([each.value for each in measured])
         assert np.mean([each.se for each in measured]) == pytest.approx(spread, rel=0.2), name
+
+
+@pytest.mark.parametrize("crossing", [False, True])
+def test_variances_are_those_of_leaving_each_patient_out(crossing):
+    """Times and risks tie. The slope in a patient's weight is near the effect of leaving them out."""
+    cohort, curves = sample(300, 1)
+    cohort = Cohort(cohort.values, np.ceil(cohort.time), cohort.event)
+    curves = ProportionalCurves(curves.risk.round(1), EDGES, curves.cumulative_hazard, curves.stratum)
+    if crossing:
+        curves = GridCurves(EDGES, curves.survival(EDGES) ** (1 + np.outer(np.arange(300) % 3, EDGES) / 4))
+    sums, everyone = ratio_sums(cohort, curves, OWN), np.arange(300)
+    without = [ratio_sums(cohort[everyone != i], curves[everyone != i], OWN) for i in everyone]
+    for row, name in enumerate(MEASURES):
+        left_out = np.array([Measured.of(each[row]).value for each in without])
+        assert Measured.of(sums[row]).se == pytest.approx(left_out.std() * np.sqrt(299), rel=0.015), name
 
 
 def test_the_true_model_is_calibrated():

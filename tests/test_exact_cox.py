@@ -65,8 +65,7 @@ def test_the_fit_matches_r(name, ties):
     agree(tables["tests"].query("test == 'Proportional hazards'").chi_square, R[case, "zph"])
     if name != "strata":  # R pairs patients only within the further strata too
         concordance = results.validation.measures["harrell_c"]
-        agree(concordance.value, R[case, "concordance"][0])
-        assert concordance.se == pytest.approx(R[case, "concordance"][1], rel=0.2)
+        agree([concordance.value, concordance.se], R[case, "concordance"])
 
 
 def test_robust_errors_drive_the_intervals_and_the_wald_test():

@@ -10,7 +10,7 @@ from sksurv.util import Surv
 
 from fedsurv.cohort import Cohort
 from fedsurv.curves import GridCurves, ProportionalCurves
-from fedsurv.metrics import antolini_c, brier, harrell_c, integrated_auc, score
+from fedsurv.metrics import antolini_c, brier, harrell_c, integrated_auc, integrated_brier, score
 from fedsurv.spans import Spans
 from fedsurv.timegrid import kaplan_meier
 
@@ -74,7 +74,37 @@ def test_brier_matches_its_definition(seed):
     cases = event & (time <= 5)
     expected = np.sum(survival[cases] ** 2 / followed(time[cases]).to_numpy())
     expected += np.sum((1 - survival[time > 5]) ** 2) / followed(5.0)
-    assert brier(time, event, curves, 5.0) == pytest.approx(expected / 80)
+    assert brier(Cohort(time[:, None], time, event), curves, 5.0) == pytest.approx(expected / 80)
+
+
+@given(seeds, st.booleans())
+def test_integrated_scores_match_scikit_survival(seed, crossing):
+    random = np.random.default_rng(seed)
+    time, event = random.uniform(0, 12, 45), random.random(45) < 0.6
+    event[[time.argmin(), time.argmax()]] = True, False
+    curves = crossing_curves(random, 45) if crossing else proportional(random.integers(0, 8, 45) / 4)
+    cohort, outcome, last = (
+        Cohort(time[:, None], time, event),
+        Surv.from_arrays(event, time),
+        np.quantile(time, 0.95),
+    )
+    times = np.linspace(time.min(), last, 50)
+    expected = oracle.integrated_brier_score(outcome, outcome, curves.survival(times), times)
+    assert integrated_brier(cohort, curves) == pytest.approx(expected)
+    times = np.sort(time[event & (time <= last)])
+    expected = oracle.cumulative_dynamic_auc(outcome, outcome, 1 - curves.survival(times), times, tied_tol=0)[
+        1
+    ]
+    assert integrated_auc(cohort, curves) == pytest.approx(expected)
+
+
+def test_censoring_that_ties_with_events_does_not_bias_the_brier_score():
+    random = np.random.default_rng(0)
+    death, leaves = random.geometric(0.2, (2, 50_000)) * 1.0
+    curves = proportional(np.zeros(50_000))
+    censored = Cohort(death[:, None], np.minimum(death, leaves), death <= leaves)
+    expected = np.mean(((death <= 4) - curves.failure_at(4)) ** 2)
+    assert brier(censored, curves, 4) == pytest.approx(expected, abs=0.003)
 
 
 def test_integrated_auc_is_near_the_one_over_every_event_time():
@@ -84,7 +114,9 @@ def test_integrated_auc_is_near_the_one_over_every_event_time():
     time, event = np.minimum(death, leaves), death < leaves
     outcome, times = Surv.from_arrays(event, time), np.unique(time[event & (time < np.quantile(time, 0.95))])
     expected = oracle.cumulative_dynamic_auc(outcome, outcome, risk, times)[1]
-    assert integrated_auc(time, event, proportional(risk)) == pytest.approx(expected, abs=0.003)
+    assert integrated_auc(Cohort(risk[:, None], time, event), proportional(risk)) == pytest.approx(
+        expected, abs=0.003
+    )
 
 
 @given(seeds, st.integers(1, 12), st.floats(0, 1))

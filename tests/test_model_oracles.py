@@ -16,11 +16,11 @@ from fedsurv.metrics import antolini_c
 from fedsurv.models import cforest, learner_for, rsf, trees, xgboost_aft
 from fedsurv.models.base import LocalPlan, TrainingSet
 from fedsurv.models.central import fit_central
-from fedsurv.models.cox_training import PartialLikelihood
 from fedsurv.models.deephit import deephit_loss
+from fedsurv.models.deepsurv import DeepSurv
 from fedsurv.models.interval_masses import negative_log_likelihood
 from fedsurv.models.mtlr import interval_logits
-from fedsurv.models.networks import Batch
+from fedsurv.models.networks import Batch, as_tensors, through_layers
 from support import cohort_of, design_matrix, patients, study_with
 
 EDGES = np.arange(7.0)
@@ -60,12 +60,16 @@ def test_deephit_and_mtlr_losses_match_pycox(seed, scale):
 @given(seeds)
 def test_the_deepsurv_loss_matches_pycox(seed):
     """pycox divides by the events, and has no rule for ties."""
-    data, time = on_the_grid(seed), np.random.default_rng(seed).random(40)
-    log_risk = torch.tensor(data.features[:, 0])
-    expected = pycox.cox_ph_loss(log_risk, torch.tensor(time), torch.tensor(data.event))
-    assert PartialLikelihood(time, data.event)(log_risk).item() / data.event.mean() == pytest.approx(
-        expected.item(), rel=1e-4
+    data, learner = on_the_grid(seed), DeepSurv()
+    batch = Batch.of(
+        TrainingSet(data.features, np.random.default_rng(seed).random(40), data.event, data.edges)
     )
+    tensors = as_tensors(learner.initial_weights(data.features.shape[1], data.edges, seed))
+    ours = learner.loss(tensors, batch, learner.defaults, training=False) / data.event.mean()
+    theirs = pycox.cox_ph_loss(through_layers(tensors, "net", batch.features), batch.time, batch.event)
+    assert ours.item() == pytest.approx(theirs.item(), rel=1e-4)
+    gradients = (torch.autograd.grad(loss, tensors["net.weight0"])[0] for loss in (ours, theirs))
+    np.testing.assert_allclose(*gradients, atol=1e-6)
 
 
 def test_antolini_c_matches_pycox():

@@ -2,7 +2,8 @@ import json
 
 import numpy as np
 import pytest
-import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from lifelines import CoxPHFitter
 from sksurv.linear_model import CoxnetSurvivalAnalysis
 from sksurv.linear_model.coxph import BreslowEstimator
@@ -11,11 +12,11 @@ from sksurv.util import Surv
 from fedsurv import load_model
 from fedsurv.cohort import Cohort
 from fedsurv.errors import InputError
+from fedsurv.inference.risk_sets import RiskSets
 from fedsurv.models import learner_for
 from fedsurv.models.base import LocalPlan, TrainingSet
 from fedsurv.models.baseline import baseline_sums, cumulative_hazards
 from fedsurv.models.central import fit_central
-from fedsurv.models.cox_training import PartialLikelihood
 from fedsurv.timegrid import merge_sparse
 from support import cohort_of, design_matrix, patients, study_with
 
@@ -37,17 +38,19 @@ def test_cox_matches_lifelines_under_heavy_ties():
     )
     fitted = fit_central(study, cohort, seed=0).model.coefficients().set_index("term").coef
     np.testing.assert_allclose(fitted, expected.params_[fitted.index], atol=1e-5)
-    loss = PartialLikelihood(cohort.time, cohort.event)(
-        torch.tensor((features @ expected.params_).to_numpy())
-    )
-    assert -300 * loss.item() == pytest.approx(expected.log_likelihood_)
+    loss, _ = RiskSets(cohort, "efron").loss((features @ expected.params_).to_numpy())
+    assert -loss == pytest.approx(expected.log_likelihood_)
 
 
-def test_the_partial_likelihoods_gradient_matches_finite_differences():
-    likelihood = PartialLikelihood(np.array([0.0, 1, 1, 1, 2, 2]), np.array([1, 1, 1, 0, 1, 1], dtype=bool))
-    assert torch.autograd.gradcheck(
-        likelihood, torch.linspace(-2, 3, 6, dtype=torch.float64, requires_grad=True)
-    )
+@given(st.integers(0, 2**32), st.sampled_from(["efron", "breslow"]), st.booleans())
+def test_the_partial_likelihoods_slopes_match_finite_differences(seed, ties, delayed):
+    random = np.random.default_rng(seed)
+    time, log_risk = random.integers(1, 5, 12) * 1.0, random.normal(size=(12, 1))
+    entry = np.floor(time * random.random(12)) if delayed else None
+    loss = RiskSets(Cohort(log_risk, time, random.random(12) < 0.6, entry), ties).loss
+    nudge = 1e-5 * np.eye(12)
+    expected = (loss(log_risk + nudge)[0] - loss(log_risk - nudge)[0]) / 2e-5
+    np.testing.assert_allclose(loss(log_risk)[1][:, 0], expected, atol=1e-7)
 
 
 def test_elastic_net_matches_scikit_survival():
@@ -78,9 +81,9 @@ def test_sparse_intervals_are_merged_at_either_end():
 def test_local_training_with_a_proximal_term_reaches_the_proximal_optimum():
     data, cox, start = training_set(), learner_for("cox"), np.full(5, -0.4)
     plan = LocalPlan(steps=200, learning_rate=0.5, ridge=0.0, proximal_mu=0.7, seed=0)
-    coef = torch.tensor(cox.train_locally({"coef": start}, data, plan).weights["coef"], requires_grad=True)
-    PartialLikelihood(data.time, data.event)(torch.tensor(data.features) @ coef).backward()
-    np.testing.assert_allclose(coef.grad, -0.7 * (coef.detach().numpy() - start), atol=1e-6)
+    coef = cox.train_locally({"coef": start}, data, plan).weights["coef"]
+    gradient = data.risk_sets.loss(data.features @ coef)[1] @ data.features / len(data)
+    np.testing.assert_allclose(gradient, -0.7 * (coef - start), atol=1e-6)
 
 
 def test_a_proximal_term_holds_deephit_near_its_start():

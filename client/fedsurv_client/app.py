@@ -13,7 +13,8 @@ from fedsurv.protocol import records
 from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.protocol.requests import REQUESTS, ScoringRequest
 from fedsurv_client.holding import Holding
-from fedsurv_client.operations import OPERATIONS, Given, check_request
+from fedsurv_client.operations import OPERATIONS, Given
+from fedsurv_client.request_checks import check_request
 
 log = logging.getLogger(__name__)
 

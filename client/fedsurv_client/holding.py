@@ -1,6 +1,8 @@
 """What a site answers a task from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 from fedsurv.arrays import Floats, pack, unpack
 from fedsurv.cohort import Cohort
@@ -11,19 +13,25 @@ from fedsurv.protocol.task import Task
 from fedsurv_client.digests import Digests, outcome_digests, patient_digests
 from fedsurv_client.policy import Policy
 
+Kept = TypeVar("Kept")
+
 
 @dataclass(frozen=True)
 class Rows:
     training: Cohort
     held_out: Cohort
     tally: Tally
-    _encoded: list[tuple[Encoder, Floats]] = field(default_factory=list, compare=False)
+    _kept: dict[str, tuple[object, Any]] = field(default_factory=dict, compare=False)
+
+    def kept(self, name: str, depends_on: object, work_out: Callable[[], Kept]) -> Kept:
+        """The last result under each name is kept, because step after step asks for the same."""
+        if name not in self._kept or self._kept[name][0] != depends_on:
+            self._kept[name] = depends_on, work_out()
+        return cast(Kept, self._kept[name][1])
 
     def features(self, encoder: Encoder) -> Floats:
-        """Of the training rows. Kept, because every round asks for the same."""
-        if not self._encoded or self._encoded[0][0] != encoder:
-            self._encoded[:] = [(encoder, encoder(self.training.values))]
-        return self._encoded[0][1]
+        """Of the training rows."""
+        return self.kept("features", encoder, lambda: encoder(self.training.values))
 
     def scored(self, held_out: bool) -> Cohort:
         return self.held_out if held_out else self.training

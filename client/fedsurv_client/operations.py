@@ -6,22 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from fedsurv.arrays import Floats, Ints, Weights
+from fedsurv.arrays import Bools, Floats, Ints, Weights
 from fedsurv.cohort import Cohort
 from fedsurv.curves import Curves
-from fedsurv.features import Encoder, Moments, Term, all_terms, stratum_of
+from fedsurv.features import Moments, stratum_of
 from fedsurv.inference import groups, validation
 from fedsurv.inference.cox_sums import CoxData
 from fedsurv.inference.horizon import Horizon, failed_and_lost
 from fedsurv.models import gradient_learner_for, learner_for
-from fedsurv.models.adfed_steps import local_steps
+from fedsurv.models.adfed_steps import local_steps, loss_of
 from fedsurv.models.base import LocalPlan, ProportionalLearner, TrainingSet
 from fedsurv.models.baseline import baseline_sums
-from fedsurv.models.linear_losses import LOSSES
+from fedsurv.models.linear import Loss
 from fedsurv.protocol import requests
 from fedsurv.protocol.refusals import Refusal, Refused
-from fedsurv.protocol.task import Task
-from fedsurv.study import AdFed, Categorical, FedProx, Rounds, Study
+from fedsurv.study import Categorical, FedProx, Rounds, Study
 from fedsurv.timegrid import interval_of
 from fedsurv_client import own_figures
 from fedsurv_client.holding import Rows
@@ -37,42 +36,6 @@ class Given:
     policy: Policy
     weights: Weights
     step: int
-
-
-def check_request(task: Task, request: requests.Request) -> None:
-    """Refuse a request that reaches beyond the study's columns, grid or model."""
-    study, fits = task.study, True
-    if isinstance(request, requests.MomentRequest):
-        fits = _are_study_terms(study, request.terms)
-    elif isinstance(request, requests.LogRankRequest):
-        allowed = study.groupings
-        fits = all(
-            levels == sorted(set(levels) & set(range(allowed.get(at, 0))))
-            for at, levels in request.levels.items()
-        )
-    elif isinstance(request, requests.ProductRequest):
-        fits = max(request.genes, default=0) < len(study.genes)
-    elif isinstance(request, requests.DescentRequest):
-        assert isinstance(study.method, AdFed)
-        fits = _is_study_encoder(study, request.encoder) and request.steps <= study.method.local_steps
-        fits &= len(request.rates) == len(request.ridges)
-        if request.columns:
-            fits &= (
-                len(request.columns) == request.folds
-                and np.max(request.columns, initial=0) < request.encoder.width
-            )
-    elif isinstance(request, requests.FittingRequest):
-        fits = _is_study_encoder(study, request.encoder)
-        fits &= _is_on_public_grid(study, request.edges)
-    elif isinstance(request, requests.ScoringRequest):
-        model = request.model
-        fits = model.hash == task.model if task.model else model.study == study
-        fits &= _are_study_terms(study, model.encoder.terms)
-    if isinstance(request, requests.BaselineRequest):
-        fits &= len(request.grids) == study.stratum_count
-        fits &= all(_is_on_public_grid(study, edges) for edges in request.grids if edges)
-    if not fits:
-        raise Refused(Refusal.BAD_REQUEST)
 
 
 def counts(given: Given, request: requests.CountRequest) -> Weights:
@@ -97,7 +60,7 @@ def counts(given: Given, request: requests.CountRequest) -> Weights:
             else np.array([np.sum(~np.isnan(cells))], dtype=np.float64)
         )
     for position, levels in study.groupings.items():
-        members = (cohort[cohort.values[:, position] == level] for level in range(levels))
+        members = (cohort.outcomes[cohort.values[:, position] == level] for level in range(levels))
         sums[f"life_table.{position}"] = np.array([groups.life_table_counts(each, edges) for each in members])
     return sums
 
@@ -110,12 +73,12 @@ def log_rank(given: Given, request: requests.LogRankRequest) -> Weights:
     sums: Weights = {}
     cohort = given.rows.training
     for position, levels in request.levels.items():
-        members = cohort[np.isin(cohort.values[:, position], levels)]
-        group = np.searchsorted(levels, members.values[:, position])
-        sums |= {
-            f"{name}.{position}": part
-            for name, part in groups.log_rank_sums(members, group, len(levels)).items()
-        }
+        cells = cohort.values[:, position]
+        members = np.isin(cells, levels)
+        own = groups.log_rank_sums(
+            cohort.outcomes[members], np.searchsorted(levels, cells[members]), len(levels)
+        )
+        sums |= {f"{name}.{position}": part for name, part in own.items()}
     return sums
 
 
@@ -130,8 +93,9 @@ def train(given: Given, request: requests.TrainRequest) -> Weights:
         proximal_mu=method.proximal_mu if isinstance(method, FedProx) else 0.0,
         seed=int(np.random.SeedSequence([request.seed, given.step]).generate_state(1)[0]),
     )
-    data = TrainingSet(
-        given.rows.features(request.encoder), cohort.time, cohort.event, np.array(request.edges)
+    features, edges = given.rows.features(request.encoder), np.array(request.edges)
+    data = given.rows.kept(
+        "training", request, lambda: TrainingSet(features, cohort.time, cohort.event, edges)
     )
     result = learner.train_locally(given.weights, data, plan)
     means = {requests.WEIGHT_PREFIX + name: array for name, array in result.weights.items()}
@@ -145,18 +109,18 @@ def train(given: Given, request: requests.TrainRequest) -> Weights:
 
 def descent(given: Given, request: requests.DescentRequest) -> Weights:
     """With folds, the loss is on the rows that each fold leaves out."""
-    cohort, everything, study = given.rows.training, given.rows.features(request.encoder), given.study
-    fold = TrainingSet(everything, cohort.time, cohort.event, np.empty(0)).folds(request.folds, seed=0)
-    outcomes = Cohort(cohort.values[:, :0], cohort.time, cohort.event)
+    cohort, everything = given.rows.training.outcomes, given.rows.features(request.encoder)
+    rates, ridges = np.array(request.rates), np.array(request.ridges)
+
+    def folds() -> list[tuple[Bools, Loss, Bools, Loss]]:
+        scored = cohort.folds(request.folds, seed=0) == np.arange(request.folds)[:, None]
+        pairs = zip(~scored if request.folds > 1 else scored, scored, strict=True)
+        return [(a, loss_of(given.study, cohort[a]), b, loss_of(given.study, cohort[b])) for a, b in pairs]
+
     sums: dict[str, list[Any]] = {"weights": [], "patients": [], "loss": []}
     for number, weights in enumerate(given.weights["weights"]):
         features = everything[:, request.columns[number]] if request.columns else everything
-        scored = fold == number
-        trained = ~scored if request.folds > 1 else scored
-        loss, scoring_loss = (
-            LOSSES[study.method.model](outcomes[rows], study.outcome.horizon) for rows in (trained, scored)
-        )
-        rates, ridges = np.array(request.rates), np.array(request.ridges)
+        trained, loss, scored, scoring_loss = given.rows.kept("folds", request.folds, folds)[number]
         stepped = local_steps(
             features if trained.all() else features[trained], loss, weights, rates, ridges, request.steps
         )
@@ -199,11 +163,8 @@ def risk_counts(given: Given, request: requests.RiskCountRequest) -> Weights:
 
 
 def validate(given: Given, request: requests.ValidationRequest) -> Weights:
-    scored = _to_measure(given, request)
-    return {
-        "ratios": validation.ratio_sums(*scored),
-        "calibration": validation.calibration_sums(*scored, request.cuts),
-    }
+    calibration = validation.calibration_sums(*_to_measure(given, request), request.cuts)
+    return {"ratios": _ratio_sums(given, request), "calibration": calibration}
 
 
 def offer(given: Given, request: requests.OfferRequest) -> Weights:
@@ -219,7 +180,7 @@ def figures(given: Given, request: requests.FiguresRequest) -> Weights:
         raise Refused(Refusal.POLICY)
     released = own_figures.summaries(given.study, given.rows.training, request.topics)
     if requests.PERFORMANCE in request.topics:
-        released[requests.PERFORMANCE] = validation.ratio_sums(*_to_measure(given, request))
+        released[requests.PERFORMANCE] = _ratio_sums(given, request)
     return released
 
 
@@ -240,34 +201,30 @@ OPERATIONS: dict[type[requests.Request], Callable[[Given, Any], Weights]] = {
 }
 
 
-def _are_study_terms(study: Study, terms: list[Term]) -> bool:
-    return len(terms) == len(set(terms) & set(all_terms(study.covariates)))
-
-
-def _is_study_encoder(study: Study, encoder: Encoder) -> bool:
-    return _are_study_terms(study, encoder.terms) and encoder.genes == len(study.genes) and not encoder.clip
-
-
-def _is_on_public_grid(study: Study, edges: list[float]) -> bool:
-    """A grid of the coordinator's choosing could be fine enough to single out one patient's time."""
-    return edges == sorted({0.0, study.outcome.max_time} | set(edges) & set(study.outcome.edges))
-
-
 def _design(given: Given, request: requests.FittingRequest) -> tuple[Floats, Cohort, Ints]:
     cohort = given.rows.training
     return given.rows.features(request.encoder), cohort, stratum_of(given.study, cohort.values)
 
 
 def _cox_data(given: Given, request: requests.FittingRequest) -> CoxData:
-    return CoxData(*_design(given, request), given.study.ties)
+    return given.rows.kept(
+        "cox", request.encoder, lambda: CoxData(*_design(given, request), given.study.ties)
+    )
 
 
 def _predictions(given: Given, request: requests.ScoringRequest) -> tuple[Cohort, Curves]:
-    cohort = given.rows.scored(request.held_out)
-    return cohort, request.model.with_weights(given.weights).curves(cohort.values)
+    cohort, model = given.rows.scored(request.held_out), request.model.with_weights(given.weights)
+    return cohort, given.rows.kept(
+        "curves", (request.model, request.held_out), lambda: model.curves(cohort.values)
+    )
 
 
 def _to_measure(given: Given, request: requests.MeasuringRequest) -> tuple[Cohort, Curves, Horizon]:
     (cohort, curves), outcome = _predictions(given, request), given.study.outcome
     followed = None if request.followed is None else np.array(request.followed)
     return cohort, curves, Horizon.at_site(cohort, outcome.horizon, np.array(outcome.edges), followed)
+
+
+def _ratio_sums(given: Given, request: requests.MeasuringRequest) -> Floats:
+    asked = request.model, request.held_out, request.followed
+    return given.rows.kept("ratios", asked, lambda: validation.ratio_sums(*_to_measure(given, request)))

@@ -1,13 +1,13 @@
 """The validated patients of a study, as arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from fedsurv.arrays import Bools, Floats, Ints
-from fedsurv.spans import Spans
+from fedsurv.spans import Prefixes, Spans
 from fedsurv.study import Categorical, Study
 
 
@@ -49,22 +49,26 @@ class Cohort:
         entry = entered if len(entered) and entered.min() >= 0 else None
         return Cohort(np.ascontiguousarray(matrix[:, :-3]), time, event > 0, entry)
 
-    def at_risk(self, weights: Floats, times: Floats) -> Floats:
-        """The sum of ``weights``, which has a row per patient, over those at risk at each time."""
-        if self.entry is not None:
-            distinct, position = np.unique(times, return_inverse=True)
-            return self.spans(distinct).sum_covering(weights)[position]
-        order = np.argsort(-self.time, kind="stable")
-        running = np.concatenate([np.zeros((1, *weights.shape[1:])), weights[order].cumsum(axis=0)])
-        return np.asarray(running[np.searchsorted(-self.time[order], -times, side="right")])
+    @property
+    def outcomes(self) -> "Cohort":
+        """Without the covariates, so that picking rows copies little."""
+        return replace(self, values=self.values[:, :0])
 
-    def spans(self, times: Floats) -> Spans:
+    def at_risk(self, weights: Floats, times: Floats) -> Floats:
+        """The sum of ``weights``, which has a row per patient, over those at risk at each sorted time."""
+        return self.spans(times).sum_covering(weights)
+
+    def spans(self, times: Floats) -> Prefixes | Spans:
         """For each patient, the range of the sorted ``times`` at which they are at risk."""
-        return Spans(
-            np.searchsorted(times, self.entered, "right"),
-            np.searchsorted(times, self.time, "right"),
-            len(times),
-        )
+        stop = np.searchsorted(times, self.time, "right")
+        if self.entry is None:
+            return Prefixes(stop, len(times))
+        return Spans(np.searchsorted(times, self.entry, "right"), stop, len(times))
+
+    def folds(self, count: int, seed: int) -> Ints:
+        """A fold for each row, with the events spread evenly."""
+        order = np.lexsort((np.random.default_rng(seed).random(len(self)), ~self.event))
+        return np.argsort(order) % count
 
     def nelson_aalen(self) -> Floats:
         """The cumulative hazard of the whole cohort, at each patient's own time."""

@@ -1,6 +1,7 @@
 """Predicted survival of many patients, evaluated only at the times asked for."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +26,9 @@ class ProportionalCurves:
         baseline = _between_edges(self.cumulative_hazard, self.edges, times)[self.stratum]
         return np.exp(-np.exp(np.minimum(self.risk, 500))[:, None] * baseline)
 
+    def failure_at(self, time: float) -> Floats:
+        return 1 - self.survival(np.array([time]))[:, 0]
+
     def risk_at(self, time: float) -> Floats:
         # On the log scale, since survival probabilities could round to a tie.
         baseline = _between_edges(self.cumulative_hazard, self.edges, np.array([time]))[:, 0]
@@ -42,16 +46,23 @@ class GridCurves:
     at_edges: Floats
     may_cross = True
 
-    @property
+    @cached_property
     def risk(self) -> Floats:
         """The share of the whole follow-up that the patient is expected to lose."""
         return np.asarray(1 - np.trapezoid(self.at_edges, self.edges, axis=1) / self.edges[-1])
 
     def survival(self, times: Floats) -> Floats:
-        return _between_edges(self.at_edges, self.edges, times)
+        return _between_edges(self._by_column, self.edges, times)
 
-    def risk_at(self, time: float) -> Floats:
-        return 1 - self.survival(np.array([time]))[:, 0]
+    def failure_at(self, time: float) -> Floats:
+        return np.clip(1 - self.survival(np.array([time]))[:, 0], 0, 1)
+
+    risk_at = failure_at
+
+    @cached_property
+    def _by_column(self) -> Floats:
+        """Metrics read all patients at one time, hundreds of times over."""
+        return np.asfortranarray(self.at_edges)
 
     def __getitem__(self, rows: Ints) -> "GridCurves":
         return GridCurves(self.edges, self.at_edges[rows])

@@ -1,9 +1,6 @@
-"""Sums over ranges of positions, without subtracting one running total from another.
+"""Sums over the range of event times at which each patient is at risk."""
 
-Under delayed entry a patient is at risk for a range of event times. One very high risk would swamp a
-running total, and leave nothing of the others after the subtraction. So each range is cut into aligned
-blocks whose lengths are powers of two, and only those are added.
-"""
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,8 +8,33 @@ from scipy import sparse
 from fedsurv.arrays import Floats, Ints
 
 
+def by_group(group: Ints, groups: int) -> Any:
+    """A matrix that adds up rows by their group."""
+    return sparse.csc_array((np.ones(len(group)), group, np.arange(len(group) + 1)), (groups, len(group)))
+
+
+class Prefixes:
+    """Ranges from the first of ``size`` positions up to but not including ``stop``."""
+
+    def __init__(self, stop: Ints, size: int) -> None:
+        self._stop, self._by_stop = stop, by_group(stop, size + 1)
+
+    def sum_within(self, by_position: Floats) -> Floats:
+        """For each range, the sum over its positions."""
+        running = np.concatenate([np.zeros((1, *by_position.shape[1:])), by_position.cumsum(axis=0)])
+        return np.asarray(running[self._stop])
+
+    def sum_covering(self, by_range: Floats) -> Floats:
+        """For each position, the sum over the ranges that hold it."""
+        return np.asarray((self._by_stop @ by_range)[:0:-1].cumsum(axis=0)[::-1])
+
+
 class Spans:
-    """Ranges from ``start`` up to but not including ``stop``, among ``size`` positions."""
+    """The same for ranges that begin at ``start``, as under delayed entry.
+
+    One very high risk would swamp a running total, and leave nothing of the others after a subtraction. So
+    each range is cut into aligned blocks whose lengths are powers of two, and only those are added.
+    """
 
     def __init__(self, start: Ints, stop: Ints, size: int) -> None:
         # Blocks are numbered as in a heap: block b is made of blocks 2b and 2b + 1.
@@ -30,7 +52,6 @@ class Spans:
         )
 
     def sum_within(self, by_position: Floats) -> Floats:
-        """For each range, the sum over its positions."""
         blocks = np.zeros((2 * self._leaves, *by_position.shape[1:]))
         blocks[self._leaves : self._leaves + self._size] = by_position
         for level in reversed(range(self._leaves.bit_length() - 1)):
@@ -39,7 +60,6 @@ class Spans:
         return np.asarray(self._holds @ blocks)
 
     def sum_covering(self, by_range: Floats) -> Floats:
-        """For each position, the sum over the ranges that hold it."""
         blocks = self._holds.T @ by_range
         for level in range(self._leaves.bit_length() - 1):
             blocks[2 << level : 4 << level] += np.repeat(blocks[1 << level : 2 << level], 2, axis=0)

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedsurv.arrays import Bools, Floats
 from fedsurv.cohort import Cohort
+from fedsurv.spans import Prefixes
 from fedsurv.timegrid import interval_of
 
 # In a smaller site it is chance, and the outcomes themselves, that decide whether anyone reaches the horizon.
@@ -46,11 +47,13 @@ class Horizon:
             return own_status(cohort, self.time)
         (failed, lost), until = failed_and_lost(cohort, self.time), np.minimum(cohort.time, self.time)
         interval = interval_of(until, self.edges)
-        (first, last), share = (
-            self.shared[:, interval],
-            (until - self.edges[interval]) / np.diff(self.edges)[interval],
-        )
+        first, last = self.shared[:, interval]
+        share = (until - self.edges[interval]) / np.diff(self.edges)[interval]
         return failed, ~lost / np.maximum(first + (last - first) * share, 1e-6)
+
+    def influence(self, cohort: Cohort, weighted: Floats) -> Floats:
+        """Weights from all sites together count as known."""
+        return Censoring(cohort, self.time).influence(weighted) if self.shared is None else weighted
 
 
 def failed_and_lost(cohort: Cohort, horizon: float) -> tuple[Bools, Bools]:
@@ -59,17 +62,34 @@ def failed_and_lost(cohort: Cohort, horizon: float) -> tuple[Bools, Bools]:
 
 def own_status(cohort: Cohort, horizon: float) -> Status | None:
     """With censoring estimated from these patients. None if none of them reaches the horizon."""
-    failed, lost = failed_and_lost(cohort, horizon)
-    if (failed | lost).all():
-        return None
-    return failed, ~lost / _own_followed(cohort, lost, np.minimum(cohort.time, horizon))
+    return Censoring(cohort, horizon).status(horizon)
 
 
-def _own_followed(cohort: Cohort, lost: Bools, until: Floats) -> Floats:
-    """The reverse Kaplan-Meier estimate, just before each time."""
-    times, losses = np.unique(cohort.time[lost], return_counts=True)
-    # At a tied time events come first, so they were never at risk of that censoring.
-    events = np.sort(cohort.time[cohort.event])
-    tied_events = np.searchsorted(events, times, side="right") - np.searchsorted(events, times)
-    followed = np.cumprod(1 - losses / (cohort.at_risk(np.ones(len(cohort)), times) - tied_events))
-    return np.append(1.0, followed)[np.searchsorted(times, until)]
+class Censoring:
+    """The reverse Kaplan-Meier estimate, up to just before a horizon."""
+
+    def __init__(self, cohort: Cohort, horizon: float) -> None:
+        self._cohort, self._lost = cohort, failed_and_lost(cohort, horizon)[1]
+        self._times, self._losses = np.unique(cohort.time[self._lost], return_counts=True)
+        self._passed = np.searchsorted(self._times, cohort.time)
+        # At a tied time events come first, so they were never at risk of that censoring.
+        self._exposure = Prefixes(self._passed + self._lost, len(self._times))
+        self._exposed = self._exposure.sum_covering(np.ones(len(cohort)))
+        self._followed = np.append(1.0, np.cumprod(1 - self._losses / self._exposed))
+        self._own_followed = self._followed[self._passed]
+
+    def status(self, time: float) -> Status | None:
+        failed, lost = failed_and_lost(self._cohort, time)
+        if (failed | lost).all():
+            return None
+        return failed, ~lost / np.maximum(
+            self._own_followed, self._followed[np.searchsorted(self._times, time)]
+        )
+
+    def influence(self, weighted: Floats) -> Floats:
+        """Of each patient on a sum of weighted terms: their own term, and their part in others' weights."""
+        later = Prefixes(self._passed, len(self._times)).sum_covering(weighted)
+        pull = later / (self._exposed - self._losses)[:, None]
+        influence = weighted - self._exposure.sum_within(pull * (self._losses / self._exposed)[:, None])
+        influence[self._lost] += pull[self._passed[self._lost]]
+        return influence

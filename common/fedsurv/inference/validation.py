@@ -1,7 +1,8 @@
 """A model's performance on patients who stay at their sites.
 
-Each measure is a ratio of two sums. Pairs are formed within a site. A site
-also sends the jackknife variances of its two sums, which add too and so give an interval for the total.
+Each measure is a ratio of two sums. Pairs are formed within a site. A site also sends the variances of its
+two sums, which add too and so give an interval for the total. They are from the infinitesimal jackknife, as
+in R's ``concordance``: a patient's influence is the slope of a sum in that patient's weight.
 """
 
 from dataclasses import dataclass
@@ -13,13 +14,15 @@ from fedsurv.cohort import Cohort
 from fedsurv.curves import Curves
 from fedsurv.inference.groups import Z_95, life_table_counts
 from fedsurv.inference.horizon import Horizon
-from fedsurv.metrics.concordance import antolini_pairs, harrell_pairs, reading_times
+from fedsurv.metrics.concordance import Comparable
 
 MEASURES = ("c_index", "harrell_c", "td_auc", "brier", "observed_over_expected")
 RATIO_SUMS = 5
 CALIBRATION_SUMS = 6
-JACKKNIFE_GROUPS, JACKKNIFE_READINGS = 30, 12
 RISK_BINS = 100
+INFLUENCE_READINGS = 12  # enough for a standard error, and far quicker
+
+Ratio = tuple[Floats, Floats]  # two sums, and each patient's influence on them
 
 
 @dataclass(frozen=True)
@@ -42,29 +45,17 @@ class Measured:
 
 
 def ratio_sums(cohort: Cohort, curves: Curves, horizon: Horizon) -> Floats:
-    """A row per measure: both sums, then their jackknife variances and covariance."""
-    if not len(cohort):
-        return np.zeros((len(MEASURES), RATIO_SUMS))
-    # Sorted first, so that the order of the table's rows does not matter.
-    order = np.lexsort((curves.risk, cohort.entered, cohort.event, cohort.time))
-    group = np.random.default_rng(0).permutation(len(cohort)) % JACKKNIFE_GROUPS
-    # A few fixed times for all samples: quick, and the rounding cancels in their differences.
-    coarse = reading_times(cohort.time[cohort.event], JACKKNIFE_READINGS)
-    whole = _ratios(cohort, curves, horizon, coarse)
-    without = [order[group != left_out] for left_out in np.unique(group)]
-    influence = np.array(
-        [whole - _ratios(cohort[rows], curves[rows], horizon, coarse, whole) for rows in without]
-    )
-    top, bottom = influence.T
-    whole = _ratios(cohort, curves, horizon, reading_times(cohort.time[cohort.event]))
-    return np.column_stack(
-        [whole, (top * top).sum(axis=1), (top * bottom).sum(axis=1), (bottom**2).sum(axis=1)]
-    )
+    """A row per measure: both sums, then their variances and covariance."""
+    sums = np.zeros((len(MEASURES), RATIO_SUMS))
+    measures = [*_concordances(cohort, curves), *_at_horizon(cohort, curves, horizon)]
+    for row, (both, (top, bottom)) in enumerate(measures):
+        sums[row] = *both, top @ top, top @ bottom, bottom @ bottom
+    return sums
 
 
 def risk_bin(curves: Curves, horizon: float) -> Ints:
     """Public bins of the predicted chance of an event by the horizon, narrow where it is small."""
-    return np.asarray(np.sqrt(_failure(curves, horizon)) * RISK_BINS, dtype=np.int64).clip(0, RISK_BINS - 1)
+    return np.asarray(np.sqrt(curves.failure_at(horizon)) * RISK_BINS, dtype=np.int64).clip(0, RISK_BINS - 1)
 
 
 def calibration_sums(cohort: Cohort, curves: Curves, horizon: Horizon, cuts: list[int]) -> Floats:
@@ -73,7 +64,7 @@ def calibration_sums(cohort: Cohort, curves: Curves, horizon: Horizon, cuts: lis
     sums = np.zeros((len(cuts) + 1, CALIBRATION_SUMS))
     if (known := horizon.status(cohort)) is not None:
         failed, weight = known
-        columns = (np.ones(len(cohort)), _failure(curves, horizon.time), weight, weight * failed, weight**2)
+        columns = (np.ones(len(cohort)), curves.failure_at(horizon.time), weight, weight * failed, weight**2)
         np.add.at(sums, group, np.column_stack([*columns, weight**2 * failed]))
     return sums
 
@@ -106,31 +97,34 @@ def validation_counts(cohort: Cohort, curves: Curves, horizon: float, edges: Flo
     }
 
 
-def _failure(curves: Curves, horizon: float) -> Floats:
-    return np.clip(1 - curves.survival(np.array([horizon]))[:, 0], 0, 1)
+def _concordances(cohort: Cohort, curves: Curves) -> list[Ratio]:
+    comparable = Comparable(cohort.time, cohort.event, cohort.entry)
+    by_patient = comparable.pairs_by_patient(curves.risk)
+    antolini = harrell = by_patient.sum(axis=1) / 2, by_patient
+    if curves.may_cross:
+        readings = comparable.read(curves, INFLUENCE_READINGS)
+        by_patient = sum((comparable.pairs_by_patient(*each) for each in readings), 0 * by_patient)
+        antolini = comparable.antolini_pairs(curves), by_patient
+    return [antolini, harrell]
 
 
-def _ratios(
-    cohort: Cohort, curves: Curves, horizon: Horizon, read_at: Floats, whole: Floats | None = None
-) -> Floats:
-    """Each measure's two sums. ``whole`` stands in where a jackknife sample ends before the horizon."""
-    harrell = harrell_pairs(cohort.time, cohort.event, curves.risk, cohort.entry)
-    antolini = (
-        antolini_pairs(cohort.time, cohort.event, curves, cohort.entry, read_at)
-        if curves.may_cross
-        else harrell
-    )
-    known = horizon.status(cohort)
-    if known is None:
-        return np.vstack([antolini, harrell, np.zeros((3, 2)) if whole is None else whole[2:]])
-    (failed, weight), predicted, risk = known, _failure(curves, horizon.time), curves.risk_at(horizon.time)
+def _at_horizon(cohort: Cohort, curves: Curves, horizon: Horizon) -> list[Ratio]:
+    if (known := horizon.status(cohort)) is None:
+        return []
+    (failed, weight), predicted = known, curves.failure_at(horizon.time)
+    cases, controls = weight * failed, weight * ~failed
+    rank = np.unique(curves.risk_at(horizon.time), return_inverse=True)[1]
 
-    is_control = ~failed & (weight > 0)
-    controls, cases = np.sort(risk[is_control]), risk[failed]
-    outranked = (
-        np.searchsorted(controls, cases, side="left") + np.searchsorted(controls, cases, side="right")
-    ) / 2
-    pair_weight = weight[failed] * weight[is_control].max(initial=0)
-    auc = pair_weight @ outranked, pair_weight.sum() * len(controls)
-    brier = weight @ (failed - predicted) ** 2, len(cohort)
-    return np.array([antolini, harrell, auc, brier, (weight @ failed, predicted.sum())], dtype=np.float64)
+    def lower(weights: Floats) -> Floats:
+        """Their sum over the patients of lower risk, with ties as halves."""
+        by_rank = np.bincount(rank, weights)
+        return np.asarray((by_rank.cumsum() - by_rank / 2)[rank])
+
+    concordant = cases * lower(controls) + controls * (cases.sum() - lower(cases))
+    paired, error = cases * controls.sum() + controls * cases.sum(), weight * (failed - predicted) ** 2
+    influence = horizon.influence(cohort, np.column_stack([concordant, paired, error, cases])).T
+    return [
+        (np.array([concordant.sum(), paired.sum()]) / 2, influence[:2]),
+        (np.array([error.sum(), len(cohort)]), np.array([influence[2], np.ones(len(cohort))])),
+        (np.array([cases.sum(), predicted.sum()]), np.array([influence[3], predicted])),
+    ]

@@ -20,22 +20,19 @@ METRIC_LABELS = SURVIVAL_LABELS | CLASSIFICATION_LABELS
 
 def score(cohort: Cohort, curves: Curves, horizon: float, *, classifies: bool = False) -> dict[str, float]:
     """Every metric; one that these patients leave undefined is NaN."""
-    time, event = cohort.time, cohort.event
+    time, event, entry = cohort.time, cohort.event, cohort.entry
+    harrell = harrell_c(time, event, curves.risk, entry)
     ranks = {
-        "c_index": antolini_c(time, event, curves, cohort.entry),
-        "harrell_c": harrell_c(time, event, curves.risk, cohort.entry),
+        "c_index": antolini_c(time, event, curves, entry) if curves.may_cross else harrell,
+        "harrell_c": harrell,
     }
     if classifies:
-        chance = 1 - curves.survival(np.array([horizon]))[:, 0]
-        return (
-            ranks
-            | {"brier": brier(time, event, curves, horizon)}
-            | classification_scores(cohort, chance, horizon)
-        )
+        classified = classification_scores(cohort, curves.failure_at(horizon), horizon)
+        return ranks | {"brier": brier(cohort, curves, horizon)} | classified
     if cohort.entry is not None:  # weights for censoring do not allow for delayed entry
         return dict.fromkeys(SURVIVAL_LABELS, np.nan) | ranks
     return ranks | {
-        "td_auc": integrated_auc(time, event, curves),
-        "brier": brier(time, event, curves, horizon),
-        "ibs": integrated_brier(time, event, curves),
+        "td_auc": integrated_auc(cohort, curves),
+        "brier": brier(cohort, curves, horizon),
+        "ibs": integrated_brier(cohort, curves),
     }

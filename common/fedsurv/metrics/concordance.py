@@ -1,8 +1,10 @@
 """Concordance in O(n log n). scikit-survival's is quadratic, and serves as the oracle.
 
 A pair is comparable if one patient has the event while the other is at risk and outlives it. Tied risks
-count one half. The ``pairs`` functions give the concordant and the comparable count.
+count one half. Pairs are counted as two numbers: the concordant, and the comparable.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,104 +12,104 @@ from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.curves import Curves
 
 READINGS = 500
-Pairs = tuple[float, float]
 
 
 def harrell_c(time: Floats, event: Bools, risk: Floats, entry: Floats | None = None) -> float:
-    return _share(harrell_pairs(time, event, risk, entry))
+    """Harrell et al. (1996)."""
+    return _share(Comparable(time, event, entry).pairs(risk))
 
 
 def antolini_c(
     time: Floats, event: Bools, curves: Curves, entry: Floats | None = None, readings: int = READINGS
 ) -> float:
-    if not curves.may_cross:
-        return harrell_c(time, event, curves.risk, entry)
-    return _share(antolini_pairs(time, event, curves, entry, reading_times(time[event], readings)))
+    """Antolini et al. (2005): each pair is ranked by predicted survival at the earlier time."""
+    return _share(Comparable(time, event, entry).antolini_pairs(curves, readings))
 
 
-def reading_times(event_times: Floats, most: int = READINGS) -> Floats:
-    """Every distinct event time, or an even selection of them, which keeps the cost near linear."""
-    distinct = np.unique(event_times)
-    step = max(1, -(-len(distinct) // most))
-    return distinct[step // 2 :: step]
+class Comparable:
+    """Each case's partners, as the start of an order: those who outlive it, minus those yet to enter.
 
-
-def harrell_pairs(time: Floats, event: Bools, risk: Floats, entry: Floats | None = None) -> Pairs:
-    """Harrell et al. (1996)."""
-    cases, counts = np.flatnonzero(event), np.zeros(2)
-    for sign, order, prefix in _comparable(time, event, entry, cases):
-        counts += sign * np.array([_concordant(risk[order], risk[cases], prefix), prefix.sum()])
-    return counts[0], counts[1]
-
-
-def antolini_pairs(
-    time: Floats, event: Bools, curves: Curves, entry: Floats | None, read_at: Floats
-) -> Pairs:
-    """Antolini et al. (2005): each pair is ranked by predicted survival at the earlier time.
-
-    Curves are read at the nearest time of ``read_at``. Which pairs count is always exact.
+    A patient censored at the time of an event has outlived it. Cases are in order of time, and ``among``
+    picks some of them.
     """
-    cases, counts = np.flatnonzero(event), np.zeros(2)
-    cases = cases[np.argsort(time[cases], kind="stable")]
-    groups = np.split(np.arange(len(cases)), np.searchsorted(time[cases], (read_at[1:] + read_at[:-1]) / 2))
-    comparable = _comparable(time, event, entry, cases)
-    for reading, group in zip(read_at, groups, strict=False):
-        if not len(group):
-            continue
-        risk = curves.risk_at(reading)
-        for sign, order, prefixes in comparable:
-            own, prefix = risk[cases[group]], prefixes[group]
-            common = prefix.min()
-            before_all = np.sort(risk[order[:common]])
-            concordant = (
-                np.sum(np.searchsorted(before_all, own) + np.searchsorted(before_all, own, "right")) / 2
-            )
-            concordant += _concordant(risk[order[common : prefix.max()]], own, prefix - common)
+
+    def __init__(self, time: Floats, event: Bools, entry: Floats | None) -> None:
+        order = np.lexsort((event, -time))
+        places = np.flatnonzero(event[order])[::-1]
+        self._cases = order[places]
+        self._time = time[self._cases]
+        outlived_by = places[np.searchsorted(self._time, self._time, "right") - 1]
+        self._orders = [(1, order, outlived_by)]
+        if entry is not None:
+            by_entry = np.argsort(-entry)
+            self._orders.append((-1, by_entry, np.searchsorted(-entry[by_entry], -self._time, "right")))
+
+    def pairs(self, risk: Floats, among: slice = slice(None)) -> Floats:
+        own, counts = risk[self._cases[among]], np.zeros(2)
+        for sign, order, prefixes in self._orders if len(own) else ():
+            prefix = prefixes[among]
+            # Neighbouring cases share most partners, and one sort serves for those.
+            common, ordered = prefix[-1], risk[order[: prefix[0]]]
+            concordant = rank_among(np.sort(ordered[:common]), np.sort(own)).sum()
+            concordant += _lower_in_prefix(ordered[common:], own, prefix - common).sum()
             counts += sign * np.array([concordant, prefix.sum()])
-    return counts[0], counts[1]
+        return counts
+
+    def pairs_by_patient(self, risk: Floats, among: slice = slice(None)) -> Floats:
+        """The pairs that each patient is in, on either side."""
+        cases, counts = self._cases[among], np.zeros((2, len(risk)))
+        for sign, order, prefixes in self._orders:
+            prefix = prefixes[among]
+            outlives = np.searchsorted(-prefix, -np.arange(len(order)))
+            counts[:, cases] += sign * np.array([_lower_in_prefix(risk[order], risk[cases], prefix), prefix])
+            counts[:, order] += sign * np.array(
+                [_lower_in_prefix(-risk[cases], -risk[order], outlives), outlives]
+            )
+        return counts
+
+    def antolini_pairs(self, curves: Curves, readings: int = READINGS) -> Floats:
+        if not curves.may_cross:
+            return self.pairs(curves.risk)
+        return sum((self.pairs(*reading) for reading in self.read(curves, readings)), np.zeros(2))
+
+    def read(self, curves: Curves, readings: int) -> Iterator[tuple[Floats, slice]]:
+        """Risks at every distinct event time, or at an even selection, with the cases nearest to each.
+
+        That keeps the cost near linear. Which pairs count is exact all the same.
+        """
+        distinct = np.unique(self._time)
+        step = max(1, -(-len(distinct) // readings))
+        times = distinct[step // 2 :: step]
+        ends = [0, *np.searchsorted(self._time, (times[1:] + times[:-1]) / 2), None]
+        for at, time in enumerate(times):
+            yield curves.risk_at(time), slice(ends[at], ends[at + 1])
 
 
-def _share(pairs: Pairs) -> float:
+def rank_among(ordered: Floats, values: Floats) -> Floats:
+    """How many of ``ordered`` are lower than each value, with ties as halves."""
+    return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / 2
+
+
+def _share(pairs: Floats) -> float:
     return float(pairs[0] / pairs[1]) if pairs[1] else np.nan
 
 
-def _comparable(
-    time: Floats, event: Bools, entry: Floats | None, cases: Ints
-) -> list[tuple[int, Ints, Ints]]:
-    """Each case's partners as the start of an order: those who outlive it, minus those yet to enter.
+def _lower_in_prefix(risk: Floats, own: Floats, prefix: Ints) -> Floats:
+    """For each of ``own``, how many of the first ``prefix`` risks are lower, with ties as halves.
 
-    A patient censored at the time of an event has outlived it.
-    """
-    order = np.lexsort((event, -time))
-    is_new = np.append(True, (np.diff(time[order]) != 0) | (event[order][1:] != event[order][:-1]))[
-        : len(time)
-    ]
-    outlived_by = np.empty(len(time), dtype=np.int64)
-    outlived_by[order] = np.maximum.accumulate(np.where(is_new, np.arange(len(time)), 0))
-    if entry is None:
-        return [(1, order, outlived_by[cases])]
-    by_entry = np.argsort(-entry)
-    return [
-        (1, order, outlived_by[cases]),
-        (-1, by_entry, np.searchsorted(-entry[by_entry], -time[cases], "right")),
-    ]
-
-
-def _concordant(risk: Floats, own: Floats, prefix: Ints) -> float:
-    """Over all cases, how many of the first ``prefix`` risks are lower than their own, with ties as halves.
-
-    This walks a wavelet matrix of the ranks from the highest bit down, for all cases at once.
+    This walks a wavelet matrix of the ranks from the highest bit down, for all of them at once.
     """
     if not prefix.any():
-        return 0.0
-    ranks, wanted = np.split(np.unique(np.concatenate([risk, own]), return_inverse=True)[1], [len(risk)])
-    start, end, lower = np.zeros_like(prefix), prefix, 0
-    for bit in reversed(range(int(max(ranks.max(), wanted.max())).bit_length())):
-        is_zero = (ranks >> bit) & 1 == 0
-        zeros = np.concatenate([[0], np.cumsum(is_zero)])
-        is_one = (wanted >> bit) & 1 == 1
-        lower += (zeros[end] - zeros[start])[is_one].sum()
-        start = np.where(is_one, zeros[-1] + start - zeros[start], zeros[start])
-        end = np.where(is_one, zeros[-1] + end - zeros[end], zeros[end])
-        ranks = np.concatenate([ranks[is_zero], ranks[~is_zero]])
-    return float(lower + (end - start).sum() / 2)
+        return np.zeros(len(own))
+    ranks = np.unique(np.concatenate([risk, own]), return_inverse=True)[1].astype(np.int32)
+    bits, (ranks, wanted) = int(ranks.max()).bit_length(), np.split(ranks, [len(risk)])
+    ends = np.array([np.zeros_like(prefix), prefix], dtype=np.int32)
+    lower, zeros = np.zeros(len(own), dtype=np.int32), np.zeros(len(risk) + 1, dtype=np.int32)
+    for bit in reversed(range(bits)):
+        is_zero, is_one = ranks & (1 << bit) == 0, (wanted >> bit) & 1
+        np.cumsum(is_zero, out=zeros[1:])
+        before = zeros.take(ends)
+        lower += (before[1] - before[0]) * is_one
+        ends = before + (zeros[-1] + ends - 2 * before) * is_one
+        ranks = np.concatenate([ranks.compress(is_zero), ranks.compress(~is_zero)])
+    return np.asarray(lower + (ends[1] - ends[0]) / 2)

@@ -5,65 +5,64 @@ their follow-up may be longer than that of the training rows.
 """
 
 import numpy as np
-from sksurv import metrics
 
-from fedsurv.arrays import Bools, Floats
+from fedsurv.arrays import Floats
+from fedsurv.cohort import Cohort
 from fedsurv.curves import Curves
+from fedsurv.inference.horizon import Censoring, Status
+from fedsurv.metrics.concordance import rank_among
+from fedsurv.timegrid import kaplan_meier
 
 TIME_POINTS = 50
 # Censoring weights explode among the last few patients, so integrals stop before them.
 LAST_QUANTILE = 0.95
 
 
-def brier(time: Floats, event: Bools, curves: Curves, horizon: float) -> float:
+def brier(cohort: Cohort, curves: Curves, horizon: float) -> float:
     """Graf et al. (1999); NaN if follow-up ends before the horizon."""
-    time = _outlast_final_time(time, event)
-    if horizon >= time.max():
+    return _brier(Censoring(cohort, horizon).status(horizon), curves, horizon)
+
+
+def integrated_brier(cohort: Cohort, curves: Curves) -> float:
+    first, last = cohort.time.min(), _last_time(cohort)
+    if last <= first:
         return np.nan
-    times = np.array([horizon])
-    if horizon < time.min():
-        return float(np.mean((1 - curves.survival(times)) ** 2))
-    outcome = _outcome_until(horizon, time, event)
-    return float(metrics.brier_score(outcome, outcome, curves.survival(times), times)[1][0])
+    censoring, times = Censoring(cohort, last), np.linspace(first, last, TIME_POINTS)
+    scores = [_brier(censoring.status(time), curves, time) for time in times]
+    return float(np.trapezoid(scores) / (TIME_POINTS - 1))
 
 
-def integrated_brier(time: Floats, event: Bools, curves: Curves) -> float:
-    time = _outlast_final_time(time, event)
-    times = np.unique(np.linspace(time.min(), _last_time(time), TIME_POINTS))
-    if len(times) < 2:
-        return np.nan
-    outcome = _outcome_until(times[-1], time, event)
-    return float(metrics.integrated_brier_score(outcome, outcome, curves.survival(times), times))
-
-
-def integrated_auc(time: Floats, event: Bools, curves: Curves) -> float:
+def integrated_auc(cohort: Cohort, curves: Curves) -> float:
     """Cumulative/dynamic AUC (Uno et al. 2007), averaged over the distribution of event times."""
-    time = _outlast_final_time(time, event)
-    event_times = time[event & (time <= _last_time(time)) & (time < time.max())]
+    event_times = cohort.time[cohort.event & (cohort.time <= _last_time(cohort))]
     if not len(event_times):
         return np.nan
     times = np.unique(np.quantile(event_times, np.linspace(0, 1, TIME_POINTS + 1)[1:], method="lower"))
-    risk = 1 - curves.survival(times) if curves.may_cross else curves.risk
-    outcome = _outcome_until(times[-1], time, event)
-    return float(metrics.cumulative_dynamic_auc(outcome, outcome, risk, times, tied_tol=0)[1])
+    # In order of risk, which makes the searches quick.
+    order = np.argsort(curves.risk)
+    censoring, curves = Censoring(cohort.outcomes[order], times[-1]), curves[order]
+    areas = [_auc(censoring.status(time), curves.risk_at(time)) for time in times]
+    failing = -np.diff(kaplan_meier(cohort.time, cohort.event, times), prepend=1)
+    return float(np.average(areas, weights=failing))
 
 
-def _outlast_final_time(time: Floats, event: Bools) -> Floats:
-    """Patients censored at the end of the study are known to be event-free at that time."""
-    return np.where(~event & (time == time.max()), np.nextafter(time.max(), np.inf), time)
+def _brier(status: Status | None, curves: Curves, time: float) -> float:
+    if status is None:
+        return np.nan
+    failed, weight = status
+    return float(weight @ (curves.failure_at(time) - failed) ** 2 / len(weight))
 
 
-def _last_time(time: Floats) -> float:
-    latest = min(np.quantile(time, LAST_QUANTILE), np.nextafter(time.max(), 0))
-    return float(max(latest, time.min()))
+def _auc(status: Status | None, risk: Floats) -> float:
+    if status is None:
+        return np.nan
+    failed, weight = status
+    controls, cases = np.sort(risk[~failed & (weight > 0)]), risk[failed]
+    order = np.argsort(cases)
+    return float(
+        np.average(rank_among(controls, cases[order]), weights=weight[failed][order]) / len(controls)
+    )
 
 
-def _outcome_until(last: float, time: Floats, event: Bools) -> np.ndarray:
-    """scikit-survival's outcome array, made safe for scores up to ``last``.
-
-    What happens later does not enter those scores. Turning it into one common event avoids the
-    library's refusals of a zero censoring weight and of a sample without events.
-    """
-    later = time > last
-    columns = [event | later, np.where(later, time.max(), time)]
-    return np.rec.fromarrays(columns, dtype=[("event", bool), ("time", float)])
+def _last_time(cohort: Cohort) -> float:
+    return float(min(np.quantile(cohort.time, LAST_QUANTILE), np.nextafter(cohort.time.max(), -1)))

@@ -6,10 +6,19 @@ Weights are indexed by fold, feature and candidate. The last feature is the inte
 import numpy as np
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.models.linear_losses import Loss
+from fedsurv.cohort import Cohort
+from fedsurv.inference.risk_sets import RiskSets
+from fedsurv.models.linear import Loss, logistic_loss
+from fedsurv.study import Study
 
 FOLDS = 5
 SEARCH_ROUNDS = 40
+
+
+def loss_of(study: Study, cohort: Cohort) -> Loss:
+    return (
+        logistic_loss(cohort, study.outcome.horizon) if study.classifies else RiskSets(cohort, "breslow").loss
+    )
 
 
 def local_steps(

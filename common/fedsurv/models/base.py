@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
-
-import numpy as np
 
 from fedsurv.arrays import Bools, Floats, Ints, Weights
 from fedsurv.cohort import Cohort
 from fedsurv.curves import Curves
+from fedsurv.inference.risk_sets import RiskSets
 
 BASELINE = "cumulative_hazard"
 
@@ -33,10 +33,9 @@ class TrainingSet:
     def cohort(self) -> Cohort:
         return Cohort(self.features, self.time, self.event)
 
-    def folds(self, count: int, seed: int) -> Ints:
-        """A fold for each row, with the events spread evenly."""
-        order = np.lexsort((np.random.default_rng(seed).random(len(self)), ~self.event))
-        return np.argsort(order) % count
+    @cached_property
+    def risk_sets(self) -> RiskSets:
+        return RiskSets(self.cohort, "efron")
 
 
 @dataclass(frozen=True)

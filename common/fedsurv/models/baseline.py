@@ -10,6 +10,7 @@ import numpy as np
 
 from fedsurv.arrays import Floats, Ints, Shapes, Weights
 from fedsurv.cohort import Cohort
+from fedsurv.inference.risk_sets import RiskSets
 from fedsurv.study import Ties
 from fedsurv.timegrid import interval_of, sum_by_interval
 
@@ -25,7 +26,7 @@ def baseline_shapes(grids: Grids) -> Shapes:
 def baseline_sums(log_risk: Floats, cohort: Cohort, stratum: Ints, grids: Grids, ties: Ties) -> Weights:
     risk = np.exp(np.clip(log_risk, -2 * LOG_RISK_BOUND, LOG_RISK_BOUND))
     return {
-        str(number): _sums(risk[stratum == number], cohort[stratum == number], np.array(edges), ties)
+        str(number): _sums(risk[stratum == number], cohort.outcomes[stratum == number], np.array(edges), ties)
         for number, edges in enumerate(grids)
         if edges
     }
@@ -47,12 +48,8 @@ def _sums(risk: Floats, cohort: Cohort, edges: Floats, ties: Ties) -> Floats:
     """Weighted events, and exposure in units of each interval's width."""
     if not len(cohort):
         return np.zeros((2, len(edges) - 1))
-    cases = np.flatnonzero(cohort.event)[np.argsort(cohort.time[cohort.event])]
-    event_times, entry = cohort.time[cases], np.maximum(cohort.entered, 0)
-    _, first, tie, tied = np.unique(event_times, return_index=True, return_inverse=True, return_counts=True)
-    gone = (np.arange(len(cases)) - first[tie]) / tied[tie] * (ties == "efron")
-    at_risk = cohort.at_risk(risk, event_times) - gone * np.bincount(tie, risk[cases])[tie]
-    hazard = sum_by_interval(event_times, 1 / at_risk, edges)
+    sets, entry = RiskSets(cohort, ties), np.maximum(cohort.entered, 0)
+    hazard = sum_by_interval(sets.time, 1 / sets.sum_at_risk(risk), edges)
     exposure = np.maximum(_exposure(risk, cohort.time, edges) - _exposure(risk, entry, edges), 0)
     followed = np.diff(np.clip(edges, entry.min(), cohort.time.max()))
     mean_at_risk = np.divide(exposure, followed, out=np.zeros_like(exposure), where=followed > 0)

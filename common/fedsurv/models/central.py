@@ -79,7 +79,7 @@ def _tune(study: Study, cohort: Cohort, trials: int, seed: int, clip: bool) -> S
     import optuna
 
     space, defaults = learner_for(study.method.model).search_space, _settings(study)
-    aside = TrainingSet(cohort.values, cohort.time, cohort.event, np.empty(0)).folds(TUNING_FOLDS, seed) == 0
+    aside = cohort.folds(TUNING_FOLDS, seed) == 0
     inner, scored = cohort[~aside], cohort[aside]
 
     def c_index(settings: Settings) -> float:

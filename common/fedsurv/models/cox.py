@@ -1,4 +1,4 @@
-"""Cox's proportional hazards model (Cox 1972). Only its training by gradient needs torch."""
+"""Cox's proportional hazards model (Cox 1972), trained by gradient with Efron's rule for ties."""
 
 from typing import ClassVar
 
@@ -14,11 +14,7 @@ from fedsurv.models.base import (
     Settings,
     TrainingSet,
 )
-
-
-def linear_predictor(features: Floats, coef: Floats) -> Floats:
-    # Not a matrix product, whose rounding depends on a row's position and so would break ties.
-    return np.asarray((features * coef).sum(axis=1))
+from fedsurv.models.linear import descend, linear_predictor, penalised
 
 
 class Cox(GradientLearner, ProportionalLearner):
@@ -30,14 +26,32 @@ class Cox(GradientLearner, ProportionalLearner):
         return {"coef": np.zeros(features)}
 
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
-        from fedsurv.models.cox_training import elastic_net
+        """An elastic net. Writing each coefficient as a difference of two positive parts makes it smooth."""
+        from scipy.optimize import minimize
 
-        return elastic_net(data, settings["ridge"], settings["lasso"])
+        start, lasso = np.zeros(data.features.shape[1]), settings["lasso"]
+        smooth = penalised(data.features, data.risk_sets.loss, start, settings["ridge"], proximal_mu=0)
+
+        def objective(parts: Floats) -> tuple[float, Floats]:
+            loss, gradient = smooth(np.subtract(*np.split(parts, 2)))
+            return loss + lasso * parts.sum(), np.concatenate([gradient, -gradient]) + lasso
+
+        losses = [smooth(start)[0]]
+        solution = minimize(
+            objective,
+            np.tile(start, 2),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(0, None)] * (2 * len(start)),
+            callback=lambda intermediate_result: losses.append(float(intermediate_result.fun)),
+            options={"ftol": 1e-14, "gtol": 1e-8, "maxiter": 1000},
+        )
+        return {"coef": np.subtract(*np.split(solution.x, 2))}, losses
 
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
-        from fedsurv.models.cox_training import train_locally
-
-        return train_locally(weights["coef"], data, plan)
+        """A site without events has only the penalties, as its share of the pooled loss."""
+        coef, loss = descend(data.features, data.risk_sets.loss, weights["coef"], plan)
+        return LocalResult({"coef": coef}, loss, idle=not data.event.any())
 
     def log_risk(self, weights: Weights, features: Floats) -> Floats:
         return linear_predictor(features, weights["coef"])

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fedsurv.arrays import Floats, Weights
+from fedsurv.inference.risk_sets import RiskSets
 from fedsurv.models.base import Fit, ProportionalLearner, Settings, TrainingSet
-from fedsurv.models.cox import linear_predictor
+from fedsurv.models.linear import linear_predictor
 
 FOLDS = 5
 PENALTIES = 30
@@ -41,12 +42,12 @@ def _cross_validated(data: TrainingSet, l1_ratio: float, seed: int) -> Floats:
     if data.event.sum() < FOLDS:
         return np.zeros(data.features.shape[1])
     penalties, path = _path(data, l1_ratio, n_alphas=PENALTIES, alpha_min_ratio=0.005)
-    gain, fold = np.zeros(len(penalties)), data.folds(FOLDS, seed)
+    gain, fold = np.zeros(len(penalties)), data.cohort.folds(FOLDS, seed)
     for rest in (data[fold != left_out] for left_out in range(FOLDS)):
         coef = _path(rest, l1_ratio, alphas=penalties)[1]
         # A path can end early, where the fit is saturated.
         gain[coef.shape[1] :] = -np.inf
-        gain[: coef.shape[1]] += _log_likelihoods(data, coef) - _log_likelihoods(rest, coef)
+        gain[: coef.shape[1]] += _losses(rest, coef) - _losses(data, coef)
     return np.asarray(path[:, gain.argmax()])
 
 
@@ -63,8 +64,5 @@ def _path(data: TrainingSet, l1_ratio: float, **penalties: Any) -> tuple[Floats,
     return model.alphas_, model.coef_
 
 
-def _log_likelihoods(data: TrainingSet, path: Floats) -> Floats:
-    log_risk = data.features @ path
-    log_risk = np.maximum(log_risk - log_risk.max(axis=0), -300)
-    at_risk = data.cohort.at_risk(np.exp(log_risk), data.time[data.event])
-    return np.asarray((log_risk[data.event] - np.log(at_risk)).sum(axis=0))
+def _losses(data: TrainingSet, path: Floats) -> Floats:
+    return RiskSets(data.cohort, "breslow").loss(data.features @ path)[0]

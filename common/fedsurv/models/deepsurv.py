@@ -2,11 +2,13 @@
 
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from fedsurv.arrays import Floats, Weights
+from fedsurv.cohort import Cohort
+from fedsurv.inference.risk_sets import RiskSets
 from fedsurv.models.base import ProportionalLearner, Settings
-from fedsurv.models.cox_training import PartialLikelihood
 from fedsurv.models.networks import Batch, Network, Tensors, new_layers, predict_layers, through_layers
 
 HIDDEN = (64, 64)
@@ -24,7 +26,10 @@ class DeepSurv(Network, ProportionalLearner):
         if not batch.event.any():
             return None
         log_risk = through_layers(tensors, "net", batch.features, settings["dropout"] * training)[:, 0]
-        return PartialLikelihood(batch.time.numpy(), batch.event.numpy())(log_risk.double())
+        sets = RiskSets(Cohort(batch.features.numpy(), batch.time.numpy(), batch.event.numpy()), "efron")
+        total, slopes = sets.loss(log_risk.detach().double().numpy())
+        # The second term is zero, and carries the slopes into torch's gradient.
+        return (float(total) + torch.tensor(slopes) @ (log_risk - log_risk.detach()).double()) / len(batch)
 
     def log_risk(self, weights: Weights, features: Floats) -> Floats:
         # The loss ignores the output's level, so it can drift. This pins it to the average patient.

@@ -15,9 +15,7 @@ from fedsurv.models.base import (
     Settings,
     TrainingSet,
 )
-from fedsurv.models.cox import linear_predictor
-from fedsurv.models.descent import Objective, descend
-from fedsurv.models.linear_losses import logistic_loss
+from fedsurv.models.linear import descend, linear_predictor, logistic_loss, penalised
 
 
 class Logistic(GradientLearner, CurveLearner):
@@ -31,13 +29,13 @@ class Logistic(GradientLearner, CurveLearner):
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
         from scipy.optimize import minimize
 
-        start = np.zeros(data.features.shape[1] + 1)
-        objective = _objective(data, start, settings["ridge"], proximal_mu=0)
+        start, loss = np.zeros(data.features.shape[1] + 1), logistic_loss(data.cohort, data.edges[1])
+        objective = penalised(data.features, loss, start, settings["ridge"], proximal_mu=0)
         return split_intercept(minimize(objective, start, jac=True, method="L-BFGS-B", tol=1e-12).x), []
 
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
         start = np.append(weights["coef"], weights["intercept"])
-        end, loss = descend(_objective(data, start, plan.ridge, plan.proximal_mu), start, plan)
+        end, loss = descend(data.features, logistic_loss(data.cohort, data.edges[1]), start, plan)
         return LocalResult(split_intercept(end), loss)
 
     def curves(self, weights: Weights, features: Floats, edges: Floats) -> ProportionalCurves:
@@ -51,21 +49,3 @@ class Logistic(GradientLearner, CurveLearner):
 
 def split_intercept(vector: Floats) -> Weights:
     return {"coef": vector[:-1], "intercept": vector[-1:]}
-
-
-def _objective(data: TrainingSet, start: Floats, ridge: float, proximal_mu: float) -> Objective:
-    loss_of = logistic_loss(data.cohort, data.edges[1])
-
-    def objective(at: Floats) -> tuple[float, Floats]:
-        loss, slopes = loss_of((data.features @ at[:-1] + at[-1])[:, None])
-        shrunk, moved = np.append(at[:-1], 0), at - start
-        gradient = (
-            np.append(slopes[:, 0] @ data.features, slopes.sum()) / len(data)
-            + ridge * shrunk
-            + proximal_mu * moved
-        )
-        return float(
-            loss[0] / len(data) + (ridge * shrunk @ shrunk + proximal_mu * moved @ moved) / 2
-        ), gradient
-
-    return objective

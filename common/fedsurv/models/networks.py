@@ -2,7 +2,7 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
@@ -64,7 +64,7 @@ class Network(GradientLearner):
             tensors.values(), settings["learning_rate"], weight_decay=settings["ridge"]
         )
         order = np.random.default_rng(seed).permutation(len(data))
-        rows, aside = Batch.of(data)[order], data.folds(VALIDATION_FOLDS, seed)[order] == 0
+        rows, aside = Batch.of(data)[order], data.cohort.folds(VALIDATION_FOLDS, seed)[order] == 0
         training, validation = rows[np.flatnonzero(~aside | aside.all())], rows[np.flatnonzero(aside)]
         steps, best, losses = int(np.clip(len(training) // BATCH, *STEPS_PER_CHECK)), as_arrays(tensors), []
         with reproducible(seed):
@@ -106,7 +106,7 @@ class Network(GradientLearner):
             batch = rows[torch.randint(len(rows), (BATCH,))] if len(rows) > BATCH else rows
             if (loss := self.loss(tensors, batch, settings, training=True)) is not None:
                 optimiser.zero_grad()
-                torch.autograd.backward(loss + proximal_term(tensors, start, proximal_mu))
+                torch.autograd.backward(loss + _proximal_term(tensors, start, proximal_mu))
                 optimiser.step()
                 taken += 1
         return taken
@@ -170,7 +170,7 @@ def reproducible(seed: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def proximal_term(weights: Mapping[str, Tensor], start: Mapping[str, Tensor], mu: float) -> Tensor | float:
+def _proximal_term(weights: Tensors, start: Tensors, mu: float) -> Tensor | float:
     """FedProx's pull towards the round's starting weights (Li et al. 2020)."""
     if not mu:
         return 0.0

@@ -30,7 +30,7 @@ class RelativeRiskTree(ProportionalLearner):
             alphas = np.maximum(path.ccp_alphas, 0)
             between = np.append(np.sqrt(alphas[1:] * alphas[:-1]), 2 * alphas[-1])
             costs = between[-np.unique(np.geomspace(1, len(between), CANDIDATE_SIZES).astype(int))]
-        deviance, fold = np.zeros(len(costs)), data.folds(FOLDS, seed)
+        deviance, fold = np.zeros(len(costs)), data.cohort.folds(FOLDS, seed)
         for held in (fold == number for number in range(FOLDS if len(costs) > 1 else 0)):
             for position, cost in enumerate(costs):
                 weights = _fit_one(data[~held], exposure[~held], leaf, seed, cost)

@@ -58,7 +58,7 @@ def boost(
         "nthread": 1,
         "seed": seed,
     }
-    losses, fold = [], data.folds(FOLDS, seed)
+    losses, fold = [], data.cohort.folds(FOLDS, seed)
     if len(data) >= FOLDS:
         folds = [(np.flatnonzero(fold != number), np.flatnonzero(fold == number)) for number in range(FOLDS)]
         history = xgboost.cv(
