@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-containers
+.PHONY: install demo test test-containers bench
 
 install: $(VENV)/installed
 
@@ -18,6 +18,10 @@ test: $(VENV)/installed-for-tests
 
 test-containers:
 	docker/test.sh
+
+# One thread per process, since all parties share this machine. ONLY="cox delay" picks some rows.
+bench: $(VENV)/installed-for-tests
+	OMP_NUM_THREADS=1 PYTHONPATH=benchmarks:tests $(BIN)/python -m speed $(ONLY)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -1,9 +1,7 @@
 """Four real AdFed peers on 20,000 generated genes, 20 of which matter, against a pooled lasso."""
 
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -14,18 +12,10 @@ from fedsurv.inference.horizon import own_status
 from fedsurv.reading.expression import standardise
 from fedsurv.study import Study
 from fedsurv_server.simulation.simulate import federate
+from speed.measure import MB, peak_memory
 
 GENES, PLANTED, SITES, PATIENTS, HORIZON = 20_000, 20, 4, 250, 3
 EFFECT = 0.4  # each planted gene's log hazard ratio per standard deviation
-
-
-def peak_memory(process: psutil.Process) -> int:
-    """In kB. Linux's own figure, since getrusage would count this process's memory as the child's."""
-    try:
-        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-    except OSError:
-        return 0
-    return int(found[1]) if found else 0
 
 
 def main() -> None:
@@ -60,8 +50,8 @@ def main() -> None:
             federate, study, {str(number): cohort[site == number] for number in range(SITES)}, 0, network=True
         )
         while not wait([run], timeout=0.2).done:
-            peak = max([peak, *map(peak_memory, psutil.Process().children())])
-    print(f"{time.perf_counter() - started:.0f} s, and at most {peak / 1024:.0f} MB per peer")
+            peak = max([peak, *(peak_memory(child.pid) for child in psutil.Process().children())])
+    print(f"{time.perf_counter() - started:.0f} s, and at most {peak / MB:.0f} MB per peer")
     fitted = run.result().fitted
     report("AdFed", fitted.model.weights["coef"])
 

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from unittest import mock
 
 from fedsurv_client.cli import main as site_main
 from fedsurv_server.cli import main as server_main
-from support import BIN, STUDY, free_port, patients, wait_until
+from support import BIN, STUDY, free_port, patients, user_environment, wait_until
 
 ROWS = 900
 
@@ -39,8 +38,7 @@ def cli(program, *arguments, status=0, typed=""):
 
 class Process(subprocess.Popen):
     def __init__(self, program, *arguments):
-        direct = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-        command = [BIN / program, *map(str, arguments)]
+        command, direct = [BIN / program, *map(str, arguments)], user_environment()
         super().__init__(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=direct)
         self._lines = []
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -71,7 +69,8 @@ class Process(subprocess.Popen):
 
 
 class Consortium:
-    def __init__(self, folder, sites=3, *, peers=False):
+    def __init__(self, folder, sites=3, *, peers=False, frame=None):
+        frame = patients(ROWS) if frame is None else frame
         self.folder, self.federation, self.port = folder, folder / "federation", free_port()
         self.homes = {f"site{number}": folder / f"site{number}" for number in range(sites)}
         self.tables = {name: folder / f"{name}.csv" for name in self.homes}
@@ -84,7 +83,7 @@ class Consortium:
             *([] if peers else ["--address", f"127.0.0.1:{self.port}"]),
         )
         for number, (name, home) in enumerate(self.homes.items()):
-            patients(ROWS)[number::sites].to_csv(self.tables[name], index=False)
+            frame[number::sites].to_csv(self.tables[name], index=False)
             request, address = self.new_file(), ["--address", f"127.0.0.1:{free_port()}"] * peers
             cli("fedsurv-site", "init", home, "--name", name, "--out", request, *address)
             cli("fedsurv", "federation", "enrol", self.federation, request)

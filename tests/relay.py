@@ -1,12 +1,15 @@
-"""An HTTP CONNECT proxy on loopback, which can go silent without closing anything."""
+"""An HTTP CONNECT proxy on loopback, which can delay traffic, or go silent without closing anything."""
 
+import queue
 import socket
 import threading
+import time
 from contextlib import suppress
 
 
 class Relay:
-    def __init__(self, allowed_port):
+    def __init__(self, allowed_port, round_trip=0.0):
+        self._delay = round_trip / 2
         self._listener, self._allowed = socket.create_server(("127.0.0.1", 0)), f"127.0.0.1:{allowed_port}"
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.tunnels, self._open, self._stalled = 0, [], set()
@@ -39,13 +42,23 @@ class Relay:
                 self.tunnels += 1
                 self._open += [client, server]
                 for ends in ((client, server), (server, client)):
+                    ends[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
     def _pump(self, source, sink):
+        """Reading goes on while earlier bytes wait, so the delay does not limit the bandwidth."""
+        in_flight = queue.SimpleQueue()
+        threading.Thread(target=self._deliver, args=(in_flight, source, sink), daemon=True).start()
         with suppress(OSError):
             while chunk := source.recv(65536):
+                in_flight.put((time.monotonic() + self._delay, chunk))
+        in_flight.put(None)
+
+    def _deliver(self, in_flight, source, sink):
+        with suppress(OSError):
+            for due, chunk in iter(in_flight.get, None):
+                time.sleep(max(due - time.monotonic(), 0))
                 if source not in self._stalled:
                     sink.sendall(chunk)
-        with suppress(OSError):
             if source not in self._stalled:
                 sink.shutdown(socket.SHUT_RDWR)

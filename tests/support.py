@@ -1,5 +1,6 @@
 """Generated patients and small helpers. No test needs a real cohort."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -83,9 +84,15 @@ def dealt(study, frame, sites=3):
     return {f"site{n}": cohort_of(study, frame.iloc[n::sites]) for n in range(sites)}
 
 
+def user_environment():
+    """With the commands on the path, and no proxy in the way of loopback."""
+    direct = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    return direct | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+
+
 def command(program, *arguments, **options):
     return subprocess.run(
-        [BIN / program, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+        [BIN / program, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
     )
 
 

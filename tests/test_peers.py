@@ -20,9 +20,7 @@ PEERS = 4
 
 class Peers(Consortium):
     def __init__(self, folder, policy="", **settings):
-        super().__init__(folder, PEERS, peers=True)
-        for number, table in enumerate(self.tables.values()):
-            samples(800)[number::PEERS].to_csv(table, index=False)
+        super().__init__(folder, PEERS, peers=True, frame=samples(800))
         self.set_policy(policy)
         self.study = self.approve(expression_study(folder, **{"rounds": 40, **settings}))
 
