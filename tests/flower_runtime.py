@@ -11,7 +11,6 @@ import psutil
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
-from fedsurv.link.keys import Credentials, new_key
 from fedsurv_server.federation.certificates import Authority
 from support import BIN, free_port, succeed, user_environment, wait_until
 
@@ -77,10 +76,7 @@ def _is_listening(port):
 
 
 def _write_keys(home, names):
-    authority, key, day = Authority.create(timedelta(days=1)), new_key(), timedelta(days=1)
-    held = Credentials.of(
-        authority.certificate, authority.certify_coordinator(key.public_key(), "127.0.0.1", day), key
-    )
+    held = Authority.create(timedelta(days=1)).coordinator_credentials("127.0.0.1", timedelta(days=1))
     files = {"ca.crt": held.authority, "link.crt": held.certificate, "link.key": held.private_key}
     for name, text in files.items():
         (home / name).write_text(text)

@@ -13,6 +13,7 @@ from fedsurv.errors import InputError
 from fedsurv.reading.table import Table
 from fedsurv.study import Study
 from fedsurv_server.report.tables import build_tables
+from fedsurv_server.results_file import summary
 from fedsurv_server.simulation.simulate import simulate
 from fedsurv_server.simulation.splits import Design
 
@@ -58,7 +59,7 @@ def test_the_fit_matches_r(name, ties):
     (results, tables), case = fit(**CASES[name], ties=ties), f"{name} {ties}"
     for column in ("coef", "se", "robust_se", "p"):
         agree(tables["coefficients"][column], R[case, column])
-    cox = results.summary()["cox"]
+    cox = summary(results)["cox"]
     agree([cox["null_log_likelihood"], cox["log_likelihood"]], R[case, "loglik"])
     agree(cox["tests"]["likelihood_ratio"]["chi_square"], 2 * np.diff(R[case, "loglik"]))
     agree(cox["tests"]["wald"]["chi_square"], R[case, "wald"][0])
@@ -72,11 +73,11 @@ def test_robust_errors_drive_the_intervals_and_the_wald_test():
     results, tables = fit(robust=True)
     coef, se = R["plain efron", "coef"], R["plain efron", "robust_se"]
     agree(tables["coefficients"].hazard_ratio_upper, np.exp(coef + 1.959963985 * se))
-    agree(results.summary()["cox"]["tests"]["wald"]["chi_square"], R["plain efron", "wald"][1])
+    agree(summary(results)["cox"]["tests"]["wald"]["chi_square"], R["plain efron", "wald"][1])
 
 
 def test_the_log_rank_test_matches_survdiff():
-    tests = fit()[0].summary()["log_rank"]
+    tests = summary(fit()[0])["log_rank"]
     for column, df in (("stage", 2), ("treated", 1)):
         agree(tests[column]["chi_square"], R["logrank", column])
         assert tests[column]["df"] == df

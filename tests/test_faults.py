@@ -10,7 +10,7 @@ from relay import Relay
 from support import wait_until
 
 # FedAdam, because its strategy has state that a resumed run must get back.
-STUDY = method("fedadam", rounds=80)
+STUDY = method("fedadam", rounds=200)
 
 
 def weights(out):

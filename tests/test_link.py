@@ -72,15 +72,10 @@ def test_a_site_process_that_dies_ends_the_run():
 
 @pytest.fixture
 def link():
-    authority, keys = (
-        Authority.create(DAY),
-        {name: new_key() for name in ("a", "b", "stranger", "coordinator")},
-    )
+    authority, keys = Authority.create(DAY), {name: new_key() for name in ("a", "b", "stranger")}
     certificates = {name: authority.certify_site(key.public_key(), DAY) for name, key in keys.items()}
-    certificates["coordinator"] = authority.certify_coordinator(
-        keys["coordinator"].public_key(), "127.0.0.1", DAY
-    )
     held = {name: Credentials.of(authority.certificate, certificates[name], keys[name]) for name in keys}
+    held["coordinator"] = authority.coordinator_credentials("127.0.0.1", DAY)
     roster = {certificates[name]: name for name in "ab"}
     with ThreadPoolExecutor() as pool, LinkGrid("ab", "127.0.0.1:0", held["coordinator"], roster.get) as grid:
         yield SimpleNamespace(

@@ -13,7 +13,7 @@ from fedsurv.privacy.gaussian import Budget, add_noise, noise_multiplier
 from fedsurv.study import Categorical, Numeric
 from fedsurv.synthesis.release import exact_statistics, release_statistics
 from fedsurv.synthesis.upload import make_upload
-from fedsurv_client.membership import audit_uploads, epsilon_bound
+from fedsurv_client.upload_audit import audit_uploads, epsilon_bound
 from support import STUDY, cohort_of, patients, study_with
 
 COVARIATES = st.sampled_from(

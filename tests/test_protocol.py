@@ -12,14 +12,13 @@ from fedsurv.errors import FedsurvError
 from fedsurv.features import Encoder, all_terms
 from fedsurv.link import wire
 from fedsurv.models.central import fit_central
-from fedsurv.protocol import requests
+from fedsurv.protocol import records, requests
 from fedsurv.protocol.refusals import Refusal
 from fedsurv.protocol.task import Task
 from fedsurv_server.app import run_job
 from fedsurv_server.job import Job
 from fedsurv_server.simulation.in_process import InProcessGrid
 from fedsurv_server.simulation.simulate import cast
-from fedsurv_server.sites import Sites
 from support import cohort_of, dealt, patients, study_with
 
 
@@ -30,8 +29,10 @@ def answerers(study, frame=None, sites=3):
 
 def first_reply(site_study, asked_study, request, weights=None):
     sites = answerers(site_study)
-    asking = Sites(InProcessGrid(sites), Job(Task(study=asked_study), list(sites)), {})
-    content = asking._stamped(asking.content(request, weights), asking.names)
+    wire.act_as_coordinator()
+    task = Task(study=asked_study).hash
+    envelope = records.Envelope(task=task, run="a" * 32, step=1, roster="", participants=list(sites))
+    content = envelope.around(records.request_content(request, weights))
     return sites["site0"](Message(content, 2, request.message_type))
 
 

@@ -281,7 +281,7 @@ def test_check_flags_follow_up_in_the_wrong_unit(study_file, table_file, factor,
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_COLUMNS"])
 def test_a_table_past_a_limit_is_refused(monkeypatch, table_file, limit):
-    monkeypatch.setattr(f"fedsurv.reading.formats.{limit}", 5)
+    monkeypatch.setattr(f"fedsurv.reading.grid.{limit}", 5)
     with pytest.raises(InputError, match="the limit is 5"):
         read_cohort(study_with(), Source(table_file))
 

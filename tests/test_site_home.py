@@ -7,7 +7,7 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 import pytest
-from flwr.app import Message, RecordDict
+from flwr.app import Message
 
 from consortium import Consortium, cli, method
 from fedsurv.features import Encoder, all_terms
@@ -37,9 +37,7 @@ def ask(consortium, study, request, step=1, run="a", participants=None, weights=
         step=step,
         participants=participants or list(consortium.homes),
     )
-    content = envelope.around(
-        RecordDict({"config": records.config_of(request), "arrays": records.array_record(weights or {})})
-    )
+    content = envelope.around(records.request_content(request, weights))
     gate = Gate(Home(consortium.homes["site0"]))
     reply = answerer(gated_app(lambda _: gate), gate.logged)(Message(content, 2, request.message_type))
     return Refusal(reply.error.code) if reply.has_error() else records.content_digest(reply.content)
@@ -61,7 +59,7 @@ def test_keys_are_private_and_never_in_what_is_exchanged(consortium):
         assert stat.S_IMODE(key.stat().st_mode) == 0o600
         secret = max(key.read_text().splitlines(), key=len)
         assert not any(secret in file.read_text() for file in consortium.folder.glob("file*"))
-    assert Policy.load(home / "policy.toml") == Policy()
+    assert Home(home).policy == Policy()
     listed = cli("fedsurv", "federation", "list", consortium.federation).out
     assert listed.splitlines()[-1] in consortium.invite("site1")
 

@@ -8,6 +8,7 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from fedsurv.errors import FedsurvError
+from fedsurv.link import wire
 from fedsurv.privacy import fixed_point
 from fedsurv.protocol import records
 from fedsurv.protocol.refusals import Refusal, Refused
@@ -50,7 +51,7 @@ def errors_as_codes(message: Message, context: Context, call_next: ClientAppCall
 
 def answerer(app: ClientApp, observer: Mod = errors_as_codes) -> Answerer:
     """Do what a SuperNode does. A message that the app has no handler for is refused through ``observer``."""
-    context = Context(run_id=0, node_id=0, node_config={}, state=RecordDict(), run_config={})
+    context = wire.empty_context()
 
     def answer(message: Message) -> Message:
         if message.metadata.message_type in REQUESTS and message.has_content():
@@ -85,15 +86,13 @@ def _reply_content(holding: Holding, message: Message) -> RecordDict:
     given = Given(task.study, holding.source, holding.policy, weights, envelope.step)
     arrays = OPERATIONS[type(request)](given, request)
     if request.about_one_site:
-        return RecordDict({records.ARRAYS: records.array_record(arrays)})
+        return records.arrays_content(arrays)
     try:
         digits = fixed_point.encode(arrays)
     except OverflowError as error:
         raise Refused(Refusal.OVERFLOW) from error
     if not holding.masker:
-        return RecordDict({records.ARRAYS: records.array_record(arrays)})
+        return records.arrays_content(arrays)
     # Sites that were asked different questions get masks that do not cancel.
     occasion = f"{message.metadata.message_type} {records.content_digest(message.content)}".encode()
-    return RecordDict(
-        {records.ARRAYS: records.array_record({records.MASKED: holding.masker.mask(digits, occasion)})}
-    )
+    return records.arrays_content({records.MASKED: holding.masker.mask(digits, occasion)})

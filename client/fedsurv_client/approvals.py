@@ -13,7 +13,7 @@ from fedsurv.files import write_atomically
 from fedsurv.protocol.records import RunId
 from fedsurv.protocol.task import Task
 from fedsurv.reading.mapping import Mapping
-from fedsurv.schema import Schema, read_json
+from fedsurv.schema import Schema, read_json, reread
 from fedsurv.study import Study
 from fedsurv_client.digests import Digests
 from fedsurv_client.holding import Rows
@@ -42,11 +42,11 @@ class Approvals:
         return [read_json(path, Approval) for path in sorted(self._folder.glob("*.json"))]
 
     def find(self, task_hash: str) -> Approval | None:
-        path = self._folder / f"{task_hash}.json"
-        return read_json(path, Approval) if path.is_file() else None
+        path = self._path(task_hash)
+        return reread(path, Approval) if path.is_file() else None
 
     def exists(self, task_hash: str) -> bool:
-        return (self._folder / f"{task_hash}.json").is_file()
+        return self._path(task_hash).is_file()
 
     def grant(self, task: Task, roster: str, source: Rows | str, mapping: Mapping) -> Approval:
         """``source`` is the rows to freeze, or the charge whose upload is to be sent."""
@@ -82,16 +82,14 @@ class Approvals:
         return approval
 
     def save(self, approval: Approval) -> None:
-        write_atomically(
-            self._folder / f"{approval.task.hash}.json", approval.model_dump_json(indent=2), private=True
-        )
+        write_atomically(self._path(approval.task.hash), approval.model_dump_json(indent=2), private=True)
 
     def withdraw(self, study: Study) -> list[Approval]:
         """By name, so that it works even if the study file has been edited since."""
         withdrawn = [approval for approval in self.all() if approval.task.study.name == study.name]
         for approval in withdrawn:
             # Removed first, so that a full disk cannot block a withdrawal.
-            (self._folder / f"{approval.task.hash}.json").unlink()
+            self._path(approval.task.hash).unlink()
             self._discard_rows(approval)
         try:
             for approval in withdrawn:
@@ -121,6 +119,9 @@ class Approvals:
         self._rows_path(approval.id).unlink(missing_ok=True)
         if not approval.run:
             self._digests_path(approval.id).unlink(missing_ok=True)
+
+    def _path(self, task_hash: str) -> Path:
+        return self._folder / f"{task_hash}.json"
 
     def _rows_path(self, identifier: str) -> Path:
         return self._home.path / "cohorts" / f"{identifier}.safetensors"

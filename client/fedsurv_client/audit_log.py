@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fedsurv.errors import FedsurvError
-from fedsurv.files import SharedLock, write_atomically
+from fedsurv.files import write_atomically
+from fedsurv.locks import SharedLock
 from fedsurv.schema import Schema, read_json
 
 Entry = dict[str, Any]

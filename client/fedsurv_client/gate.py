@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 from flwr.app import Context, Message, RecordDict
@@ -74,17 +75,16 @@ class Gate:
 
     def last_reply(self, run: str, steps: range) -> RecordDict:
         """For a peer in the asynchronous mode: the stored reply, if it is to one of these steps."""
-        path = self._home.path / "runs" / f"{run}.json"
         if not self._home.policy.allow_unmasked:
             raise Refused(Refusal.POLICY)
-        state = read_json(path, Answered) if path.is_file() else None
+        state = self._answered(run)
         return wire.decode(state.reply).content if state and state.step in steps else RecordDict()
 
     def _check_participants(self, approval: Approval, envelope: Envelope) -> None:
         """The same question asked without one site would unmask that site."""
         roster, asked = self._home.invitation.roster, envelope.participants
         fewest = min(approval.task.min_sites or len(roster.cards), len(roster.cards))
-        known = [name for name in roster.names if name in asked]
+        known = sorted(set(roster.names).intersection(asked))
         if (
             {roster.fingerprint, envelope.roster} != {approval.roster}
             or asked != known
@@ -115,9 +115,9 @@ class Gate:
     def _answer_once(
         self, approval: Approval, envelope: Envelope, message: Message, compute: Callable[[], Message]
     ) -> Message:
-        path, kind = self._home.path / "runs" / f"{envelope.run}.json", message.metadata.message_type
+        kind = message.metadata.message_type
         source = f"{envelope.task} {approval.roster} {approval.charge or approval.rows}"
-        state = read_json(path, Answered) if path.is_file() else Answered(format=1, source=source)
+        state = self._answered(envelope.run) or Answered(format=1, source=source)
         if approval.run not in (None, envelope.run) or state.source != source:
             raise Refused(Refusal.OTHER_RUN)
 
@@ -132,10 +132,17 @@ class Gate:
             reply = compute()
             changes = {"step": envelope.step, "request": request, "reply": wire.encode(reply)}
             state = state.model_copy(update=changes | {"counts": state.counts | {kind: count + 1}})
-            write_atomically(path, state.model_dump_json(), private=True)
+            write_atomically(self._run_path(envelope.run), state.model_dump_json(), private=True)
         if not approval.run:
             self._approvals.save(approval.model_copy(update={"run": envelope.run}))
         return reply
+
+    def _answered(self, run: str) -> Answered | None:
+        path = self._run_path(run)
+        return read_json(path, Answered) if path.is_file() else None
+
+    def _run_path(self, run: str) -> Path:
+        return self._home.path / "runs" / f"{run}.json"
 
 
 def gated_app(gate_for: Callable[[Context], Gate]) -> ClientApp:

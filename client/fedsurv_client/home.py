@@ -1,6 +1,5 @@
 """A site's home folder: its keys, its federation, its policy and its records."""
 
-import functools
 from pathlib import Path
 
 from cryptography import x509
@@ -8,21 +7,17 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from fedsurv.errors import InputError
-from fedsurv.files import SharedLock, check_new_folder, write_atomically
+from fedsurv.files import check_new_folder, write_atomically
 from fedsurv.link.keys import Credentials, key_text, new_key, read_key
 from fedsurv.link.roster import Card, Invitation, check_name, expiry, has_expired, key_id, split_address
+from fedsurv.locks import SharedLock
 from fedsurv.privacy.masks import Masker
-from fedsurv.schema import read_json
+from fedsurv.schema import read_json, reread
 from fedsurv_client.audit_log import AuditLog
 from fedsurv_client.policy import Policy
 
-CARD, INVITATION, POLICY, LINK_KEY, MASK_KEY = (
-    "site.json",
-    "invitation.json",
-    "policy.toml",
-    "link.key",
-    "mask.key",
-)
+CARD, INVITATION, POLICY = "site.json", "invitation.json", "policy.toml"
+LINK_KEY, MASK_KEY, LOCK = "link.key", "mask.key", "records.lock"
 
 
 class Home:
@@ -31,7 +26,7 @@ class Home:
             raise InputError(f"{path} is not a site's home; make one with `fedsurv-site init`")
         self.path, self.card = path, read_json(path / CARD, Card)
         # Held while records are read and then written, by whichever process does it.
-        self.lock = SharedLock(path / "records.lock")
+        self.lock = SharedLock(path / LOCK)
         self.log = AuditLog(path, self.lock)
 
     @staticmethod
@@ -50,7 +45,7 @@ class Home:
         write_atomically(path / LINK_KEY, key_text(key), private=True)
         write_atomically(path / MASK_KEY, mask_key.private_bytes_raw().hex(), private=True)
         write_atomically(path / POLICY, Policy().to_toml(), private=True)
-        AuditLog(path, SharedLock(path / "records.lock")).start(site=name, fingerprint=card.fingerprint)
+        AuditLog(path, SharedLock(path / LOCK)).start(site=name, fingerprint=card.fingerprint)
         write_atomically(path / CARD, card.model_dump_json(indent=2), private=True)
         return Home(path)
 
@@ -78,11 +73,11 @@ class Home:
             raise InputError(
                 f"the site at {self.path} is in no federation yet; run `fedsurv-site join` first"
             )
-        return _read_invitation(path, path.read_bytes())
+        return reread(path, Invitation)
 
     @property
     def policy(self) -> Policy:
-        return Policy.load(self.path / POLICY)
+        return reread(self.path / POLICY, Policy)
 
     def credentials(self) -> Credentials:
         invitation = self.invitation
@@ -101,12 +96,6 @@ class Home:
             key,
             {each.name: bytes.fromhex(each.mask_key) for each in self.invitation.roster.cards},
         )
-
-
-@functools.lru_cache(maxsize=4)
-def _read_invitation(path: Path, _content: bytes) -> Invitation:
-    """Cached by content, since reading checks a signature per site."""
-    return read_json(path, Invitation)
 
 
 def _check_current(invitation: Invitation) -> None:

@@ -78,8 +78,9 @@ def spent(charges: list[Charge]) -> tuple[float, float]:
 
 def question_of(study: Study) -> str:
     """Blind to the study's name, its columns' names and order, and the coordinator's model."""
+    assert isinstance(study.method, Syndsurv)
     settings = [
-        study.method.model_dump(include={"epsilon", "delta", "generator", "rows", "parents"}),
+        study.method.upload_settings,
         sorted(covariate.digest() for covariate in study.covariates.values()),
         [study.outcome.max_time, study.outcome.horizon, study.missing],
     ]

@@ -6,7 +6,6 @@ This is the one place where the client uses the server's code, since a peer is a
 import functools
 import hashlib
 import logging
-import sys
 import threading
 import time
 from contextlib import ExitStack
@@ -17,10 +16,11 @@ from typing import Any
 from flwr.app import Context, Message, RecordDict
 
 from fedsurv.errors import FedsurvError, InputError
-from fedsurv.files import only_process
+from fedsurv.link import wire
 from fedsurv.link.dialler import answer_requests
 from fedsurv.link.listener import LinkGrid, listening_address
 from fedsurv.link.roster import Card, key_id, split_address
+from fedsurv.locks import only_process
 from fedsurv.progress import progress_bars
 from fedsurv.protocol import records
 from fedsurv.protocol.peers import DONE, FETCH, PEER_MESSAGES, POLL_SECONDS, STRIDE, Ask
@@ -30,7 +30,6 @@ from fedsurv_client.app import answerer, errors_as_codes
 from fedsurv_client.approvals import Approvals
 from fedsurv_client.gate import Gate, gated_app
 from fedsurv_client.home import Home
-from fedsurv_client.rehearsal import end_with_parent
 from fedsurv_server.app import Finished, run_sites
 from fedsurv_server.checkpoints import Checkpoints
 from fedsurv_server.job import Job
@@ -40,9 +39,7 @@ from fedsurv_server.terminal import print_results
 
 log = logging.getLogger(__name__)
 
-REHEARSAL_FOLDER = "run"
 REDIAL_SECONDS = 0.5
-NO_CONTEXT = Context(run_id=0, node_id=0, node_config={}, state=RecordDict(), run_config={})
 
 
 def run_peer(
@@ -170,7 +167,7 @@ class Peer:
             reply = Message(content, reply_to=message)
             return self._gate.logged(message, context, lambda *_: reply) if len(content) else reply
 
-        return errors_as_codes(message, NO_CONTEXT, share)
+        return errors_as_codes(message, wire.empty_context(), share)
 
     def _shared(self, asker: str, message: Message) -> RecordDict:
         try:
@@ -193,21 +190,3 @@ class Peer:
 
 def _announce(name: str, connected: bool) -> None:
     log.info("Peer %r %s.", name, "connected" if connected else "disconnected")
-
-
-def _rehearse(path: Path, seed: int) -> None:
-    """One peer of ``simulate --network``. Its checkpoints stay, for the simulation to read."""
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    home = Home(path)
-    [approval] = Approvals(home).all()
-    try:
-        peer = Peer(home, approval.task, seed, 600, None, None)
-        with peer:
-            peer.run(replace(peer.job, out=path / REHEARSAL_FOLDER))
-            peer.linger()
-    except FedsurvError as error:
-        sys.exit(f"Error at a peer: {error}")
-
-
-if __name__ == "__main__":
-    _rehearse(Path(sys.argv[1]), int(sys.argv[2]))

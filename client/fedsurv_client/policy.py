@@ -1,12 +1,11 @@
 """The site's own limits. Nothing that the coordinator sends can lift them."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool, StrictFloat, StrictInt, field_validator
 
 from fedsurv.protocol.task import FEWEST_MASKED_SITES, Task
-from fedsurv.schema import Schema, read_toml
+from fedsurv.schema import Schema
 from fedsurv.study.methods import METHODS
 
 
@@ -40,10 +39,6 @@ class Policy(Schema):
         if unknown := set(methods) - set(METHODS):
             raise ValueError(f"{unknown.pop()!r} is not one of {', '.join(METHODS)}")
         return methods
-
-    @staticmethod
-    def load(path: Path) -> "Policy":
-        return read_toml(path, Policy, "policy")
 
     def to_toml(self) -> str:
         lines = [

@@ -9,8 +9,8 @@ from filelock import FileLock, Timeout
 from flwr.app import Message
 
 from fedsurv.errors import FedsurvError, InputError
-from fedsurv.files import only_process
 from fedsurv.link.dialler import LinkError, answer_requests
+from fedsurv.locks import only_process
 from fedsurv_client.app import answerer
 from fedsurv_client.gate import Gate, gated_app
 from fedsurv_client.home import Home

@@ -1,9 +1,10 @@
 """Strict pydantic models, and their errors in plain words."""
 
+import functools
 import hashlib
 import tomllib
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -40,19 +41,58 @@ def explain(error: ValidationError) -> list[str]:
     return lines
 
 
-def read_toml(path: Path, schema: type[Stored], kind: str) -> Stored:
+def read_text(path: Path) -> str:
     try:
-        return schema.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except (OSError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} cannot be read as TOML in UTF-8: {error}") from error
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not text in UTF-8: {error}") from error
+
+
+def toml_keys(path: Path) -> dict[str, Any]:
+    return _from_toml(path, read_text(path))
+
+
+def checked(keys: dict[str, Any], schema: type[Stored], source: object) -> Stored:
+    try:
+        return schema.model_validate(keys)
     except ValidationError as error:
-        raise InputError("\n  ".join([f"{path} is not a valid {kind}:", *explain(error)])) from error
+        heading = f"{source} is not a valid {schema.__name__.lower()}:"
+        raise InputError("\n  ".join([heading, *explain(error)])) from error
+
+
+def read_toml(path: Path, schema: type[Stored]) -> Stored:
+    return checked(toml_keys(path), schema, path)
 
 
 def read_json(path: Path, schema: type[Stored]) -> Stored:
+    return _from_json(path, schema, read_text(path))
+
+
+def reread(path: Path, schema: type[Stored]) -> Stored:
+    """For a JSON or TOML file that is consulted at every message. It is parsed only if it has changed."""
+    return cast(Stored, _parsed(path, schema, read_text(path)))
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed(path: Path, schema: type[Schema], text: str) -> Schema:
+    return (
+        _from_json(path, schema, text)
+        if path.suffix == ".json"
+        else checked(_from_toml(path, text), schema, path)
+    )
+
+
+def _from_toml(path: Path, text: str) -> dict[str, Any]:
     try:
-        return schema.model_validate_json(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not a TOML file: {error}") from error
+
+
+def _from_json(path: Path, schema: type[Stored], text: str) -> Stored:
+    try:
+        return schema.model_validate_json(text)
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error)[0]}") from error

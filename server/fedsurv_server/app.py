@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from flwr.app import Context, RecordDict
+from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedsurv.errors import FedsurvError
+from fedsurv.link import wire
 from fedsurv.protocol.task import Task
 from fedsurv_server.job import Job
 from fedsurv_server.methods.adfed import run_adfed
@@ -17,7 +18,8 @@ from fedsurv_server.methods.census import take_census
 from fedsurv_server.methods.exact_cox import run_exact_cox
 from fedsurv_server.methods.rounds import run_rounds
 from fedsurv_server.methods.syndsurv import run_syndsurv
-from fedsurv_server.sites import Sites, Traffic
+from fedsurv_server.sites import Sites
+from fedsurv_server.traffic import Traffic
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def run_job(job: Job, grid: Grid) -> Finished:
     """Do what a SuperLink does: run the app on a Grid."""
     finished: list[Finished] = []
     app = build_app(lambda _, run: finished.append(run(job)))
-    app(grid, Context(run_id=grid.run.run_id, node_id=0, node_config={}, state=RecordDict(), run_config={}))
+    app(grid, wire.empty_context())
     return finished[0]
 
 

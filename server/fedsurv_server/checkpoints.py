@@ -4,14 +4,13 @@ A resumed run starts its method from the beginning and is handed these answers u
 method has state of its own to save, and the result equals that of an undisturbed run.
 """
 
-import hashlib
 import shutil
 import time
 from pathlib import Path
 from typing import Literal
 
 from fedsurv.arrays import Weights, pack, unpack
-from fedsurv.files import write_atomically
+from fedsurv.files import file_stem, write_atomically
 from fedsurv.schema import Schema, read_json
 
 
@@ -66,7 +65,7 @@ class Checkpoints:
         return self._done_path(peer).exists()
 
     def _done_path(self, peer: str) -> Path:
-        return self._path(0).with_name(f"{hashlib.sha256(peer.encode()).hexdigest()[:16]}.done")
+        return self._path(0).with_name(f"{file_stem(peer)}.done")
 
     def _path(self, number: int) -> Path:
         assert self._folder

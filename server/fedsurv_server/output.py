@@ -1,21 +1,22 @@
 """The output folder."""
 
-import json
 import tempfile
 from pathlib import Path
 
 import pandas as pd
 
 from fedsurv.cohort import Cohort
+from fedsurv.csv_files import write_csv
 from fedsurv.errors import InputError
-from fedsurv.files import check_new_folder, write_atomically, write_csv
+from fedsurv.files import check_new_folder, write_atomically
 from fedsurv.study import Study
 from fedsurv_server.report.page import render_report
 from fedsurv_server.report.tables import build_tables
 from fedsurv_server.results import Results
+from fedsurv_server.results_file import summary, write_results
 from fedsurv_server.stored_uploads import store_upload
 
-RESULTS_FILE, REPORT_FILE = "results.json", "report.html"
+REPORT_FILE = "report.html"
 
 
 def check_unused(out: Path) -> None:
@@ -43,7 +44,7 @@ def write_output(out: Path, results: Results) -> None:
     if fitted.redrawn:
         write_csv(out / "synthetic-pooled.csv", _by_site(study, fitted.redrawn))
     write_atomically(out / REPORT_FILE, render_report(results, tables))
-    write_atomically(out / RESULTS_FILE, json.dumps(results.summary(), indent=2, allow_nan=False) + "\n")
+    write_results(out, study, summary(results))
 
 
 def _by_site(study: Study, cohorts: dict[str, Cohort]) -> pd.DataFrame:

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterable
 
 from flwr.app import Message
-from pydantic import ValidationError
 
 from fedsurv.arrays import Weights
 from fedsurv.errors import FedsurvError
@@ -19,8 +18,9 @@ from fedsurv.protocol.peers import ATTEMPTS, FETCH, LATEST, POLL_SECONDS, STRIDE
 from fedsurv.protocol.refusals import Refusal
 from fedsurv.protocol.requests import Request
 from fedsurv_server.checkpoints import Step
+from fedsurv_server.exchange import NoReply, SiteRefused
 from fedsurv_server.job import Job
-from fedsurv_server.sites import NoReply, SiteRefused, Sites
+from fedsurv_server.sites import Combine, Sites
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class PeerSites(Sites):
                 if content := self._content(reply):
                     try:
                         return Step.model_validate_json(records.read_upload(content))
-                    except (ValueError, ValidationError) as error:
+                    except ValueError as error:
                         raise FedsurvError(f"a peer sent a damaged total for step {self._step}") from error
             if time.monotonic() > deadline:
                 return None
@@ -91,14 +91,10 @@ class PeerSites(Sites):
             raise SiteRefused(self.grid.names[reply.metadata.src_node_id], reply.error)
         return reply if len(reply.content) else None
 
-    def _train_freely(
-        self, request: Request, weights: Weights, combine: Callable[[Weights], Weights], rounds: int
-    ) -> Weights:
+    def _train_freely(self, request: Request, weights: Weights, combine: Combine, rounds: int) -> Weights:
         """The asynchronous mode: mix in whatever each neighbour last published, and go on."""
-        shapes, others = (
-            request.reply_shapes(self.study),
-            [name for name in self.traffic if name != self._name],
-        )
+        shapes = request.reply_shapes(self.study)
+        others = [name for name in self.traffic if name != self._name]
         latest: dict[str, Weights] = {}
         pending: dict[str, str] = {}
         for self._place in range(rounds):
@@ -125,8 +121,9 @@ class PeerSites(Sites):
         return weights
 
     def _own_round(self, request: Request, weights: Weights) -> Message | None:
-        content = self._stamped(self.content(request, weights), self.names)
-        train = Message(content, self._nodes[self._name], request.message_type)
+        train = self._exchange(request).message(
+            records.request_content(request, weights), self._nodes[self._name]
+        )
         # After a restart, or once the closing round has begun, this is refused. The last reply stands in.
         for message in (train, *self.tell([self._name], LATEST, self._step)):
             for reply in self.grid.send_and_receive([message], timeout=self.job.deadline):

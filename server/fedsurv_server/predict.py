@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from fedsurv.arrays import Floats
+from fedsurv.csv_files import write_csv
 from fedsurv.errors import InputError
-from fedsurv.files import check_new_file, write_csv
+from fedsurv.files import check_new_file
 from fedsurv.models.model import Model
 from fedsurv.reading.cells import Cells
 from fedsurv.reading.expression import Source

@@ -1,23 +1,19 @@
-"""All that a finished run has to tell, and its form in ``results.json``."""
+"""All that a finished run has to tell."""
 
-import platform
-from dataclasses import asdict, dataclass
-from importlib.metadata import version
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from fedsurv import __version__
 from fedsurv.cohort import Cohort
-from fedsurv.inference.cox_tests import ChiSquare
 from fedsurv.intake import Intake
 from fedsurv.metrics import METRIC_LABELS
 from fedsurv.study import Study
 from fedsurv_server.app import Finished
 from fedsurv_server.methods.assess import Validation
 from fedsurv_server.simulation.splits import Design, Split
+from fedsurv_server.traffic import Cost, busiest
 
-LIBRARIES = ("flwr", "numpy", "opendp", "scikit-survival", "torch")
 PAPER_WARNING = (
     "The paper generator gives no privacy guarantee, whatever its epsilon: "
     "its uploads can hold real patients' values."
@@ -121,6 +117,11 @@ class Results:
         }
 
     @property
+    def cost(self) -> Cost | None:
+        """In the asynchronous mode most rounds are no common steps, and nobody has a count of them all."""
+        return None if self.finished.task.asynchronous else busiest(self.finished.traffic)
+
+    @property
     def privacy(self) -> dict[str, Any]:
         task = self.finished.task
         if not task.upload:
@@ -131,74 +132,3 @@ class Results:
             "differentially_private": True,
             **task.upload.model_dump(include={"generator", "epsilon", "delta"}),
         }
-
-    def summary(self) -> Any:
-        finished, validation = self.finished, self.validation
-        return without_nan(
-            {
-                "format": 1,
-                "study_hash": self.study.hash,
-                "model_hash": finished.fitted.model.description.hash,
-                "study": self.study.model_dump(mode="json"),
-                "versions": versions(),
-                "transport": self.transport,
-                "simulation": asdict(self.rehearsal.design) if self.rehearsal else None,
-                "sites": [
-                    {
-                        "name": name,
-                        "missing_from_step": finished.missing.get(name),
-                        "sent": {kind: asdict(sent) for kind, sent in kinds.items()},
-                    }
-                    for name, kinds in finished.traffic.items()
-                ],
-                "privacy": self.privacy,
-                "metrics": {
-                    arm: {metric: asdict(estimate) for metric, estimate in estimates.items()}
-                    for arm, estimates in self.metrics.items()
-                },
-                "validation": validation
-                and {
-                    "rows": self.scored_rows,
-                    **{name: asdict(each) for name, each in validation.measures.items()},
-                },
-                "cox": self._cox(),
-                "log_rank": self._tests(finished.assessment.log_rank) if finished.assessment else None,
-                "tuned": finished.fitted.tuned,
-                "training_loss": finished.fitted.losses,
-                "notices": self.notices,
-            }
-        )
-
-    def _cox(self) -> dict[str, Any] | None:
-        inference = self.finished.fitted.inference
-        if not inference:
-            return None
-        by_covariate = {key: test for key, test in inference.proportionality.items() if key is not None}
-        overall = inference.proportionality.get(None)
-        return {
-            "log_likelihood": inference.log_likelihood,
-            "null_log_likelihood": inference.null_log_likelihood,
-            "tests": {name.lower().replace(" ", "_"): _test(test) for name, test in inference.tests.items()},
-            "proportional_hazards": {
-                "global": overall and _test(overall),
-                "covariates": self._tests(by_covariate),
-            },
-        }
-
-    def _tests(self, by_position: dict[int, ChiSquare]) -> dict[str, Any]:
-        return {list(self.study.covariates)[position]: _test(test) for position, test in by_position.items()}
-
-
-def versions() -> dict[str, str]:
-    return {"fedsurv": __version__, "python": platform.python_version()} | {n: version(n) for n in LIBRARIES}
-
-
-def _test(test: ChiSquare) -> dict[str, float]:
-    return {"chi_square": test.statistic, "df": test.df, "p": test.p}
-
-
-def without_nan(value: Any) -> Any:
-    """JSON has no NaN."""
-    if isinstance(value, dict):
-        return {key: without_nan(each) for key, each in value.items()}
-    return None if isinstance(value, float) and np.isnan(value) else value

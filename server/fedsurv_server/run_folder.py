@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Literal
 
 from fedsurv.errors import FedsurvError, InputError
-from fedsurv.files import only_process, write_atomically
+from fedsurv.files import write_atomically
 from fedsurv.link.roster import Roster
+from fedsurv.locks import only_process
 from fedsurv.protocol.records import RunId
 from fedsurv.schema import Schema, read_json
 from fedsurv_server.app import Finished
 from fedsurv_server.checkpoints import Checkpoints
 from fedsurv_server.job import Job
-from fedsurv_server.output import RESULTS_FILE, check_unused, write_output
+from fedsurv_server.output import check_unused, write_output
 from fedsurv_server.results import Results, Transport
+from fedsurv_server.results_file import RESULTS_FILE
 
 log = logging.getLogger(__name__)
 

@@ -1,11 +1,10 @@
 """Uploads as the coordinator keeps them, so that other models can be fitted without asking again."""
 
-import hashlib
 from pathlib import Path
 from typing import Any, Literal
 
 from fedsurv.errors import InputError
-from fedsurv.files import write_atomically
+from fedsurv.files import file_stem, write_atomically
 from fedsurv.schema import Schema, read_json
 from fedsurv.study import Study, Syndsurv
 from fedsurv.synthesis.upload import Upload, check_upload
@@ -21,8 +20,7 @@ class _Stored(Schema):
 
 
 def store_upload(out: Path, study: Study, site: str, upload: Upload) -> None:
-    # A site's name need not be a valid file name.
-    path = out / FOLDER / f"{hashlib.sha256(site.encode()).hexdigest()[:16]}.json"
+    path = out / FOLDER / f"{file_stem(site)}.json"
     write_atomically(path, _Stored(format=1, site=site, study=study, upload=upload).model_dump_json())
 
 
@@ -49,6 +47,6 @@ def load_uploads(out: Path, study: Study) -> dict[str, Upload]:
 
 
 def _fixed_by_upload(study: Study) -> dict[str, Any]:
-    method = study.method.model_dump(include={"epsilon", "delta", "generator", "rows", "parents"})
+    method = study.method.upload_settings if isinstance(study.method, Syndsurv) else {}
     fixed = {"outcome": study.outcome, "covariates": list(study.covariates.items()), "missing": study.missing}
     return fixed | {f"method.{key}": value for key, value in method.items()}

@@ -10,6 +10,7 @@ from rich.table import Table
 from fedsurv.metrics import METRIC_LABELS
 from fedsurv_server.output import REPORT_FILE
 from fedsurv_server.results import Estimate, Results
+from fedsurv_server.traffic import Cost
 
 
 def print_notices(results: Results) -> None:
@@ -17,7 +18,10 @@ def print_notices(results: Results) -> None:
         print(f"Note: {notice}", file=sys.stderr)
 
 
-def print_metrics(columns: dict[str, dict[str, Estimate]], rows: str = "test") -> None:
+def print_metrics(
+    columns: dict[str, dict[str, Estimate]], costs: dict[str, Cost | None], rows: str = "test"
+) -> None:
+    """``costs`` are by column."""
     if not columns:
         return
     table = Table(f"On {rows} rows", box=box.SIMPLE_HEAD)
@@ -25,6 +29,9 @@ def print_metrics(columns: dict[str, dict[str, Estimate]], rows: str = "test") -
         table.add_column(heading, justify="right")
     for metric in next(iter(columns.values())):
         table.add_row(METRIC_LABELS[metric], *(str(estimates[metric]) for estimates in columns.values()))
+    labelled = {heading: cost.labelled() for heading, cost in costs.items() if cost}
+    for label in next(iter(labelled.values()), ()):
+        table.add_row(label, *(labelled.get(heading, {}).get(label) for heading in columns))
     Console(markup=False, highlight=False).print(table)
 
 
@@ -39,5 +46,7 @@ def print_comparison(metrics: dict[str, dict[str, Estimate]], verdict: str, out:
 
 def print_results(results: Results, out: Path) -> None:
     print_notices(results)
-    print_metrics(results.metrics, "test" if results.rehearsal else results.scored_rows)
+    print_metrics(
+        results.metrics, {"federated": results.cost}, "test" if results.rehearsal else results.scored_rows
+    )
     print(f"Report: {out / REPORT_FILE}")

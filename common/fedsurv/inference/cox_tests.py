@@ -28,6 +28,10 @@ class ChiSquare:
     def p(self) -> float:
         return float(chdtrc(self.df, self.statistic)) if self.df else np.nan
 
+    @property
+    def figures(self) -> dict[str, float]:
+        return {"chi_square": self.statistic, "df": self.df, "p": self.p}
+
 
 @dataclass(frozen=True)
 class CoxInference:

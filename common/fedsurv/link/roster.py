@@ -3,6 +3,7 @@
 import hashlib
 import json
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Annotated, Literal, Self
 
 from cryptography import x509
@@ -103,11 +104,11 @@ class Roster(Schema):
     authority: CertificateText
     cards: Annotated[list[Card], Field(min_length=1, max_length=MAX_SITES)]
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return sorted(card.name for card in self.cards)
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """Covers keys and not certificates, so that a renewal leaves it unchanged."""
         return _fingerprint([self.authority, *sorted(card.fingerprint for card in self.cards)])

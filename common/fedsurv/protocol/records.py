@@ -1,6 +1,7 @@
 """How requests and replies lie in Flower's records. Readers raise ValueError for anything else."""
 
 import hashlib
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -40,6 +41,14 @@ class Envelope(Schema):
 
 def config_of(request: Request) -> ConfigRecord:
     return ConfigRecord({"request": request.model_dump_json()})
+
+
+def request_content(request: Request, weights: Weights | None = None) -> RecordDict:
+    return RecordDict({CONFIG: config_of(request), ARRAYS: array_record(weights or {})})
+
+
+def arrays_content(arrays: Mapping[str, NDArray[Any]]) -> RecordDict:
+    return RecordDict({ARRAYS: array_record(arrays)})
 
 
 def read_envelope(message: Message) -> Envelope:
@@ -98,7 +107,7 @@ def _read(message: Message, shapes: Shapes, dtype: np.dtype[Any]) -> dict[str, N
         raise ValueError("it does not hold the expected arrays")
     arrays = {}
     for name, shape in shapes.items():
-        if len(record[name].data) > NPY_HEADER_BYTES + dtype.itemsize * np.prod(shape):
+        if len(record[name].data) > NPY_HEADER_BYTES + dtype.itemsize * math.prod(shape):
             raise ValueError(f"the array {name!r} is too large")
         try:
             array = np.asarray(record[name].numpy())

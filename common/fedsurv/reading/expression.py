@@ -13,7 +13,8 @@ import pyarrow as pa
 from fedsurv.arrays import Floats, Ints
 from fedsurv.errors import InputError, some_of
 from fedsurv.reading.cells import TEXT, Cells
-from fedsurv.reading.formats import Grid, read_grid
+from fedsurv.reading.formats import read_grid
+from fedsurv.reading.grid import Grid
 from fedsurv.reading.mapping import Mapping
 from fedsurv.reading.numbers import read_numbers
 from fedsurv.reading.table import Table, as_text, read_table

@@ -31,7 +31,7 @@ class Mapping(Schema):
 
     @staticmethod
     def load(path: Path | None, study: Study) -> "Mapping":
-        mapping = read_toml(path, Mapping, "mapping") if path else Mapping()
+        mapping = read_toml(path, Mapping) if path else Mapping()
         if unknown := [column for column in mapping.columns if column not in study.columns]:
             raise InputError(
                 f"{path}: [columns] takes the study's own names, and it has no {some_of(unknown)}"

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from fedsurv.arrays import Bools, Floats
 from fedsurv.errors import InputError, some_of
-from fedsurv.reading.formats import Grid, read_grid
+from fedsurv.reading.formats import read_grid
+from fedsurv.reading.grid import Grid
 from fedsurv.reading.mapping import Mapping
 from fedsurv.reading.names import closest, plain
 

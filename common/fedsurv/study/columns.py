@@ -119,6 +119,11 @@ class Outcome(Schema):
         apart = [time for time in inner if abs(time - self.horizon) > 1e-9 * self.max_time]
         return sorted({0.0, *apart, self.horizon, self.max_time})
 
+    @property
+    def horizon_edge(self) -> int:
+        """Its place in ``edges``."""
+        return self.edges.index(self.horizon)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not bool(self.start) == bool(self.end) != bool(self.time):

@@ -5,23 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from fedsurv.errors import InputError
-from fedsurv.schema import explain
+from fedsurv.schema import checked, read_text, toml_keys
 from fedsurv.study.methods import METHODS
 from fedsurv.study.study import Study
 
 
 def load_study(path: Path, overrides: Sequence[str] | None = None) -> Study:
     """Read a study; each override is ``KEY=VALUE`` with a dotted TOML key."""
-    try:
-        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is not a TOML file in UTF-8: {error}") from error
-
+    keys = toml_keys(path)
     changes: dict[str, Any] = {}
     for override in overrides or ():
         _merge(changes, _parse_override(override))
@@ -30,22 +22,9 @@ def load_study(path: Path, overrides: Sequence[str] | None = None) -> Study:
     expression = keys.get("expression")
     # The names take the file's place, so that the study's hash covers them.
     if isinstance(expression, dict) and isinstance(expression.get("genes"), str):
-        expression["genes"] = _read_genes(path.parent / expression["genes"])
-
-    try:
-        return Study.model_validate(keys)
-    except ValidationError as error:
-        source = f"{path} with --set" if overrides else path
-        raise InputError("\n  ".join([f"{source} is not a valid study:", *explain(error)])) from error
-
-
-def _read_genes(path: Path) -> list[str]:
-    try:
-        return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(
-            f"{path}, the study's list of genes, cannot be read as UTF-8 text: {error}"
-        ) from error
+        lines = read_text(path.parent / expression["genes"]).splitlines()
+        expression["genes"] = [line.strip() for line in lines if line.strip()]
+    return checked(keys, Study, f"{path} with --set" if overrides else path)
 
 
 def _parse_override(override: str) -> dict[str, Any]:

@@ -47,6 +47,11 @@ class Syndsurv(_Settings):
     interactions: StrictBool = False
     trials: Annotated[StrictInt, Field(ge=0, le=1000)] = 0
 
+    @property
+    def upload_settings(self) -> dict[str, Any]:
+        """Those that shape an upload. The others only say what is fitted to it."""
+        return self.model_dump(include={"epsilon", "delta", "generator", "rows", "parents"})
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.generator == "private" and self.epsilon < SMALLEST_EPSILON:

@@ -1,22 +1,17 @@
-"""A comparison's figures, report and files."""
+"""A comparison's report and files."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-from matplotlib.ticker import MaxNLocator
-
-from fedsurv.files import write_atomically, write_csv
+from fedsurv.csv_files import write_csv
+from fedsurv.files import write_atomically
 from fedsurv.metrics import SURVIVAL_LABELS
-from fedsurv_server.comparison.trials import BETTER, REFERENCE, Comparison
-from fedsurv_server.output import REPORT_FILE, RESULTS_FILE
-from fedsurv_server.report.canvas import BLUE, GREY, ORANGE, figure, image, label_rows, short
+from fedsurv_server.comparison import plots
+from fedsurv_server.comparison.trials import BETTER, Comparison
+from fedsurv_server.output import REPORT_FILE
 from fedsurv_server.report.page import render
-from fedsurv_server.results import Estimate, versions, without_nan
-
-MAX_COVARIATES = 25
+from fedsurv_server.results import Estimate
+from fedsurv_server.results_file import plain_metrics, write_results
 
 
 def estimates(comparison: Comparison) -> dict[str, dict[str, Estimate]]:
@@ -35,15 +30,11 @@ def write_comparison(out: Path, comparison: Comparison) -> None:
     }.items():
         write_csv(out / f"{name}.csv", table)
     # The median, because each process's first fit also loads its libraries.
-    metrics, seconds = (
-        estimates(comparison),
-        splits.groupby("model", sort=False).fit_seconds.median().to_dict(),
-    )
-    figures = {metric: _sina(splits, metric) for metric in BETTER} | {
-        "importance": _importance(comparison.importance)
-    }
+    seconds = splits.groupby("model", sort=False).fit_seconds.median().to_dict()
+    metrics, figures = estimates(comparison), {metric: plots.sina(splits, metric) for metric in BETTER}
+    figures["importance"] = plots.importance_map(comparison.importance)
     if not differences.empty:
-        figures["differences"] = _differences(differences)
+        figures["differences"] = plots.against_cox(differences)
     page = render(
         "comparison.html",
         study=study,
@@ -56,82 +47,11 @@ def write_comparison(out: Path, comparison: Comparison) -> None:
     )
     write_atomically(out / REPORT_FILE, page)
     summary = {
-        "format": 1,
-        "study_hash": study.hash,
-        "study": study.model_dump(mode="json"),
-        "versions": versions(),
         "simulation": asdict(comparison.design),
         "sites": [],
         "privacy": {"differentially_private": False, "masked": False},
-        "metrics": {model: {m: asdict(each) for m, each in own.items()} for model, own in metrics.items()},
+        "metrics": plain_metrics(metrics),
         "fit_seconds": seconds,
         "verdict": comparison.verdict,
     }
-    write_atomically(out / RESULTS_FILE, json.dumps(without_nan(summary), indent=2, allow_nan=False) + "\n")
-
-
-def _sina(splits: pd.DataFrame, metric: str) -> str:
-    """Each split is a point, scattered as widely as points are dense there, over a box plot."""
-    by_model, random = splits.groupby("model", sort=False)[metric], np.random.default_rng(0)
-    with figure(3.4) as drawn:
-        axes = drawn.subplots()
-        for place, (model, scores) in enumerate(by_model):
-            if len(values := scores.dropna().to_numpy()):
-                line = {"color": GREY}
-                axes.boxplot(
-                    values,
-                    positions=[place],
-                    widths=0.7,
-                    showfliers=False,
-                    medianprops={"color": "black"},
-                    boxprops=line,
-                    whiskerprops=line,
-                    capprops=line,
-                )
-                density = np.exp(-(((values[:, None] - values) / (0.5 * values.std() + 1e-12)) ** 2) / 2).sum(
-                    axis=1
-                )
-                across = place + 0.3 * density / density.max() * random.uniform(-1, 1, len(values))
-                axes.plot(
-                    across, values, ".", color=ORANGE if model == REFERENCE else BLUE, alpha=0.6, markersize=4
-                )
-        axes.set_xticks(range(len(by_model)), splits.model.unique(), rotation=30, ha="right")
-        axes.set_ylabel(
-            f"{SURVIVAL_LABELS[metric]} ({'higher' if BETTER[metric] > 0 else 'lower'} is better)"
-        )
-        return image(drawn)
-
-
-def _differences(differences: pd.DataFrame) -> str:
-    with figure(0.9 + 0.24 * differences.model.nunique()) as drawn:
-        for axes, (metric, sign) in zip(
-            drawn.subplots(1, len(BETTER), sharey=True), BETTER.items(), strict=True
-        ):
-            rows = differences[differences.metric == metric].reset_index()
-            axes.axvline(0, color=ORANGE)
-            axes.hlines(rows.index, rows.lower, rows.upper, color=BLUE)
-            axes.plot(rows.difference, rows.index, "o", color=BLUE, markersize=4)
-            axes.set_title(
-                f"{SURVIVAL_LABELS[metric]} minus Cox's ({'right' if sign > 0 else 'left'} is better)"
-            )
-            axes.xaxis.set_major_locator(MaxNLocator(5))
-            label_rows(axes, rows.model.tolist())
-        return image(drawn)
-
-
-def _importance(importance: pd.DataFrame) -> str:
-    wide = importance.pivot(index="covariate", columns="model", values="importance")[
-        importance.model.unique()
-    ]
-    wide = wide.loc[wide.mean(axis=1).sort_values(ascending=False).index[:MAX_COVARIATES]].fillna(0)
-    with figure(1.0 + 0.26 * len(wide)) as drawn:
-        axes, top = drawn.subplots(), max(wide.to_numpy().max(), 1e-3)
-        axes.pcolormesh(range(wide.shape[1]), range(len(wide)), wide, cmap="Blues", vmin=0, vmax=top)
-        for (row, column), fall in np.ndenumerate(wide.to_numpy()):
-            colour = "white" if fall > 0.6 * top else "black"
-            axes.text(column, row, f"{fall:z.3f}", ha="center", va="center", size=8, color=colour)
-        axes.set_xticks(range(wide.shape[1]), wide.columns, rotation=30, ha="right")
-        axes.set_yticks(range(len(wide)), [short(name) for name in wide.index])
-        axes.invert_yaxis()
-        axes.spines[:].set_visible(False)
-        return image(drawn)
+    write_results(out, study, summary)

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedsurv.link.keys import new_key
+from fedsurv.link.keys import Credentials, new_key
 
 # Hospital clocks are not all right.
 BACKDATED = timedelta(hours=1)
@@ -27,16 +27,18 @@ class Authority:
         builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         return Authority(key, builder.sign(key, hashes.SHA256()))
 
-    def certify_coordinator(
-        self, key: ec.EllipticCurvePublicKey, host: str, lifetime: timedelta
-    ) -> x509.Certificate:
+    def coordinator_credentials(self, host: str, lifetime: timedelta) -> Credentials:
+        """With a new key, which is never stored."""
+        key = new_key()
         try:
             reached_as: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
         except ValueError:
             reached_as = x509.DNSName(host)
-        builder = self._leaf("fedsurv coordinator", key, lifetime, ExtendedKeyUsageOID.SERVER_AUTH)
+        builder = self._leaf(
+            "fedsurv coordinator", key.public_key(), lifetime, ExtendedKeyUsageOID.SERVER_AUTH
+        )
         builder = builder.add_extension(x509.SubjectAlternativeName([reached_as]), critical=False)
-        return builder.sign(self.key, hashes.SHA256())
+        return Credentials.of(self.certificate, builder.sign(self.key, hashes.SHA256()), key)
 
     def certify_site(self, key: ec.EllipticCurvePublicKey, lifetime: timedelta) -> x509.Certificate:
         """For dialling only, so that a site cannot pose as the coordinator."""

@@ -1,6 +1,7 @@
 """A federation's folder: its authority's key, its address and its members."""
 
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 
 from fedsurv.errors import InputError
 from fedsurv.files import check_new_folder, write_atomically
-from fedsurv.link.keys import Credentials, certificate_text, key_text, new_key, read_key
+from fedsurv.link.keys import Credentials, certificate_text, key_text, read_key
 from fedsurv.link.roster import (
     Address,
     Card,
@@ -42,6 +43,10 @@ class _Register(Schema):
     address: Address | None
     authority: CertificateText
     members: list[Member]
+
+    @cached_property
+    def names_by_key(self) -> dict[str, str]:
+        return {member.card.link_key: member.card.name for member in self.members if not member.revoked}
 
 
 class Federation:
@@ -116,16 +121,11 @@ class Federation:
 
     def credentials(self) -> Credentials:
         assert self.address
-        authority, key = self._authority(), new_key()
-        own = authority.certify_coordinator(
-            key.public_key(), split_address(self.address)[0], COORDINATOR_LIFETIME
-        )
-        return Credentials.of(authority.certificate, own, key)
+        return self._authority().coordinator_credentials(split_address(self.address)[0], COORDINATOR_LIFETIME)
 
     def identify(self, certificate: x509.Certificate) -> str | None:
         """TLS has checked the signature and the dates. The key says which site it is."""
-        key = key_id(certificate.public_key())
-        return next((name for name, member in self._current.items() if member.card.link_key == key), None)
+        return self._register.names_by_key.get(key_id(certificate.public_key()))
 
     def why_absent(self, name: str) -> str:
         certificate = self._member(name).certificate

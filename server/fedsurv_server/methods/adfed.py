@@ -31,9 +31,7 @@ RATES = {"logistic": (2.0, 0.4), "cox": (0.8, 0.2)}
 def run_adfed(sites: Sites, census: Census) -> Fitted:
     study, method, features = sites.study, sites.study.method, census.encoder.width
     assert isinstance(method, AdFed)
-    survival = LifeTableCurve.of(census.counts["life_table"]).survival[
-        study.outcome.edges.index(study.outcome.horizon)
-    ]
+    survival = LifeTableCurve.of(census.counts["life_table"]).survival[study.outcome.horizon_edge]
     intercept = float(logit(np.clip(1 - np.nan_to_num(survival), 0.01, 0.99)))
 
     def descend(
@@ -54,12 +52,11 @@ def run_adfed(sites: Sites, census: Census) -> Fitted:
         def combine(total: Weights) -> Weights:
             return {"weights": adfed_steps.combine(total, rates, ridges, lassos)}
 
-        current = {"weights": weights}
-        for number, total in enumerate(sites.rounds(request, current, combine, rounds), start=1):
-            current = combine(total)
+        for total, current in sites.rounds(request, {"weights": weights}, combine, rounds):
+            weights = current["weights"]
             losses.append({"loss": total["loss"], "patients": total["patients"]})
-            sites.job.progress(stage, rounds if method.asynchronous else number, rounds)
-        return current["weights"], losses
+            sites.job.progress(stage, rounds if method.asynchronous else len(losses), rounds)
+        return weights, losses
 
     # One plain step from zero gives each feature's gradient.
     strength = abs(descend("Screening", None, FOLDS, np.array([[1.0, 0, 0]]), 1, 1)[0][:, :-1, 0])

@@ -106,7 +106,7 @@ def _modules(sites: Sites, model: Model) -> dict[str, int]:
 
 
 def _followed(study: Study, life_table: Floats) -> tuple[list[float], list[float]] | None:
-    reaching = life_table[-1][study.outcome.edges.index(study.outcome.horizon) - 1]
+    reaching = life_table[-1][study.outcome.horizon_edge - 1]
     if reaching < FEWEST_PATIENTS or study.outcome.entry:
         return None
     after_start, up_to_end = still_followed(life_table).tolist()

@@ -16,10 +16,13 @@ class Fitted:
     tuned: dict[str, float] = field(default_factory=dict)
     inference: CoxInference | None = None
     uploads: dict[str, Upload] = field(default_factory=dict)
-    redrawn: dict[str, Cohort] = field(
-        default_factory=dict
-    )  # the synthetic rows that the model was fitted to
+    redrawn: dict[str, Cohort] = field(default_factory=dict)  # by site, from all uploads' statistics
 
     @property
     def synthetic(self) -> Cohort:
-        return Cohort.join(list(self.redrawn.values()) or [upload.cohort for upload in self.uploads.values()])
+        return synthetic_rows(self.uploads, self.redrawn)
+
+
+def synthetic_rows(uploads: dict[str, Upload], redrawn: dict[str, Cohort]) -> Cohort:
+    """Those that the model is fitted to."""
+    return Cohort.join(list(redrawn.values()) or [upload.cohort for upload in uploads.values()])

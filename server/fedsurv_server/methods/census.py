@@ -82,7 +82,7 @@ def take_census(sites: Sites) -> Census:
             f"Left out, since some site lacks them: {some_of(dropped)}. dropped-genes.csv lists them."
         )
     if study.classifies:
-        if not counts["life_table"][-1][study.outcome.edges.index(study.outcome.horizon) - 1]:
+        if not counts["life_table"][-1][study.outcome.horizon_edge - 1]:
             raise InputError(
                 "no patient is followed to outcome.horizon, so a logistic model cannot be fitted"
             )

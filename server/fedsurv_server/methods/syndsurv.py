@@ -9,7 +9,7 @@ from fedsurv.progress import Progress
 from fedsurv.study import Study
 from fedsurv.synthesis.generator import draw_patients
 from fedsurv.synthesis.upload import Upload
-from fedsurv_server.methods.base import Fitted
+from fedsurv_server.methods.base import Fitted, synthetic_rows
 from fedsurv_server.sites import Sites
 
 # Enough that the chance of drawing adds little to the privacy noise.
@@ -29,7 +29,7 @@ def fit_uploads(study: Study, uploads: dict[str, Upload], seed: int, progress: P
     progress("Fitting", 0, 1)
     uploads = dict(sorted(uploads.items()))
     redrawn = _redraw(study, uploads, seed)
-    cohort = Cohort.join(list(redrawn.values()) or [upload.cohort for upload in uploads.values()])
+    cohort = synthetic_rows(uploads, redrawn)
     if not cohort.event.any():
         raise FedsurvError("the synthetic patients have no events, so no model can be fitted")
     fit = fit_central(study, cohort, seed, clip=bool(redrawn))

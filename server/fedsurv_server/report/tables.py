@@ -121,10 +121,7 @@ def _tests(results: Results) -> pd.DataFrame:
             tests.append(("Proportional hazards", "All terms" if at is None else columns[at], test))
     if assessment:
         tests += [("Log-rank", columns[at], test) for at, test in assessment.log_rank.items()]
-    return pd.DataFrame(
-        {"test": name, "of": of, "chi_square": test.statistic, "df": test.df, "p": test.p}
-        for name, of, test in tests
-    )
+    return pd.DataFrame({"test": name, "of": of, **test.figures} for name, of, test in tests)
 
 
 def _curves(assessment: Assessment) -> pd.DataFrame:
@@ -182,6 +179,7 @@ def _sent(results: Results) -> pd.DataFrame:
             "masked": masked and not REQUESTS[kind].about_one_site,
             "replies": sent.messages,
             "bytes": sent.bytes,
+            "request_bytes": sent.request_bytes,
         }
         for site, kinds in results.finished.traffic.items()
         for kind, sent in kinds.items()

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedsurv.files import check_new_file, write_atomically, write_csv
+from fedsurv.csv_files import write_csv
+from fedsurv.files import check_new_file, write_atomically
 from fedsurv.progress import progress_bars
 from fedsurv.reading.table import Table
 from fedsurv.study import Study, load_study
@@ -50,14 +51,14 @@ def run_demo(out: Path | None) -> None:
     numbered = (Path(f"{DEFAULT_FOLDER}-{number}") for number in itertools.count(2))
     out = out or next(path for path in itertools.chain([Path(DEFAULT_FOLDER)], numbered) if not path.exists())
     check_unused(out)
-    table, metrics = Table("FLCHAIN", demo_frame()), {}
+    table, metrics, costs = Table("FLCHAIN", demo_frame()), {}, {}
     for method in METHODS:
         print(f"{method} on FLCHAIN, with {SITES} site processes over mutual TLS", file=sys.stderr)
         with progress_bars() as progress:
             results = simulate(demo_study(method), table, Design(sites=SITES, network=True), progress)
         write_output(out / method, results)
         print_notices(results)
-        metrics[method] = results.metrics["federated"]
-    print_metrics(metrics | {arm: results.metrics[arm] for arm in ("pooled", "isolated")})
+        metrics[method], costs[method] = results.metrics["federated"], results.cost
+    print_metrics(metrics | {arm: results.metrics[arm] for arm in ("pooled", "isolated")}, costs)
     for method in METHODS:
         print(f"Report for {method}: {out / method / REPORT_FILE}")

@@ -7,6 +7,7 @@ from flwr.app import Message
 from fedsurv.link import wire
 from fedsurv.link.roster_grid import RosterGrid
 from fedsurv_client.app import Answerer
+from fedsurv_client.rehearsal import Part
 
 
 class InProcessGrid(RosterGrid):
@@ -28,3 +29,7 @@ class InProcessGrid(RosterGrid):
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
         return self.pull_messages(self.push_messages(messages))
+
+
+def in_process(parts: dict[str, Part]) -> InProcessGrid:
+    return InProcessGrid({name: part.answerer() for name, part in parts.items()})

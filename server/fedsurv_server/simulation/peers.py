@@ -11,7 +11,6 @@ from pathlib import Path
 from fedsurv.errors import FedsurvError
 from fedsurv.files import write_atomically
 from fedsurv.reading.mapping import Mapping
-from fedsurv_client import peer
 from fedsurv_client.approvals import Approvals
 from fedsurv_client.holding import Rows
 from fedsurv_client.home import POLICY, Home
@@ -20,7 +19,8 @@ from fedsurv_client.rehearsal import Part
 from fedsurv_server.app import Finished, run_job
 from fedsurv_server.federation.registry import Federation
 from fedsurv_server.job import Job
-from fedsurv_server.simulation.in_process import InProcessGrid
+from fedsurv_server.simulation import peer_process
+from fedsurv_server.simulation.in_process import in_process
 from fedsurv_server.simulation.processes import LOOPBACK, check_process_count, child_process
 
 
@@ -46,7 +46,7 @@ def run_peers(job: Job, parts: dict[str, Part]) -> Finished:
                 job.task, federation.roster.fingerprint, Rows.from_bytes(parts[name].rows), Mapping()
             )
         processes = {
-            name: running.enter_context(child_process(peer.__name__, str(home.path), str(job.seed)))
+            name: running.enter_context(child_process(peer_process.__name__, str(home.path), str(job.seed)))
             for name, home in homes.items()
         }
         job.progress("Peers", 0, len(homes))
@@ -57,11 +57,8 @@ def run_peers(job: Job, parts: dict[str, Part]) -> Finished:
                     f"the process of peer {name!r} ended with status {processes[name].returncode}"
                 )
         job.progress("Peers", len(homes), len(homes))
-        answerers = {name: part.answerer() for name, part in parts.items()}
-        return run_job(
-            replace(job, out=next(iter(homes.values())).path / peer.REHEARSAL_FOLDER),
-            InProcessGrid(answerers),
-        )
+        stored = next(iter(homes.values())).path / peer_process.RUN_FOLDER
+        return run_job(replace(job, out=stored), in_process(parts))
 
 
 def _addresses(count: int) -> list[str]:

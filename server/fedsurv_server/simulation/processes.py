@@ -21,8 +21,7 @@ MAX_PROCESSES = 64
 @contextmanager
 def site_processes(parts: dict[str, rehearsal.Part]) -> Iterator[LinkGrid]:
     check_process_count(len(parts))
-    authority, own_key = Authority.create(LIFETIME), new_key()
-    own = authority.certify_coordinator(own_key.public_key(), LOOPBACK, LIFETIME)
+    authority = Authority.create(LIFETIME)
     keys = {name: new_key() for name in parts}
     names = {authority.certify_site(key.public_key(), LIFETIME): name for name, key in keys.items()}
     processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -32,7 +31,7 @@ def site_processes(parts: dict[str, rehearsal.Part]) -> Iterator[LinkGrid]:
             if status := process.poll():
                 raise FedsurvError(f"the process of site {name!r} ended with status {status}")
 
-    credentials = Credentials.of(authority.certificate, own, own_key)
+    credentials = authority.coordinator_credentials(LOOPBACK, LIFETIME)
     with LinkGrid(parts, f"{LOOPBACK}:0", credentials, names.get, watch) as grid, ExitStack() as running:
         for name in parts:
             processes[name] = running.enter_context(child_process(rehearsal.__name__))

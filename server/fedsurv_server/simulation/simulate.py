@@ -22,7 +22,7 @@ from fedsurv_client.rehearsal import Part
 from fedsurv_server.app import Finished, run_job
 from fedsurv_server.job import Job
 from fedsurv_server.results import Rehearsal, Results, Scores
-from fedsurv_server.simulation.in_process import InProcessGrid
+from fedsurv_server.simulation.in_process import in_process
 from fedsurv_server.simulation.peers import run_peers
 from fedsurv_server.simulation.processes import site_processes
 from fedsurv_server.simulation.splits import Design, Split, Splitter
@@ -82,8 +82,7 @@ def federate(
     job = Job(Task(study=study), list(parts), seed, progress)
     if network and job.task.among_peers:
         return run_peers(job, parts)
-    answerers = {name: part.answerer() for name, part in parts.items()}
-    with site_processes(parts) if network else nullcontext(InProcessGrid(answerers)) as grid:
+    with site_processes(parts) if network else nullcontext(in_process(parts)) as grid:
         return run_job(job, grid)
 
 

@@ -6,9 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from fedsurv_server.cli.options import FederationArgument
+
 app = Typer(help="Enrol the sites that may connect.", no_args_is_help=True)
 
-FederationArgument = Annotated[Path, Argument(metavar="FED", help="The federation's folder.")]
 NameArgument = Annotated[str, Argument(metavar="NAME", help="A site's name.")]
 DaysOption = Annotated[int, Option(min=1, max=3650, help="How long the certificate lasts.")]
 DEFAULT_DAYS = 730

@@ -1,0 +1,160 @@
+"""The commands that decide what may leave."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option, Typer
+
+from fedsurv.command import (
+    MappingOption,
+    MatrixOption,
+    SetOption,
+    StudyArgument,
+    TableArgument,
+)
+from fedsurv.errors import FedsurvError, InputError
+from fedsurv_client.cli.options import HomeArgument
+
+app = Typer()
+PANEL = "Approve each study"
+
+
+@app.command(rich_help_panel=PANEL)
+def check(
+    study_file: StudyArgument,
+    table: TableArgument,
+    matrix: MatrixOption = None,
+    mapping: MappingOption = None,
+    overrides: SetOption = None,
+) -> None:
+    """Check a table against a study. Nothing is sent."""
+    from fedsurv.intake import read_cohort
+    from fedsurv.reading.expression import Source
+    from fedsurv.study import load_study
+
+    study = load_study(study_file, overrides)
+    summary = read_cohort(study, Source(table, matrix, mapping)).summary(study)
+    print(f"{table} fits the study {study.name!r} ({study.hash[:12]}).", *summary, sep="\n")
+
+
+@app.command(rich_help_panel=PANEL)
+def approve(
+    home: HomeArgument,
+    study_file: StudyArgument,
+    table: TableArgument,
+    yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
+    matrix: MatrixOption = None,
+    mapping: MappingOption = None,
+    validate: Annotated[
+        Path | None, Option(metavar="MODEL", help="Approve one scoring of this model instead of training.")
+    ] = None,
+    redraw: Annotated[
+        bool, Option("--redraw", help="Make and pay for a new upload, with new noise.")
+    ] = False,
+    allow_small_change: Annotated[
+        bool,
+        Option("--allow-small-change", help="Accept rows that differ only a little from an earlier run's."),
+    ] = False,
+    overrides: SetOption = None,
+) -> None:
+    """Show what a study would send, and approve it for one run."""
+    from fedsurv import load_model
+    from fedsurv.protocol.task import Task
+    from fedsurv.reading.expression import Source
+    from fedsurv.study import load_study
+    from fedsurv_client.approve import approve as approve_task
+    from fedsurv_client.home import Home
+
+    def confirm(summary: str) -> None:
+        print(summary)
+        if not (yes or typer.confirm("Approve?")):
+            raise FedsurvError("not approved; nothing was stored or charged")
+
+    site, study = Home(home), load_study(study_file, overrides)
+    task = Task.validating(study, load_model(validate)) if validate else Task(study=study)
+    approve_task(
+        site,
+        task,
+        Source(table, matrix, mapping),
+        confirm,
+        redraw=redraw,
+        allow_small_change=allow_small_change,
+    )
+    print(f"Approved. `fedsurv-site {'peer' if task.among_peers else 'run'}` will answer it.")
+
+
+@app.command(rich_help_panel=PANEL)
+def preview(
+    home: HomeArgument,
+    study_file: StudyArgument,
+    out: Annotated[
+        Path, Option(metavar="FILE.csv", help="For the rows. A name ending in .json gets every byte.")
+    ],
+    overrides: SetOption = None,
+) -> None:
+    """Write out the very upload that will be sent."""
+    from fedsurv.csv_files import write_csv
+    from fedsurv.files import check_new_file, write_atomically
+    from fedsurv.protocol.task import Task
+    from fedsurv.study import load_study
+    from fedsurv.synthesis.upload import parse_upload
+    from fedsurv_client.approvals import Approvals
+    from fedsurv_client.home import Home
+    from fedsurv_client.ledger import Ledger
+
+    site, study = Home(home), load_study(study_file, overrides)
+    check_new_file(out)
+    approval = Approvals(site).find(Task(study=study).hash)
+    if not (approval and approval.charge):
+        raise InputError("only an approved syndsurv study has an upload; run `fedsurv-site approve` first")
+    upload = Ledger(site).upload(approval.charge)
+    if out.suffix.lower() == ".json":
+        write_atomically(out, upload)
+    else:
+        write_csv(out, parse_upload(study, upload).cohort.to_frame(study))
+        print(
+            "These are the upload's rows. For all its bytes, give a name ending in .json.",
+            file=sys.stderr,
+        )
+
+
+@app.command(rich_help_panel=PANEL)
+def audit(
+    study_file: StudyArgument,
+    table: TableArgument,
+    trials: Annotated[
+        int | None, Option(min=10, metavar="N", help="Uploads per table. Default: enough to expose a leak.")
+    ] = None,
+    mapping: MappingOption = None,
+    overrides: SetOption = None,
+) -> None:
+    """Attack this site's own uploads, to test the study's epsilon. Nothing is sent or charged."""
+    from fedsurv.intake import read_cohort
+    from fedsurv.progress import progress_bars
+    from fedsurv.reading.expression import Source
+    from fedsurv.study import load_study
+    from fedsurv_client.upload_audit import audit_uploads
+
+    study = load_study(study_file, overrides)
+    cohort = read_cohort(study, Source(table, mapping=mapping)).cohort
+    with progress_bars() as progress:
+        finding = audit_uploads(study, cohort, trials, progress)
+    print(finding)
+    if finding.epsilon > finding.stated:
+        raise FedsurvError("the uploads tell more about a patient than the study's epsilon allows")
+
+
+@app.command(rich_help_panel=PANEL)
+def withdraw(home: HomeArgument, study_file: StudyArgument, overrides: SetOption = None) -> None:
+    """Withdraw every approval under a study's name, from the next message on. Nothing is refunded."""
+    from fedsurv.study import load_study
+    from fedsurv_client.approvals import Approvals
+    from fedsurv_client.home import Home
+
+    site, study = Home(home), load_study(study_file, overrides)
+    with site.lock:
+        if not Approvals(site).withdraw(study):
+            raise InputError(f"no study named {study.name!r} is approved")
+    print(f"Withdrawn from {study.name!r}. Its frozen rows are deleted.")

@@ -1,0 +1,58 @@
+"""The commands that go online."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from fedsurv.command import (
+    ProxyOption,
+    SetOption,
+    StudyArgument,
+)
+from fedsurv_client.cli.options import HomeArgument
+
+app = Typer()
+PANEL = "Take part"
+
+
+@app.command(rich_help_panel=PANEL)
+def run(
+    home: HomeArgument,
+    once: Annotated[bool, Option("--once", help="Exit when this site's part in one run is done.")] = False,
+    proxy: ProxyOption = None,
+) -> None:
+    """Dial the coordinator and answer what has been approved, until stopped."""
+    from fedsurv_client.service import serve
+
+    serve(home, proxy, once=once)
+
+
+@app.command(rich_help_panel=PANEL)
+def peer(
+    home: HomeArgument,
+    study_file: StudyArgument,
+    out: Annotated[Path, Option(metavar="DIR", help="For the results. Give it again to go on after a stop.")],
+    deadline: Annotated[
+        float | None,
+        Option(
+            min=1, metavar="SECONDS", help="How long to wait for a peer. Default: a day; with min_sites, 120."
+        ),
+    ] = None,
+    seed: Annotated[
+        int, Option(min=0, metavar="S", help="The same at every peer. A new run needs a new one.")
+    ] = 0,
+    listen: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Where to listen, if not on the roster's port.")
+    ] = None,
+    proxy: ProxyOption = None,
+    overrides: SetOption = None,
+) -> None:
+    """Run an approved adfed study with the other sites, without a coordinator."""
+    from fedsurv.protocol.task import Task
+    from fedsurv.study import load_study
+    from fedsurv_client.home import Home
+    from fedsurv_client.peer import run_peer
+
+    task = Task(study=load_study(study_file, overrides))
+    run_peer(Home(home), task, out, seed, deadline or (120 if task.min_sites else 24 * 3600), proxy, listen)

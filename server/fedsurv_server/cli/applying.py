@@ -1,0 +1,82 @@
+"""The commands that use a stored model."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from fedsurv.command import (
+    MappingOption,
+    MatrixOption,
+    TableArgument,
+)
+from fedsurv.errors import InputError
+from fedsurv_server.cli.options import ModelArgument
+
+app = Typer()
+PANEL = "Use a model"
+
+
+@app.command(rich_help_panel=PANEL)
+def predict(
+    model: ModelArgument,
+    table: TableArgument,
+    out: Annotated[Path, Option(metavar="FILE.csv", help="A new file, with one row per row of the table.")],
+    times: Annotated[
+        str | None, Option(metavar="T,T", help="When to give survival. Default: the horizon.")
+    ] = None,
+    matrix: MatrixOption = None,
+    mapping: MappingOption = None,
+    what_if: Annotated[
+        str | None,
+        Option(metavar="COL[=V,V]", help="Also predict with one covariate set to each level or value."),
+    ] = None,
+) -> None:
+    """Predict risk and survival for each row of a table."""
+    from fedsurv.reading.expression import Source
+    from fedsurv_server.predict import predict_file
+
+    for note in predict_file(model, Source(table, matrix, mapping), times, what_if, out):
+        print(f"Note: {note}", file=sys.stderr)
+
+
+@app.command(rich_help_panel=PANEL)
+def importance(
+    model_folder: ModelArgument,
+    table: TableArgument,
+    out: Annotated[Path, Option(metavar="FILE.csv", help="A new file, with one row per covariate.")],
+    mapping: MappingOption = None,
+) -> None:
+    """Measure how much a model relies on each covariate, on a table with outcomes."""
+    from fedsurv import load_model
+    from fedsurv.csv_files import write_csv
+    from fedsurv.files import check_new_file
+    from fedsurv.intake import read_cohort
+    from fedsurv.reading.expression import Source
+    from fedsurv_server.report import tables
+
+    check_new_file(out)
+    model = load_model(model_folder)
+    if model.genes:
+        raise InputError("for an expression study, genes.csv ranks the genes")
+    falls = tables.importance(model, read_cohort(model.study, Source(table, mapping=mapping)).cohort)
+    if falls.empty:
+        raise InputError(f"{table} has too few events for a C-index")
+    write_csv(out, falls)
+
+
+@app.command(rich_help_panel=PANEL)
+def enrich(
+    model_folder: ModelArgument,
+    gene_sets: Annotated[Path, Argument(metavar="GMT", help="Gene sets, one to a line.")],
+    out: Annotated[Path, Option(metavar="FILE.csv", help="A new file, with one row per gene set.")],
+) -> None:
+    """Test which gene sets are over-represented among a model's selected genes."""
+    from fedsurv import load_model
+    from fedsurv.csv_files import write_csv
+    from fedsurv.files import check_new_file
+    from fedsurv_server.enrich import enrichment
+
+    check_new_file(out)
+    write_csv(out, enrichment(load_model(model_folder), gene_sets))

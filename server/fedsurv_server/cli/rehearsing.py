@@ -1,0 +1,137 @@
+"""The commands that need only one table, and no site."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from fedsurv.command import (
+    MappingOption,
+    MatrixOption,
+    SetOption,
+    StudyArgument,
+    TableArgument,
+)
+from fedsurv_server.cli.options import OutOption, SeedOption
+
+app = Typer()
+PANEL = "Rehearse on one table"
+
+
+@app.command(rich_help_panel=PANEL)
+def demo(out: Annotated[Path | None, Option(metavar="DIR", help="Default: fedsurv-demo.")] = None) -> None:
+    """Run syndsurv and fedavg on a public cohort, with three sites over TLS."""
+    from fedsurv_server.simulation.demo import run_demo
+
+    run_demo(out)
+
+
+@app.command(rich_help_panel=PANEL)
+def demo_data(out: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Write the demo's study and patients to files, whole and for each of three sites."""
+    from fedsurv_server.simulation.demo import write_demo_data
+
+    write_demo_data(out)
+
+
+@app.command(rich_help_panel=PANEL)
+def init(
+    table: TableArgument,
+    time: Annotated[str, Option(metavar="COL", help="The column with the follow-up time.")],
+    event: Annotated[str, Option(metavar="COL", help="The column with the status.")],
+    unit: Annotated[str, Option(help="The time's unit, such as days.")] = "",
+    out: Annotated[Path | None, Option(metavar="STUDY", help="A new file. Default: print the draft.")] = None,
+) -> None:
+    """Draft a study from pilot or public data."""
+    from fedsurv.files import check_new_file, write_atomically
+    from fedsurv_server.draft import draft_study
+
+    if out:
+        check_new_file(out)
+        write_atomically(out, draft_study(table, time, event, unit))
+    else:
+        print(draft_study(table, time, event, unit), end="")
+
+
+@app.command(rich_help_panel=PANEL)
+def simulate(
+    study_file: StudyArgument,
+    table: TableArgument,
+    out: OutOption,
+    sites: Annotated[
+        int | None, Option(min=1, max=1000, metavar="N", help="Deal the rows to N sites.")
+    ] = None,
+    site_column: Annotated[
+        str | None, Option(metavar="COL", help="The column that names each row's site.")
+    ] = None,
+    overrides: SetOption = None,
+    test_fraction: Annotated[
+        float | None,
+        Option(metavar="F", help="The share of rows to test on. Default: 0.25. With 0, no metrics."),
+    ] = None,
+    split_column: Annotated[str | None, Option(metavar="COL", help="A column of 'train' and 'test'.")] = None,
+    matrix: MatrixOption = None,
+    mapping: MappingOption = None,
+    leave_site_out: Annotated[bool, Option("--leave-site-out", help="Test on each site in turn.")] = False,
+    repeats: Annotated[int, Option(min=1, metavar="R", help="How many splits to average over.")] = 1,
+    seed: SeedOption = 0,
+    network: Annotated[
+        bool, Option("--network", help="Run each site as a process, over mutual TLS.")
+    ] = False,
+) -> None:
+    """Rehearse a study on one table, beside pooled and isolated training."""
+    from fedsurv.progress import progress_bars
+    from fedsurv.reading.expression import Source
+    from fedsurv.study import load_study
+    from fedsurv_server.output import check_unused, write_output
+    from fedsurv_server.simulation.simulate import simulate as rehearse
+    from fedsurv_server.simulation.splits import Design
+    from fedsurv_server.terminal import print_results
+
+    design = Design(sites, site_column, test_fraction, split_column, repeats, seed, network, leave_site_out)
+    study = load_study(study_file, overrides)
+    check_unused(out)
+    rows = Source(table, matrix, mapping).read(study, [*study.columns, *design.columns])
+    with progress_bars() as progress:
+        results = rehearse(study, rows, design, progress)
+    write_output(out, results)
+    print_results(results, out)
+
+
+@app.command(rich_help_panel=PANEL)
+def compare(
+    study_file: StudyArgument,
+    table: TableArgument,
+    out: OutOption,
+    models: Annotated[str, Option(metavar="all|NAME,NAME", help="Cox is always among them.")] = "all",
+    repeats: Annotated[int, Option(min=2, metavar="R", help="How many splits.")] = 20,
+    test_fraction: Annotated[
+        float, Option(min=0.01, max=0.9, metavar="F", help="The share to test on.")
+    ] = 0.25,
+    overrides: SetOption = None,
+    seed: SeedOption = 0,
+    mapping: MappingOption = None,
+    jobs: Annotated[
+        int | None, Option(min=1, metavar="N", help="How many processes. Default: one per core.")
+    ] = None,
+) -> None:
+    """Compare models on one table, and say whether any beats Cox."""
+    from fedsurv.progress import progress_bars
+    from fedsurv.reading.expression import Source
+    from fedsurv_server.comparison import output, trials
+    from fedsurv_server.output import check_unused
+    from fedsurv_server.simulation.splits import Design
+    from fedsurv_server.terminal import print_comparison
+
+    study = trials.load_for_comparison(study_file, overrides or [])
+    chosen, design = (
+        trials.choose_models(models),
+        Design(sites=1, test_fraction=test_fraction, repeats=repeats, seed=seed),
+    )
+    check_unused(out)
+    with progress_bars() as progress:
+        comparison = trials.compare(
+            study, Source(table, mapping=mapping), chosen, design, jobs or -1, progress
+        )
+    output.write_comparison(out, comparison)
+    print_comparison(output.estimates(comparison), comparison.verdict, out)

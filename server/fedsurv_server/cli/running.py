@@ -1,0 +1,112 @@
+"""The commands that work with real sites, or with what they uploaded."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from fedsurv.command import (
+    SetOption,
+    StudyArgument,
+)
+from fedsurv.errors import InputError
+from fedsurv_server.cli.options import FederationArgument, ModelArgument, OutOption, SeedOption
+
+app = Typer()
+PANEL = "Run with real sites"
+DAY = 24 * 3600
+ResumeOption = Annotated[
+    bool, Option("--resume", help="Go on with the run in the output folder, if there is one.")
+]
+DeadlineOption = Annotated[
+    float, Option(min=1, max=365 * DAY, metavar="SECONDS", help="How long to wait for each reply.")
+]
+ListenOption = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Where to listen, if not on the federation's own port.")
+]
+
+
+@app.command(rich_help_panel=PANEL)
+def run(
+    folder: FederationArgument,
+    study_file: StudyArgument,
+    out: OutOption,
+    resume: ResumeOption = False,
+    deadline: DeadlineOption = DAY,
+    listen: ListenOption = None,
+    overrides: SetOption = None,
+    seed: SeedOption = 0,
+) -> None:
+    """Run a study with the enrolled sites."""
+    from fedsurv.protocol.task import Task
+    from fedsurv.study import load_study
+    from fedsurv_server.deployment import deploy
+    from fedsurv_server.federation.registry import Federation
+    from fedsurv_server.job import Job
+
+    federation, task = Federation(folder), Task(study=load_study(study_file, overrides))
+    deploy(
+        federation, Job(task, federation.roster.names, seed, deadline=deadline), out, listen, resume=resume
+    )
+
+
+@app.command(rich_help_panel=PANEL)
+def validate(
+    folder: FederationArgument,
+    study_file: StudyArgument,
+    model_folder: ModelArgument,
+    out: OutOption,
+    resume: ResumeOption = False,
+    deadline: DeadlineOption = DAY,
+    listen: ListenOption = None,
+    overrides: SetOption = None,
+) -> None:
+    """Score a model on the sites' real patients. Each site approves that very model first."""
+    from fedsurv import load_model
+    from fedsurv.protocol.task import Task
+    from fedsurv.study import load_study
+    from fedsurv_server.deployment import deploy
+    from fedsurv_server.federation.registry import Federation
+    from fedsurv_server.job import Job
+
+    federation, model = Federation(folder), load_model(model_folder)
+    task = Task.validating(load_study(study_file, overrides), model)
+    deploy(
+        federation,
+        Job(task, federation.roster.names, deadline=deadline, model=model),
+        out,
+        listen,
+        resume=resume,
+    )
+
+
+@app.command(rich_help_panel=PANEL)
+def fit(
+    study_file: StudyArgument,
+    earlier: Annotated[Path, Argument(metavar="DIR", help="The output folder of a syndsurv run.")],
+    out: OutOption,
+    overrides: SetOption = None,
+    seed: SeedOption = 0,
+) -> None:
+    """Fit another model to stored uploads. No site is asked, and no privacy is spent."""
+    from fedsurv.progress import progress_bars
+    from fedsurv.protocol.task import Task
+    from fedsurv.study import load_study
+    from fedsurv_server.app import Finished
+    from fedsurv_server.methods.syndsurv import fit_uploads
+    from fedsurv_server.output import check_unused, write_output
+    from fedsurv_server.results import Results
+    from fedsurv_server.stored_uploads import load_uploads
+    from fedsurv_server.terminal import print_results
+
+    study = load_study(study_file, overrides)
+    check_unused(out)
+    uploads = load_uploads(earlier, study)
+    if not uploads:
+        raise InputError(f"{earlier} has no uploads; give the output folder of a syndsurv run")
+    with progress_bars() as progress:
+        fitted = fit_uploads(study, uploads, seed, progress)
+    finished = Finished(Task(study=study), fitted, None, {site: {} for site in fitted.uploads}, {})
+    results = Results(finished, "stored uploads")
+    write_output(out, results)
+    print_results(results, out)
