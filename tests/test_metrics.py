@@ -98,6 +98,17 @@ def test_integrated_scores_match_scikit_survival(seed, crossing):
     assert integrated_auc(cohort, curves) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("crossing", [False, True])
+def test_working_in_blocks_changes_no_metric(monkeypatch, crossing):
+    time, event, risk, random = sample(0, rows=200)
+    cohort = Cohort(risk[:, None], time, event)
+    curves = crossing_curves(random, 200) if crossing else proportional(risk)
+    whole = score(cohort, curves, horizon=6)
+    for module in ("arrays", "metrics.weighted"):
+        monkeypatch.setattr(f"fedsurv.{module}.BLOCK_ROWS", 7)
+    assert score(cohort, curves, horizon=6) == pytest.approx(whole)
+
+
 def test_censoring_that_ties_with_events_does_not_bias_the_brier_score():
     random = np.random.default_rng(0)
     death, leaves = random.geometric(0.2, (2, 50_000)) * 1.0

@@ -1,4 +1,4 @@
-"""DeepHit on the uploads of 32 sites, against pycox with the same network, batches and stopping rule."""
+"""DeepHit on 32 sites' synthetic rows, against pycox with the same network, batches and stopping rule."""
 
 import time
 from collections.abc import Iterator
@@ -17,9 +17,9 @@ from fedsurv.models import deephit, networks
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
 from fedsurv.reading.table import Table
-from fedsurv.synthesis.upload import make_upload
 from fedsurv.timegrid import interval_of
 from fedsurv_server.simulation.demo import demo_frame, demo_study
+from fedsurv_server.simulation.simulate import federate
 from fedsurv_server.simulation.splits import Design, Splitter
 from speed.measure import Row, duration
 
@@ -32,12 +32,12 @@ SAME_C_INDEX = 0.005
 def against_pycox(folder: Path) -> Iterator[Row]:
     study, table = demo_study("syndsurv").with_model("deephit"), Table("FLCHAIN", demo_frame())
     split = Splitter(Design(sites=SITES), table, validate_cohort(study, table)).split(0)
-    rows, test = Cohort.join([make_upload(study, site).cohort for site in split.sites.values()]), split.test
+    rows, test = federate(study.with_model("cox"), split.sites, seed=0).fitted.synthetic, split.test
     fit_central(study, rows[np.arange(100)], 0)  # torch loads much on its first step
     measured = []
     for seed in range(SEEDS):
         started = time.perf_counter()
-        model = fit_central(study, rows, seed).model
+        model = fit_central(study, rows, seed, clip=True).model
         fits = (time.perf_counter() - started, model.curves(test.values)), _pycox(model, rows, test, seed)
         measured.append([(seconds, antolini_c(test.time, test.event, curves)) for seconds, curves in fits])
     (ours, our_c), (theirs, their_c) = np.mean(measured, axis=0)

@@ -168,14 +168,12 @@ def validate(given: Given, request: requests.ValidationRequest) -> Weights:
 
 
 def offer(given: Given, request: requests.OfferRequest) -> Weights:
-    offers = own_figures.offers(given.study, given.rows, given.policy, held_out=request.held_out)
-    return {
-        "offers": np.array([offers[topic] for topic in requests.topic_shapes(given.study)], dtype=np.float64)
-    }
+    offers, topics = _offers(given, request.held_out), requests.topic_shapes(given.study)
+    return {"offers": np.array([offers[topic] for topic in topics], dtype=np.float64)}
 
 
 def figures(given: Given, request: requests.FiguresRequest) -> Weights:
-    offers = own_figures.offers(given.study, given.rows, given.policy, held_out=request.held_out)
+    offers = _offers(given, request.held_out)
     if not all(offers.get(topic) for topic in request.topics):
         raise Refused(Refusal.POLICY)
     released = own_figures.summaries(given.study, given.rows.training, request.topics)
@@ -199,6 +197,13 @@ OPERATIONS: dict[type[requests.Request], Callable[[Given, Any], Weights]] = {
     requests.OfferRequest: offer,
     requests.FiguresRequest: figures,
 }
+
+
+def _offers(given: Given, held_out: bool) -> dict[str, requests.Offer]:
+    study, rows, policy = given.study, given.rows, given.policy
+    return rows.kept(
+        "offers", (policy, held_out), lambda: own_figures.offers(study, rows, policy, held_out=held_out)
+    )
 
 
 def _design(given: Given, request: requests.FittingRequest) -> tuple[Floats, Cohort, Ints]:

@@ -10,6 +10,13 @@ Bools = NDArray[np.bool_]
 Weights = dict[str, Floats]
 Shapes = dict[str, tuple[int, ...]]
 
+# Many passes over this many rows stay in the processor's cache, and so take time in proportion to the rows.
+BLOCK_ROWS = 2**14
+
+
+def blocks(rows: int) -> list[slice]:
+    return [slice(start, start + BLOCK_ROWS) for start in range(0, rows, BLOCK_ROWS)]
+
 
 def shapes_of(arrays: Weights) -> Shapes:
     return {name: array.shape for name, array in arrays.items()}

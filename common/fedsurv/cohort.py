@@ -26,7 +26,7 @@ class Cohort:
     def __len__(self) -> int:
         return len(self.time)
 
-    def __getitem__(self, rows: Ints | Bools) -> "Cohort":
+    def __getitem__(self, rows: Ints | Bools | slice) -> "Cohort":
         entry = None if self.entry is None else self.entry[rows]
         return Cohort(self.values[rows], self.time[rows], self.event[rows], entry)
 

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fedsurv.arrays import Floats, Ints
-from fedsurv.timegrid import interval_of
+from fedsurv.arrays import Floats, Ints, blocks
+from fedsurv.timegrid import place_in
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class ProportionalCurves:
         return len(self.cumulative_hazard) > 1
 
     def survival(self, times: Floats) -> Floats:
-        baseline = _between_edges(self.cumulative_hazard, self.edges, times)[self.stratum]
-        return np.exp(-np.exp(np.minimum(self.risk, 500))[:, None] * baseline)
+        baseline = _between_edges(self.cumulative_hazard, self.edges, times)
+        return np.exp(self._hazard_ratio[:, None] * -baseline[self.stratum if self.may_cross else [0]])
 
     def failure_at(self, time: float) -> Floats:
         return 1 - self.survival(np.array([time]))[:, 0]
@@ -34,8 +34,12 @@ class ProportionalCurves:
         baseline = _between_edges(self.cumulative_hazard, self.edges, np.array([time]))[:, 0]
         return self.risk + np.log(baseline + 1e-12)[self.stratum] if self.may_cross else self.risk
 
-    def __getitem__(self, rows: Ints) -> "ProportionalCurves":
+    def __getitem__(self, rows: Ints | slice) -> "ProportionalCurves":
         return ProportionalCurves(self.risk[rows], self.edges, self.cumulative_hazard, self.stratum[rows])
+
+    @cached_property
+    def _hazard_ratio(self) -> Floats:
+        return np.exp(np.minimum(self.risk, 500))
 
 
 @dataclass(frozen=True)
@@ -52,26 +56,29 @@ class GridCurves:
         return np.asarray(1 - np.trapezoid(self.at_edges, self.edges, axis=1) / self.edges[-1])
 
     def survival(self, times: Floats) -> Floats:
-        return _between_edges(self._by_column, self.edges, times)
+        return _between_edges(self.at_edges, self.edges, times)
 
     def failure_at(self, time: float) -> Floats:
-        return np.clip(1 - self.survival(np.array([time]))[:, 0], 0, 1)
+        [start], [share] = place_in(np.array([time]), self.edges)
+        (first, last), failure = self._by_edge[start : start + 2], np.empty(len(self.at_edges))
+        for rows in blocks(len(failure)):
+            failure[rows] = 1 - (first[rows] + (last[rows] - first[rows]) * share)
+        return failure
 
     risk_at = failure_at
 
-    @cached_property
-    def _by_column(self) -> Floats:
-        """Metrics read all patients at one time, hundreds of times over."""
-        return np.asfortranarray(self.at_edges)
-
-    def __getitem__(self, rows: Ints) -> "GridCurves":
+    def __getitem__(self, rows: Ints | slice) -> "GridCurves":
         return GridCurves(self.edges, self.at_edges[rows])
+
+    @cached_property
+    def _by_edge(self) -> Floats:
+        """Metrics read all patients at one time, hundreds of times over."""
+        return np.ascontiguousarray(self.at_edges.T)
 
 
 Curves = ProportionalCurves | GridCurves
 
 
 def _between_edges(at_edges: Floats, edges: Floats, times: Floats) -> Floats:
-    start = interval_of(times, edges)
-    share = (times - edges[start]) / np.diff(edges)[start]
+    start, share = place_in(times, edges)
     return np.asarray(at_edges[:, start] + (at_edges[:, start + 1] - at_edges[:, start]) * share)

@@ -9,6 +9,12 @@ def interval_of(time: Floats, edges: Floats) -> Ints:
     return np.searchsorted(edges[1:-1], time, side="left")
 
 
+def place_in(time: Floats, edges: Floats) -> tuple[Ints, Floats]:
+    """Each time's interval, and the share of it that has passed by then."""
+    interval = interval_of(time, edges)
+    return interval, (time - edges[interval]) / np.diff(edges)[interval]
+
+
 def sum_by_interval(time: Floats, weights: Floats | Bools, edges: Floats) -> Floats:
     return np.bincount(interval_of(time, edges), weights, len(edges) - 1).astype(np.float64)
 

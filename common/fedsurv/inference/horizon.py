@@ -7,7 +7,7 @@ import numpy as np
 from fedsurv.arrays import Bools, Floats
 from fedsurv.cohort import Cohort
 from fedsurv.spans import Prefixes
-from fedsurv.timegrid import interval_of
+from fedsurv.timegrid import place_in
 
 # In a smaller site it is chance, and the outcomes themselves, that decide whether anyone reaches the horizon.
 FEWEST_FOR_OWN_CENSORING = 50
@@ -45,10 +45,9 @@ class Horizon:
             return None
         if self.shared is None:
             return own_status(cohort, self.time)
-        (failed, lost), until = failed_and_lost(cohort, self.time), np.minimum(cohort.time, self.time)
-        interval = interval_of(until, self.edges)
+        failed, lost = failed_and_lost(cohort, self.time)
+        interval, share = place_in(np.minimum(cohort.time, self.time), self.edges)
         first, last = self.shared[:, interval]
-        share = (until - self.edges[interval]) / np.diff(self.edges)[interval]
         return failed, ~lost / np.maximum(first + (last - first) * share, 1e-6)
 
     def influence(self, cohort: Cohort, weighted: Floats) -> Floats:
@@ -62,7 +61,11 @@ def failed_and_lost(cohort: Cohort, horizon: float) -> tuple[Bools, Bools]:
 
 def own_status(cohort: Cohort, horizon: float) -> Status | None:
     """With censoring estimated from these patients. None if none of them reaches the horizon."""
-    return Censoring(cohort, horizon).status(horizon)
+    return (
+        None
+        if np.logical_or(*failed_and_lost(cohort, horizon)).all()
+        else Censoring(cohort, horizon).status(horizon)
+    )
 
 
 class Censoring:
@@ -78,13 +81,11 @@ class Censoring:
         self._followed = np.append(1.0, np.cumprod(1 - self._losses / self._exposed))
         self._own_followed = self._followed[self._passed]
 
-    def status(self, time: float) -> Status | None:
-        failed, lost = failed_and_lost(self._cohort, time)
-        if (failed | lost).all():
-            return None
-        return failed, ~lost / np.maximum(
-            self._own_followed, self._followed[np.searchsorted(self._times, time)]
-        )
+    def status(self, time: float, rows: slice = slice(None)) -> Status:
+        """At a time that some patient reaches."""
+        failed, lost = failed_and_lost(self._cohort[rows], time)
+        followed = self._followed[np.searchsorted(self._times, time)]
+        return failed, ~lost / np.maximum(self._own_followed[rows], followed)
 
     def influence(self, weighted: Floats) -> Floats:
         """Of each patient on a sum of weighted terms: their own term, and their part in others' weights."""

@@ -27,7 +27,7 @@ class RiskSets:
 
     def sum_at_risk(self, per_patient: Floats) -> Floats:
         """For each event, the sum over its risk set."""
-        gone = (self._sum_tied(per_patient[self.cases]).T * self._gone).T
+        gone = (self._sum_tied(per_patient.take(self.cases, axis=0)).T * self._gone).T
         return np.asarray(self._spans.sum_covering(per_patient)[self._tie] - gone)
 
     def sum_while_at_risk(self, per_event: Floats) -> Floats:

@@ -55,7 +55,8 @@ def ratio_sums(cohort: Cohort, curves: Curves, horizon: Horizon) -> Floats:
 
 def risk_bin(curves: Curves, horizon: float) -> Ints:
     """Public bins of the predicted chance of an event by the horizon, narrow where it is small."""
-    return np.asarray(np.sqrt(curves.failure_at(horizon)) * RISK_BINS, dtype=np.int64).clip(0, RISK_BINS - 1)
+    bins = np.sqrt(curves.failure_at(horizon).clip(0)) * RISK_BINS
+    return np.asarray(bins, dtype=np.int64).clip(0, RISK_BINS - 1)
 
 
 def calibration_sums(cohort: Cohort, curves: Curves, horizon: Horizon, cuts: list[int]) -> Floats:

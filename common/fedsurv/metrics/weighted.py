@@ -6,10 +6,10 @@ their follow-up may be longer than that of the training rows.
 
 import numpy as np
 
-from fedsurv.arrays import Floats
+from fedsurv.arrays import BLOCK_ROWS, Floats, blocks
 from fedsurv.cohort import Cohort
 from fedsurv.curves import Curves
-from fedsurv.inference.horizon import Censoring, Status
+from fedsurv.inference.horizon import Censoring, Status, own_status
 from fedsurv.metrics.concordance import rank_among
 from fedsurv.timegrid import kaplan_meier
 
@@ -20,7 +20,8 @@ LAST_QUANTILE = 0.95
 
 def brier(cohort: Cohort, curves: Curves, horizon: float) -> float:
     """Graf et al. (1999); NaN if follow-up ends before the horizon."""
-    return _brier(Censoring(cohort, horizon).status(horizon), curves, horizon)
+    status = own_status(cohort, horizon)
+    return _squared_error(status, curves, horizon) / len(cohort) if status else np.nan
 
 
 def integrated_brier(cohort: Cohort, curves: Curves) -> float:
@@ -28,8 +29,11 @@ def integrated_brier(cohort: Cohort, curves: Curves) -> float:
     if last <= first:
         return np.nan
     censoring, times = Censoring(cohort, last), np.linspace(first, last, TIME_POINTS)
-    scores = [_brier(censoring.status(time), curves, time) for time in times]
-    return float(np.trapezoid(scores) / (TIME_POINTS - 1))
+    errors = np.zeros(TIME_POINTS)
+    for rows in blocks(len(cohort)):
+        own = curves[rows]
+        errors += [_squared_error(censoring.status(time, rows), own, time) for time in times]
+    return float(np.trapezoid(errors) / (TIME_POINTS - 1) / len(cohort))
 
 
 def integrated_auc(cohort: Cohort, curves: Curves) -> float:
@@ -38,30 +42,33 @@ def integrated_auc(cohort: Cohort, curves: Curves) -> float:
     if not len(event_times):
         return np.nan
     times = np.unique(np.quantile(event_times, np.linspace(0, 1, TIME_POINTS + 1)[1:], method="lower"))
-    # In order of risk, which makes the searches quick.
-    order = np.argsort(curves.risk)
-    censoring, curves = Censoring(cohort.outcomes[order], times[-1]), curves[order]
-    areas = [_auc(censoring.status(time), curves.risk_at(time)) for time in times]
     failing = -np.diff(kaplan_meier(cohort.time, cohort.event, times), prepend=1)
-    return float(np.average(areas, weights=failing))
+    starts = np.zeros(1, dtype=np.int64)
+    if not curves.may_cross:
+        # In order of risk, a block's cases outrank all controls of earlier blocks. Ties stay in one block.
+        order = np.argsort(curves.risk)
+        cohort, curves = cohort.outcomes[order], curves[order]
+        starts = np.unique(np.searchsorted(curves.risk, curves.risk[::BLOCK_ROWS]))
+    censoring, (concordant, cases, controls) = Censoring(cohort, times[-1]), np.zeros((3, len(times)))
+    for rows in map(slice, starts, [*starts[1:], None]):
+        own = curves[rows]
+        counts = np.transpose([_pairs(censoring.status(time, rows), own.risk_at(time)) for time in times])
+        concordant += counts[0] + counts[1] * controls
+        cases, controls = cases + counts[1], controls + counts[2]
+    return float(np.average(concordant / cases / controls, weights=failing))
 
 
-def _brier(status: Status | None, curves: Curves, time: float) -> float:
-    if status is None:
-        return np.nan
+def _squared_error(status: Status, curves: Curves, time: float) -> float:
     failed, weight = status
-    return float(weight @ (curves.failure_at(time) - failed) ** 2 / len(weight))
+    return float(weight @ (curves.failure_at(time) - failed) ** 2)
 
 
-def _auc(status: Status | None, risk: Floats) -> float:
-    if status is None:
-        return np.nan
+def _pairs(status: Status, risk: Floats) -> tuple[float, float, float]:
+    """The concordant pairs and the cases, both weighted, and the controls, whose weights are all equal."""
     failed, weight = status
-    controls, cases = np.sort(risk[~failed & (weight > 0)]), risk[failed]
-    order = np.argsort(cases)
-    return float(
-        np.average(rank_among(controls, cases[order]), weights=weight[failed][order]) / len(controls)
-    )
+    controls, cases = np.sort(risk.compress(~failed & (weight > 0))), np.flatnonzero(failed)
+    cases = cases[np.argsort(risk[cases])]
+    return float(weight[cases] @ rank_among(controls, risk[cases])), weight[cases].sum(), len(controls)
 
 
 def _last_time(cohort: Cohort) -> float:

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from fedsurv.arrays import Floats, Ints, Weights
 from fedsurv.models.base import Fit, GradientLearner, LocalPlan, LocalResult, Settings, TrainingSet
-from fedsurv.timegrid import interval_of
+from fedsurv.timegrid import place_in
 
 BATCH = 256
 VALIDATION_FOLDS = 6  # one of which is set aside to stop early
@@ -34,8 +34,7 @@ class Batch:
 
     @staticmethod
     def of(data: TrainingSet) -> "Batch":
-        interval = interval_of(data.time, data.edges)
-        share = (data.time - data.edges[interval]) / np.diff(data.edges)[interval]
+        interval, share = place_in(data.time, data.edges)
         features = torch.tensor(data.features, dtype=torch.float32)
         time, event = torch.tensor(data.time / time_unit(data.edges)), torch.tensor(data.event)
         return Batch(features, time, event, torch.tensor(interval), torch.tensor(share, dtype=torch.float32))

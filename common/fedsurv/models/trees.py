@@ -9,7 +9,7 @@ import numpy as np
 from fedsurv.arrays import Floats, Ints, Weights
 from fedsurv.curves import GridCurves
 from fedsurv.models.base import CurveLearner, Settings, TrainingSet
-from fedsurv.timegrid import interval_of
+from fedsurv.timegrid import place_in
 
 TREES = 100
 # A tree sees at most this many rows and has at most about this many leaves, which bounds time and size.
@@ -73,8 +73,8 @@ def leaf_size(settings: Settings, rows: int) -> int:
 
 def leaf_life_tables(tree: Tree, data: TrainingSet) -> Floats:
     """By leaf and interval: events, and those at risk. The censored count for the part they saw."""
-    interval, leaf = interval_of(data.time, data.edges), tree.leaf_of(data.features)
-    seen = np.where(data.event, 1, (data.time - data.edges[interval]) / np.diff(data.edges)[interval])
+    (interval, share), leaf = place_in(data.time, data.edges), tree.leaf_of(data.features)
+    seen = np.where(data.event, 1, share)
     events, ending, partly = np.zeros((3, tree.is_leaf.sum(), len(data.edges) - 1))
     for table, amount in ((events, data.event), (ending, 1), (partly, seen)):
         np.add.at(table, (leaf, interval), amount)

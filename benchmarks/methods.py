@@ -1,0 +1,55 @@
+"""Each method's accuracy beside its traffic, at default settings, between pooled and isolated training."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+from joblib import Parallel, delayed
+
+from cohorts import SITES, arguments, bounds, print_means, scored, splits, study_of
+from curves import plot_curves
+from fedsurv.cohort import Cohort
+from fedsurv.models.central import fit_central
+from fedsurv_server.simulation.simulate import federate
+from fedsurv_server.simulation.splits import Design, Split
+from fedsurv_server.traffic import busiest
+
+ARMS: dict[str, dict[str, object]] = {
+    **{name: {"name": name, "model": "cox"} for name in ("cox", "fedavg", "fedprox", "fedadam", "adfed")},
+    **{f"syndsurv, ε = {epsilon}": {"name": "syndsurv", "epsilon": epsilon} for epsilon in (0.3, 1, 3, 10)},
+    "fedavg, DeepHit": {"name": "fedavg", "model": "deephit"},
+}
+
+
+def one_split(data: Path, cohort: str, split: Split, seed: int) -> list[dict[str, object]]:
+    arms = list(bounds(study_of(data, cohort), split, seed))
+    pooled = fit_central(
+        study_of(data, cohort, model="deephit"), Cohort.join(list(split.sites.values())), seed
+    )
+    arms.append({"arm": "pooled, DeepHit", **scored(pooled.model, split.test)})
+    for arm, method in ARMS.items():
+        finished = federate(study_of(data, cohort, **method), split.sites, seed, split.held_out)
+        figures = scored(finished.fitted.model, split.test) | asdict(busiest(finished.traffic))
+        arms.append({"arm": arm, "epsilon": method.get("epsilon"), **figures})
+    return [{"cohort": cohort, **arm} for arm in arms]
+
+
+def main() -> None:
+    options = arguments(__doc__)
+    designs = {cohort: Design(sites=sites, repeats=options.repeats) for cohort, sites in SITES.items()}
+    designs["tcga_brca"] = Design(site_column="region", split_column="split")
+    done = Parallel(n_jobs=-1)(
+        delayed(one_split)(options.data, cohort, split, seed)
+        for cohort, design in designs.items()
+        for seed, split in splits(options.data, cohort, design)
+    )
+    results = pd.DataFrame([arm for arms in done for arm in arms])
+    for figure in ("c_index", "ibs", "round_trips", "bytes_sent", "bytes_received"):
+        print_means(results, "arm", "cohort", figure)
+    private = results.assign(arm=results.arm.mask(results.epsilon.notna(), "private"))
+    shown = private.arm.isin(["pooled", "isolated", "private"]) & private.cohort.isin(SITES)
+    plot_curves(private[shown], "epsilon", "ε", options.figures / "epsilon.png")
+
+
+if __name__ == "__main__":
+    main()
