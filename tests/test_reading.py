@@ -221,10 +221,8 @@ def test_thousands_points_are_not_read_as_decimals_beside_decimal_commas(read):
     st.lists(st.integers(0, 300_000), min_size=1, max_size=4), st.integers(0, 3), st.booleans(), st.booleans()
 )
 def test_a_number_is_read_right_or_refused(tmp_path_factory, hundredths, decimals, grouped, european):
-    values, path = (
-        np.round(np.array(hundredths) / 100, decimals),
-        tmp_path_factory.mktemp("numbers") / "t.csv",
-    )
+    values = np.round(np.array(hundredths) / 100, decimals)
+    path = tmp_path_factory.mktemp("numbers") / "t.csv"
     cells = [format(value, f"{',' * grouped}.{decimals}f") for value in values]
     cells = [cell.translate(str.maketrans(".,", ",.")) for cell in cells] if european else cells
     WHOLE[: len(cells)].assign(days=cells).to_csv(path, index=False, sep=";" if european else ",")
@@ -291,6 +289,17 @@ def test_a_damaged_file_is_named(tmp_path, suffix):
     (tmp_path / f"t{suffix}").write_bytes(bytes(range(256)) * 9)
     with pytest.raises(InputError, match=f"t{suffix}"):
         read_cohort(study_with(), Source(tmp_path / f"t{suffix}"))
+
+
+def test_a_workbooks_error_cell_is_named_as_in_a_text_file(tmp_path):
+    frame, table = CLEAN.astype({"marker": object}), tmp_path / "t.xlsx"
+    frame.loc[3, "marker"] = "#N/A"
+    frame.to_excel(table, index=False)
+    assert len(read_cohort(study_with(), Source(table)).cohort) == len(CLEAN) - 1
+    frame.loc[3, "marker"] = "#DIV/0!"
+    frame.to_excel(table, index=False)
+    with pytest.raises(InputError, match="row 5, column 'marker': '#DIV/0!' is not a number"):
+        read_cohort(study_with(), Source(table))
 
 
 def test_an_unclosed_quote_in_an_unused_column_loses_no_row_silently(read, tmp_path):

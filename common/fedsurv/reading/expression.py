@@ -96,10 +96,8 @@ def _with_matrix(study: Study, table: Table, identifier: str, path: Path) -> Tab
     if unmatched := sorted(set(ids) - set(samples)):
         raise InputError(f"{path} has no column for these sample ids of {table.source}: {some_of(unmatched)}")
     genes = pd.Series(as_text(grid.columns[0]).to_pylist(), dtype=object).str.strip()
-    rows, position = (
-        np.flatnonzero(genes.isin(study.genes)),
-        {name: at for at, name in enumerate(samples, start=1)},
-    )
+    rows = np.flatnonzero(genes.isin(study.genes))
+    position = {name: at for at, name in enumerate(samples, start=1)}
     values = _block(str(path), grid, [position[each] for each in ids], rows, table.mapping)
     return with_genes(
         study, table, pd.DataFrame(values.T, pd.Index(ids, name="sample"), genes[rows]), str(path)

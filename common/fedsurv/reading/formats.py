@@ -37,7 +37,7 @@ def read_grid(path: Path, wanted: Iterable[str], sheet: str | None = None) -> Gr
 
 
 def _read_workbook(path: Path, names: set[str], sheet: str | None) -> Grid:
-    from python_calamine import CalamineWorkbook
+    from python_calamine import CalamineWorkbook, CellError
 
     with zipfile.ZipFile(path) as archive:
         check_size(path, bytes_=sum(member.file_size for member in archive.infolist()))
@@ -64,7 +64,11 @@ def _read_workbook(path: Path, names: set[str], sheet: str | None) -> Grid:
             f"{path}: the sheets {some_of(best)} all fit the study; set `sheet` in a mapping file"
         )
     at = fits[best[0]].index(max(fits[best[0]]))
-    header, *rows = ([_cell_text(cell) for cell in row] for row in sheets[best[0]].to_python(False)[at:])
+    # By default the library gives an error such as #DIV/0! as an empty cell.
+    cells = sheets[best[0]].to_python(False, preserve_errors=True)[at:]
+    header, *rows = (
+        [_cell_text(cell.value if isinstance(cell, CellError) else cell) for cell in row] for row in cells
+    )
     columns = [pa.array([row[position] for row in rows], pa.string()) for position in range(len(header))]
     return Grid(header, at + 1, columns, at + 2 + np.arange(len(rows)))
 
