@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-containers bench
+.PHONY: install demo test test-wheel test-git test-containers bench
 
 install: $(VENV)/installed
 
@@ -15,6 +15,9 @@ test: $(VENV)/installed-for-tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+
+test-wheel test-git: test-%:
+	PYTHON=$(PYTHON) tests/install.sh $*
 
 test-containers:
 	docker/test.sh
