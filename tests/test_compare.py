@@ -22,10 +22,8 @@ def test_it_says_plainly_when_nothing_beats_cox(study_file, table_file):
     printed, out = compare(study_file, table_file, "--models", "tree,rsf", "--repeats", 4, "--jobs", 2)
     assert "No model beats Cox" in printed
     assert "No model beats Cox" in (out / "report.html").read_text()
-    metrics, splits = (
-        json.loads((out / "results.json").read_text())["metrics"],
-        pd.read_csv(out / "splits.csv"),
-    )
+    metrics = json.loads((out / "results.json").read_text())["metrics"]
+    splits = pd.read_csv(out / "splits.csv")
     assert list(metrics) == ["cox", "tree", "rsf"]
     wide = splits.pivot(index="split", columns="model", values="c_index")
     difference = (
@@ -88,10 +86,8 @@ def test_what_if_and_importance_work_on_a_stored_forest(study_file, table_file, 
         tmp_path / "run",
     )
     cli("fedsurv", "simulate", study_file, table_file, *options)
-    predict, frame = (
-        ("fedsurv", "predict", tmp_path / "run/model", table_file, "--out"),
-        pd.read_csv(table_file),
-    )
+    predict = ("fedsurv", "predict", tmp_path / "run/model", table_file, "--out")
+    frame = pd.read_csv(table_file)
     assert "association" in cli(*predict, tmp_path / "a.csv", "--what-if", "stage").err
     cli(*predict, tmp_path / "b.csv", "--what-if", "age=50,70")
     model, by_stage, by_age = (

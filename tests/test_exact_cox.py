@@ -137,10 +137,8 @@ def test_predicted_survival_is_near_a_pooled_fits(case):
 def test_the_order_of_rows_and_of_sites_changes_nothing(seed):
     random = np.random.default_rng(seed)
     renamed = dict(zip(PATIENTS.site.unique(), random.permutation(list("wxyz")), strict=True))
-    plain, shuffled = (
-        fit()[1],
-        fit(PATIENTS.sample(frac=1, random_state=random).replace({"site": renamed}))[1],
-    )
+    plain = fit()[1]
+    shuffled = fit(PATIENTS.sample(frac=1, random_state=random).replace({"site": renamed}))[1]
     for name in ("coefficients", "tests", "curves", "calibration"):
         pd.testing.assert_frame_equal(shuffled[name], plain[name], rtol=1e-9)
     pd.testing.assert_frame_equal(shuffled["validation"][:5], plain["validation"][:5], rtol=1e-9)

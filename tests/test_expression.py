@@ -211,10 +211,8 @@ def test_enrichment_matches_fishers_test(run, tmp_path):
         "".join("\t".join([name, "", *genes]) + "\n" for name, genes in sets.items())
     )
     cli("fedsurv", "enrich", run / "model", tmp_path / "sets.gmt", "--out", tmp_path / "enriched.csv")
-    genes, tested = (
-        pd.read_csv(run / "genes.csv"),
-        pd.read_csv(tmp_path / "enriched.csv").set_index("gene_set"),
-    )
+    genes = pd.read_csv(run / "genes.csv")
+    tested = pd.read_csv(tmp_path / "enriched.csv").set_index("gene_set")
     for name, members in sets.items():
         expected = stats.fisher_exact(
             pd.crosstab(genes.gene.isin(members), genes.coef != 0), alternative="greater"

@@ -101,10 +101,8 @@ def test_an_enrolled_site_is_served(link):
 
 def test_a_client_without_a_certificate_or_without_tls_is_refused(link):
     link.grid.push_messages([last_request_to(link.grid, "a")])
-    tls, direct = (
-        grpc.ssl_channel_credentials(link.held["a"].authority.encode()),
-        [("grpc.enable_http_proxy", 0)],
-    )
+    tls = grpc.ssl_channel_credentials(link.held["a"].authority.encode())
+    direct = [("grpc.enable_http_proxy", 0)]
     for channel in (
         grpc.secure_channel(link.address, tls, direct),
         grpc.insecure_channel(link.address, direct),

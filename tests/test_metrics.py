@@ -83,11 +83,9 @@ def test_integrated_scores_match_scikit_survival(seed, crossing):
     time, event = random.uniform(0, 12, 45), random.random(45) < 0.6
     event[[time.argmin(), time.argmax()]] = True, False
     curves = crossing_curves(random, 45) if crossing else proportional(random.integers(0, 8, 45) / 4)
-    cohort, outcome, last = (
-        Cohort(time[:, None], time, event),
-        Surv.from_arrays(event, time),
-        np.quantile(time, 0.95),
-    )
+    cohort = Cohort(time[:, None], time, event)
+    outcome = Surv.from_arrays(event, time)
+    last = np.quantile(time, 0.95)
     times = np.linspace(time.min(), last, 50)
     expected = oracle.integrated_brier_score(outcome, outcome, curves.survival(times), times)
     assert integrated_brier(cohort, curves) == pytest.approx(expected)

@@ -231,11 +231,9 @@ def test_the_policy_refuses_at_approval(consortium, policy, study, message):
 
 
 def test_withdrawal_takes_effect_at_once_and_refunds_nothing(consortium):
-    home, exact, upload = (
-        consortium.homes["site0"],
-        consortium.approve(method("cox")),
-        consortium.approve(STUDY),
-    )
+    home = consortium.homes["site0"]
+    exact = consortium.approve(method("cox"))
+    upload = consortium.approve(STUDY)
     ask(consortium, exact, COUNT)
     cli("fedsurv-site", "withdraw", home, exact)
     assert ask(consortium, exact, COUNT) == ask(consortium, upload, UPLOAD, run="b") == Refusal.NOT_APPROVED

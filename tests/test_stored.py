@@ -67,10 +67,8 @@ def test_a_run_resumes_from_its_checkpoints(stored):
         asked.append(message.metadata.message_type)
         raise KeyboardInterrupt
 
-    job, grid = (
-        Job(Task(study=load_study(stored / "cox.toml")), roster.names),
-        InProcessGrid(dict.fromkeys(roster.names, answer)),
-    )
+    job = Job(Task(study=load_study(stored / "cox.toml")), roster.names)
+    grid = InProcessGrid(dict.fromkeys(roster.names, answer))
     with pytest.raises(KeyboardInterrupt):
         run_into(stored / "run", job, roster, lambda job: run_job(job, grid), "link", resume=True)
     assert asked == ["query.newton"]

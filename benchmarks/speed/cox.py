@@ -39,10 +39,8 @@ def against_r(folder: Path) -> Iterator[Row]:
 
 def _run(consortium: Consortium, out: Path) -> tuple[float, Model]:
     """From the first request to the last reply, so with the tests, the baseline and the validation."""
-    task, federation = (
-        Task(study=load_study(consortium.approve(study_text("cox")))),
-        Federation(consortium.federation),
-    )
+    task = Task(study=load_study(consortium.approve(study_text("cox"))))
+    federation = Federation(consortium.federation)
     job = Job(task, federation.roster.names, roster=federation.roster.fingerprint, out=out)
     with LinkGrid(job.sites, federation.address, federation.credentials(), federation.identify) as grid:
         wait_until(lambda: len(grid.connected()) == SITES)

@@ -22,10 +22,8 @@ def study_text(method: str) -> str:
 
 def wide_patients(rows: int) -> pd.DataFrame:
     random = np.random.default_rng(0)
-    numbers, has = (
-        random.normal(size=(rows, len(NUMBERS))).clip(-6, 6),
-        random.random((rows, len(LEVELS))) < 0.4,
-    )
+    numbers = random.normal(size=(rows, len(NUMBERS))).clip(-6, 6)
+    has = random.random((rows, len(LEVELS))) < 0.4
     log_risk = numbers @ np.linspace(-0.3, 0.3, len(NUMBERS)) + has @ np.linspace(-0.5, 0.5, len(LEVELS))
     death, leaves = 2000 * random.exponential(size=rows) / np.exp(log_risk), random.uniform(200, 4000, rows)
     return pd.DataFrame(

@@ -71,11 +71,9 @@ def _on_the_link(
         _consortium(folder, sites) as consortium,
         nullcontext() if round_trip is None else Relay(consortium.port, round_trip) as relay,
     ):
-        study, out, peaks = (
-            consortium.approve(method("fedavg", rounds=rounds, model=model)),
-            folder / "out",
-            [],
-        )
+        study = consortium.approve(method("fedavg", rounds=rounds, model=model))
+        out = folder / "out"
+        peaks = []
         for name in consortium.homes:
             consortium.site(name, *(["--proxy", relay.url] if relay else [])).says("dials")
 

@@ -17,7 +17,8 @@ from fedsurv_client.audit_log import AuditLog
 from fedsurv_client.policy import Policy
 
 CARD, INVITATION, POLICY = "site.json", "invitation.json", "policy.toml"
-LINK_KEY, MASK_KEY, LOCK = "link.key", "mask.key", "records.lock"
+LINK_KEY, MASK_KEY = "link.key", "mask.key"
+LOCK, SERVICE_LOCK = "records.lock", "run.lock"
 
 
 class Home:

@@ -30,10 +30,8 @@ def offers(study: Study, rows: Rows, policy: Policy, *, held_out: bool) -> dict[
     cohort, scored = rows.training, rows.scored(held_out)
     if len(cohort) < max(policy.min_cohort, policy.min_cell):
         return dict.fromkeys(topic_shapes(study), Offer.WITHHELD)
-    events, by_horizon = (
-        int(cohort.event.sum()),
-        int(np.sum(scored.event & (scored.time <= study.outcome.horizon))),
-    )
+    events = int(cohort.event.sum())
+    by_horizon = int(np.sum(scored.event & (scored.time <= study.outcome.horizon)))
     can_score = len(scored) >= policy.min_cohort and int(scored.event.sum()) >= policy.min_cell
     offered = {
         SIZE: Offer.LARGE,

@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 
 import grpc
-from filelock import FileLock, Timeout
 from flwr.app import Message
 
 from fedsurv.errors import FedsurvError, InputError
@@ -13,22 +12,13 @@ from fedsurv.link.dialler import LinkError, answer_requests
 from fedsurv.locks import only_process
 from fedsurv_client.app import answerer
 from fedsurv_client.gate import Gate, gated_app
-from fedsurv_client.home import Home
+from fedsurv_client.home import SERVICE_LOCK, Home
 
 log = logging.getLogger(__name__)
 
 SHORTEST_WAIT, LONGEST_WAIT = 0.5, 10.0
-SERVICE_LOCK = "run.lock"
 # Dialling again cannot cure these.
 FATAL = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.ALREADY_EXISTS)
-
-
-def is_serving(home: Home) -> bool:
-    try:
-        with FileLock(home.path / SERVICE_LOCK, blocking=False):
-            return False
-    except Timeout:
-        return True
 
 
 def serve(path: Path, proxy: str | None, *, once: bool) -> None:

@@ -106,10 +106,8 @@ def epsilon_bound(detected: int, false_alarms: int, trials: int, delta: float) -
 
 def _without_the_longest_follow_up(study: Study, cohort: Cohort) -> Cohort:
     """Leave room for a canary who is followed for longer than anyone."""
-    cohort, end = (
-        cohort[np.arange(0, len(cohort), -(-len(cohort) // MAX_PATIENTS))],
-        0.9 * study.outcome.max_time,
-    )
+    cohort = cohort[np.arange(0, len(cohort), -(-len(cohort) // MAX_PATIENTS))]
+    end = 0.9 * study.outcome.max_time
     return Cohort(cohort.values, np.minimum(cohort.time, end), cohort.event & (cohort.time <= end))
 
 

@@ -67,15 +67,7 @@ class Intake:
             counts["Genes of the study that are absent"] = int(
                 np.isnan(cohort.values[0, -len(study.genes) :]).sum()
             )
-        times = np.unique(cohort.time)
-        past_half = times[kaplan_meier(cohort.time, ~cohort.event, times) <= 0.5]
-        median = (
-            f"{past_half[0]:,.4g}"
-            if len(past_half) and past_half[0] < 1000
-            else f"{past_half[0]:,.0f}"
-            if len(past_half)
-            else "n/a"
-        )
+        median = _median_follow_up(cohort)
         return [
             *(f"{count:>10,}  {label}" for label, count in counts.items()),
             f"{median:>10}  Median follow-up in {study.outcome.unit}, by reverse Kaplan-Meier",
@@ -152,6 +144,14 @@ def _follow_up(outcome: Outcome, cells: Cells, mapping: Mapping) -> Floats:
         advice = 'Check `date_order`, or set `end_before_start = "missing"` in a mapping file'
         cells.flag(outcome.end, end < start, f"is before the patient's {outcome.start!r}. {advice}")
     return np.where(end < start, np.nan, end - start) / DAYS_PER_UNIT[outcome.unit]
+
+
+def _median_follow_up(cohort: Cohort) -> str:
+    times = np.unique(cohort.time)
+    past_half = times[kaplan_meier(cohort.time, ~cohort.event, times) <= 0.5]
+    if not len(past_half):
+        return "n/a"
+    return f"{past_half[0]:,.4g}" if past_half[0] < 1000 else f"{past_half[0]:,.0f}"
 
 
 def _unit_warnings(outcome: Outcome, time: Floats) -> list[str]:

@@ -21,6 +21,14 @@ def only_process(lock: Path, busy: str) -> Iterator[None]:
         yield
 
 
+def is_held(lock: Path) -> bool:
+    try:
+        with FileLock(lock, blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
 class SharedLock:
     """Against other threads and other processes. Threads wake at once, where a file lock alone would poll."""
 

@@ -26,21 +26,8 @@ BACKING = 10
 MAX_LEVELS = 20
 MAX_COLUMNS = 1000
 IDENTIFIER_WORDS = {
-    *(
-        "id",
-        "pid",
-        "patid",
-        "patientid",
-        "subjid",
-        "usubjid",
-        "mrn",
-        "ssn",
-        "nhs",
-        "name",
-        "surname",
-        "initials",
-    ),
-    *("dob", "birth", "address", "postcode", "zip", "phone", "email"),
+    *("id", "pid", "patid", "patientid", "subjid", "usubjid", "mrn", "ssn", "nhs"),
+    *("name", "surname", "initials", "dob", "birth", "address", "postcode", "zip", "phone", "email"),
 }
 
 
@@ -108,10 +95,8 @@ def _bounds(numbers: Floats) -> str:
     low, high = float(numbers[BACKING - 1]), float(numbers[-BACKING])
     span = high - low or abs(high) or 1.0
     floor = 0 if low >= 0 else -np.inf
-    typical, wide = (
-        _outward(max(low - span / 20, floor), high + span / 20),
-        _outward(max(low - span, floor), high + 2 * span),
-    )
+    typical = _outward(max(low - span / 20, floor), high + span / 20)
+    wide = _outward(max(low - span, floor), high + 2 * span)
     return "{{ range = [{:.10g}, {:.10g}], typical = [{:.10g}, {:.10g}] }}".format(*wide, *typical)
 
 

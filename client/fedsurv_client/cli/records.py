@@ -15,9 +15,9 @@ PANEL = "See the records"
 @app.command(rich_help_panel=PANEL)
 def status(home: HomeArgument) -> None:
     """Show what is approved. Fails if `fedsurv-site run` is not running, so it serves as a health check."""
+    from fedsurv.locks import is_held
     from fedsurv_client.approvals import Approvals
-    from fedsurv_client.home import Home
-    from fedsurv_client.service import is_serving
+    from fedsurv_client.home import SERVICE_LOCK, Home
 
     site = Home(home)
     for approval in Approvals(site).all():
@@ -27,7 +27,7 @@ def status(home: HomeArgument) -> None:
         print(
             f"{approval.approved:%Y-%m-%d %H:%M}  {task.study.name!r} ({task.study.hash[:12]}), {what}: {use}"
         )
-    if not is_serving(site):
+    if not is_held(home / SERVICE_LOCK):
         raise FedsurvError(f"`fedsurv-site run` is not running for {home}")
     print("The site is running.")
 

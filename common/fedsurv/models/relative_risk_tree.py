@@ -47,11 +47,9 @@ class BaggedTrees(PooledLeaves):
     search_space: ClassVar = {"leaf_size": (5, 200)}
 
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
-        random, rows, exposure = (
-            np.random.default_rng(seed),
-            min(len(data), trees.MAX_ROWS),
-            data.cohort.nelson_aalen(),
-        )
+        random = np.random.default_rng(seed)
+        rows = min(len(data), trees.MAX_ROWS)
+        exposure = data.cohort.nelson_aalen()
         grown, leaves = [], []
         for _ in range(trees.TREES):
             sample = random.integers(len(data), size=rows)

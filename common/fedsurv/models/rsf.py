@@ -37,10 +37,8 @@ def grow_forest(data: TrainingSet, settings: Settings, seed: int) -> Any:
     from sksurv.util import Surv
 
     nearest = np.round(np.interp(data.time, data.edges, np.arange(len(data.edges))))
-    time, rows = (
-        np.where(data.event, interval_of(data.time, data.edges) + 1, nearest),
-        min(len(data), trees.MAX_ROWS),
-    )
+    time = np.where(data.event, interval_of(data.time, data.edges) + 1, nearest)
+    rows = min(len(data), trees.MAX_ROWS)
     forest = ensemble.RandomSurvivalForest(
         trees.TREES,
         min_samples_leaf=trees.leaf_size(settings, rows),

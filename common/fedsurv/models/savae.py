@@ -67,10 +67,8 @@ class Savae(Network, CurveLearner):
         mean, log_spread = through_layers(tensors, "encoder", torch.tensor(distinct)).chunk(2, dim=1)
         # The same draws for everyone, so that a prediction is repeatable.
         draws = torch.tensor(np.random.default_rng(0).standard_normal((PREDICTION_DRAWS, LATENT)))
-        times, survival = (
-            torch.tensor(edges / networks.time_unit(edges)),
-            np.zeros((len(distinct), len(edges))),
-        )
+        times = torch.tensor(edges / networks.time_unit(edges))
+        survival = np.zeros((len(distinct), len(edges)))
         for draw in torch.cat([draws, -draws]):
             outputs = through_layers(tensors, "weibull", mean + log_spread.clamp(max=3).exp() * draw)
             survival += torch.exp(-_log_cumulative_hazard(outputs[:, None], times)[0].exp()).numpy()

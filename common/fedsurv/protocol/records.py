@@ -16,7 +16,7 @@ from fedsurv.protocol.requests import REQUESTS, Request
 from fedsurv.schema import Schema
 
 # The names that Flower's strategies use.
-ARRAYS, CONFIG, ROUND = "arrays", "config", "server-round"
+ARRAYS, CONFIG = "arrays", "config"
 # The group of a request after which the site has nothing more to do.
 FINAL = "final"
 MASKED = "masked"

@@ -120,10 +120,8 @@ def _equations(
         responses, features = {}, {}
         for kind in labeller.effects:
             nudged = LifeTable(tables.hazard * np.exp(nudge * labeller.time_shape(kind)), tables.censoring)
-            responses[kind], features[kind] = (
-                (nudged.cell_shares() - shares) / nudge,
-                labeller.features(units, kind),
-            )
+            responses[kind] = (nudged.cell_shares() - shares) / nudge
+            features[kind] = labeller.features(units, kind)
         # The baseline absorbs any change that is common to the patients who carry the events.
         carrying = shares[:, :INTERVALS].sum(axis=1) + 1e-12
         features = {kind: each - carrying @ each / carrying.sum() for kind, each in features.items()}

@@ -57,9 +57,8 @@ class Probe(Schema):
 
     projection: Projection
     cell_scores: list[Share]
-    fold_at: Annotated[list[Share], Field(min_length=1)] | None = (
-        None  # if set, rows hold each number's distance from this point
-    )
+    # If set, rows hold each number's distance from this point.
+    fold_at: Annotated[list[Share], Field(min_length=1)] | None = None
 
     def rows(self, units: Floats, scale: UnitScale) -> Floats:
         return self.projection(units if self.fold_at is None else abs(units[:, scale.numeric] - self.fold_at))

@@ -124,10 +124,8 @@ def compare(
     from fedsurv_server.terminal import print_comparison
 
     study = trials.load_for_comparison(study_file, overrides or [])
-    chosen, design = (
-        trials.choose_models(models),
-        Design(sites=1, test_fraction=test_fraction, repeats=repeats, seed=seed),
-    )
+    chosen = trials.choose_models(models)
+    design = Design(sites=1, test_fraction=test_fraction, repeats=repeats, seed=seed)
     check_unused(out)
     with progress_bars() as progress:
         comparison = trials.compare(

@@ -70,10 +70,8 @@ def coefficients(fitted: Fitted) -> pd.DataFrame:
             scale = np.array(fitted.model.encoder.scale)
             table["se"] = (inference.robust_se if method.robust else inference.model_se) / scale
             table["lower"], table["upper"] = table.coef - Z_95 * table.se, table.coef + Z_95 * table.se
-            table["hazard_ratio_lower"], table["hazard_ratio_upper"] = (
-                np.exp(table.lower),
-                np.exp(table.upper),
-            )
+            table["hazard_ratio_lower"] = np.exp(table.lower)
+            table["hazard_ratio_upper"] = np.exp(table.upper)
             table["p"] = 2 * ndtr(-abs(table.coef / table.se))
             table["model_se"], table["robust_se"] = inference.model_se / scale, inference.robust_se / scale
     return table
@@ -92,11 +90,9 @@ def importance(model: Model, cohort: Cohort) -> pd.DataFrame:
 def _patients(results: Results) -> dict[str, pd.DataFrame]:
     assessment, rehearsal = results.finished.assessment, results.rehearsal
     if rehearsal:
-        tally, patients, held_out = (
-            rehearsal.intake.tally,
-            len(rehearsal.intake.cohort),
-            len(rehearsal.split.test),
-        )
+        tally = rehearsal.intake.tally
+        patients = len(rehearsal.intake.cohort)
+        held_out = len(rehearsal.split.test)
     elif assessment:
         census = assessment.census
         tally, patients, held_out = census.tally, census.patients + census.held_out, census.held_out
