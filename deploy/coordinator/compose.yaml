@@ -1,4 +1,4 @@
-# The coordinator. docs/coordinator-guide.md has the steps.
+# The coordinator. docs/install.md has the steps.
 # `STUDY=name docker compose up` runs work/name.toml into work/name/, or resumes it.
 name: fedsurv-coordinator
 

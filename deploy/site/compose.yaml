@@ -1,4 +1,4 @@
-# A hospital's site. It listens on no port. docs/site-guide.md has the steps.
+# A hospital's site. It listens on no port. docs/install.md has the steps.
 name: fedsurv-site
 
 services:
