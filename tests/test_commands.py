@@ -34,6 +34,7 @@ def test_the_demo_runs_both_methods(tmp_path):
         assert (results["transport"], len(results["sites"])) == ("link", 3)
         assert results["metrics"]["federated"]["c_index"]["mean"] > 0.74
         assert f"fedsurv-demo/{method}/report.html" in printed
+    assert re.search(r"Round trips +1 +58 ", printed)
 
 
 def test_simulate_writes_the_output_folder(simulate, tmp_path):
@@ -135,11 +136,14 @@ def test_predict_keeps_the_rows_in_order(simulate, table_file, tmp_path):
     assert "exists already" in cli(*predict, table_file, status=2).err
 
 
-def test_help_and_a_syndsurv_site_do_not_load_torch():
+def test_help_and_sites_of_linear_models_do_not_load_torch():
     program = (
         "import sys, fedsurv_server.cli, fedsurv_client.cli; assert 'numpy' not in sys.modules\n"
         "from support import *; from fedsurv_client.rehearsal import make_upload\n"
         "study = study_with('syndsurv'); make_upload(study, cohort_of(study, patients(50)))\n"
-        "import fedsurv_client.service, fedsurv_client.approve; assert 'torch' not in sys.modules"
+        "from fedsurv_server.simulation.simulate import federate\n"
+        "study = study_with(rounds=1); federate(study, dealt(study, patients(90)), 0)\n"
+        "import fedsurv_client.service, fedsurv_client.approve\n"
+        "assert not {'torch', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], cwd=__file__.rpartition("/")[0], check=True)

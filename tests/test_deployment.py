@@ -36,6 +36,13 @@ def test_exact_cox_through_a_proxy_gives_the_pooled_answer(consortium, tmp_path)
     assert results(tmp_path / "out")["privacy"]["masked"]
     assert not (tmp_path / "out/checkpoints").exists()
 
+    # What the coordinator reports of its traffic is what a site's own log shows.
+    traffic, log = results(tmp_path / "out")["traffic"], pd.DataFrame(consortium.log("site0"))
+    logged = log.groupby("event").bytes
+    assert traffic["round_trips"] == logged.count()["reply"]
+    assert traffic["bytes_sent"] == pytest.approx(logged.sum()["reply"], rel=0.01)
+    assert traffic["bytes_received"] == pytest.approx(logged.sum()["request"], rel=0.03)
+
 
 def test_uploads_arrive_one_by_one_and_validation_is_approved_apart(consortium, tmp_path):
     study, out, preview = consortium.approve(STUDY), tmp_path / "out", tmp_path / "preview.csv"

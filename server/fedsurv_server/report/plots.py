@@ -32,7 +32,7 @@ def arms(metrics: dict[str, dict[str, Estimate]]) -> str:
             axes.set(xlim=((low + high) / 2 - half, (low + high) / 2 + half), ylim=(len(metrics) - 0.5, -0.5))
             axes.set_title(f"{METRIC_LABELS[metric]} ({better} is better)")
             axes.set_yticks(range(len(metrics)), [arm.capitalize() for arm in metrics])
-            axes.xaxis.set_major_locator(MaxNLocator(4))
+            axes.xaxis.set_major_locator(MaxNLocator(4, prune="both"))
             axes.grid(axis="y", color=FAINT)
         return image(drawn)
 
