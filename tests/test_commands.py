@@ -132,6 +132,10 @@ def test_predict_keeps_the_rows_in_order(simulate, table_file, tmp_path):
     np.testing.assert_allclose(
         written, np.column_stack([model.predict(new), model.predict_survival(new, [365, 1826])])
     )
+    cli(*predict, tmp_path / "w.csv", "--times", 1, "--times", 2, "--what-if", "age=50", "--what-if", "stage")
+    varied = pd.read_csv(tmp_path / "w.csv")
+    assert {"survival_1", "survival_2_if_age=50"} <= set(varied)
+    np.testing.assert_allclose(varied["risk_if_stage=II"], model.predict(new.assign(stage="II")))
     assert "from 0 to 3000 days" in cli(*predict, tmp_path / "q.csv", "--times", "4000", status=2).err
     assert "exists already" in cli(*predict, table_file, status=2).err
 

@@ -230,3 +230,16 @@ def test_topological_overlap_matches_its_definition_and_separates_modules():
     through = sum(a[0, other] * a[other, 1] for other in range(2, 16))
     expected = (through + a[0, 1]) / (min(a[0].sum(), a[1].sum()) - 1 + 1 - a[0, 1])
     assert topological_overlap(np.corrcoef(genes.T))[0, 1] == pytest.approx(expected)
+
+
+def test_blank_samples_and_mostly_blank_genes_are_not_filled_in(tmp_path):
+    (study := tmp_path / "study.toml").write_text(expression_study(tmp_path, "fedavg", rounds=2))
+    frame, table = samples(100), tmp_path / "table.csv"
+    frame.loc[:9, GENES[2:]] = frame.loc[30:, GENES[0]] = frame.loc[50, GENES[1]] = np.nan
+    frame.to_csv(table, index=False)
+    shown = " ".join(cli("fedsurv-site", "check", study, table).out.split())
+    for part in ("10 Left out for a missing covariate", "1 Gene values filled", f"will lose {GENES[0]!r}."):
+        assert part in shown
+    cli("fedsurv", "simulate", study, table, "--sites", 1, "--test-fraction", 0, "--out", tmp_path / "out")
+    model = load_model(tmp_path / "out/model")
+    np.testing.assert_array_equal(model.predict(frame), [*[np.nan] * 10, *model.predict(frame[10:])])

@@ -291,6 +291,43 @@ def test_a_damaged_file_is_named(tmp_path, suffix):
         read_cohort(study_with(), Source(tmp_path / f"t{suffix}"))
 
 
+@pytest.mark.parametrize(
+    ("change", "message", "mapping", "left_out"),
+    [
+        (
+            {"status": CLEAN.status.replace("alive", "")},
+            "may mean censored",
+            '[columns.status]\ncodes = { "" = "alive" }',
+            0,
+        ),
+        (
+            {"status": CLEAN.status.replace("dead", "")},
+            "may mean an event",
+            '[columns.status]\nmissing = [""]',
+            sum(CLEAN.status == "dead"),
+        ),
+        ({"days": [99999, *CLEAN.days[1:]]}, "over 100 years", '[columns.days]\nmissing = ["99999"]', 1),
+        ({"marker": ["1,234", *CLEAN.marker[1:]]}, "'1,234' is ambiguous", 'decimal = "."', 0),
+    ],
+)
+def test_a_doubtful_table_is_refused_until_a_mapping_settles_it(read, change, message, mapping, left_out):
+    frame, study = CLEAN.assign(**change), STUDY.replace("[0, 60]", "[0, 2000]")
+    with pytest.raises(InputError, match=message):
+        read(frame, study)
+    assert len(read(frame, study, mapping).cohort) == len(CLEAN) - left_out
+
+
+def test_formulas_that_were_never_calculated_are_refused(tmp_path):
+    CLEAN.assign(marker="=1+1").to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(InputError, match="never calculated"):
+        read_cohort(study_with(), Source(tmp_path / "t.xlsx"))
+
+
+def test_dates_in_both_orders_are_said_to_conflict(read):
+    with pytest.raises(InputError, match="some have the day first and some the month"):
+        read(dated("%Y").assign(seen="18/05/2015", last="07/27/2018"), DATED)
+
+
 def test_a_workbooks_error_cell_is_named_as_in_a_text_file(tmp_path):
     frame, table = CLEAN.astype({"marker": object}), tmp_path / "t.xlsx"
     frame.loc[3, "marker"] = "#N/A"

@@ -7,14 +7,14 @@ import pandas as pd
 
 from fedsurv.arrays import Bools, Floats
 from fedsurv.cohort import Cohort
-from fedsurv.errors import InputError
+from fedsurv.errors import InputError, some_of
 from fedsurv.reading.cells import Cells
-from fedsurv.reading.expression import Source, standardise
+from fedsurv.reading.expression import Source, mostly_blank, standardise
 from fedsurv.reading.mapping import Mapping
 from fedsurv.reading.numbers import MISSING
+from fedsurv.reading.outcomes import check_blank_status, check_placeholder_times, follow_up, unit_warnings
 from fedsurv.reading.table import Table
-from fedsurv.study import Outcome, Study
-from fedsurv.study.columns import DAYS_PER_UNIT
+from fedsurv.study import Study
 from fedsurv.timegrid import kaplan_meier
 
 LEFT_OUT = (
@@ -23,8 +23,6 @@ LEFT_OUT = (
     "Left out for a missing covariate",
     "Left out as never at risk",
 )
-# Neighbouring units of time differ by a factor of four or more.
-UNIT_RATIO = 4
 
 
 @dataclass(frozen=True)
@@ -56,6 +54,7 @@ class Intake:
     tally: Tally
     mapping: Mapping
     warnings: list[str]
+    filled_gene_values: int
 
     def summary(self, study: Study) -> list[str]:
         """For the site's own eyes."""
@@ -63,15 +62,21 @@ class Intake:
         counts = self.tally.flow(len(cohort)) | {"Events": int(cohort.event.sum())}
         missing = zip(study.covariates, self.tally.missing, strict=True)
         counts |= {f"Missing in {column!r}": count for column, count in missing if count}
+        warnings = list(self.warnings)
         if study.genes:
-            counts["Genes of the study that are absent"] = int(
-                np.isnan(cohort.values[0, -len(study.genes) :]).sum()
+            absent = [
+                study.genes[at] for at in np.flatnonzero(np.isnan(cohort.values[0, -len(study.genes) :]))
+            ]
+            counts["Gene values filled with the median"] = self.filled_gene_values
+            counts["Genes of the study that are absent"] = len(absent)
+            warnings += (
+                [f"All sites will lose {some_of(absent)}. Names must match exactly."] if absent else []
             )
         median = _median_follow_up(cohort)
         return [
             *(f"{count:>10,}  {label}" for label, count in counts.items()),
             f"{median:>10}  Median follow-up in {study.outcome.unit}, by reverse Kaplan-Meier",
-            *(f"WARNING: {warning}" for warning in self.warnings),
+            *(f"WARNING: {warning}" for warning in warnings),
         ]
 
 
@@ -82,9 +87,11 @@ def read_cohort(study: Study, source: Source) -> Intake:
 def validate_cohort(study: Study, table: Table, site_column: str | None = None) -> Intake:
     """Genes are standardised within each site, over the rows that are kept."""
     outcome, cells, mapping = study.outcome, Cells(table), table.mapping
-    values, time = cells.covariates(study.covariates), _follow_up(outcome, cells, mapping)
+    values, time = cells.covariates(study.covariates), follow_up(outcome, cells, mapping)
     declared = f"event_values {list(outcome.event_values)} or censored_values {list(outcome.censored_values)}"
     status = cells.codes(outcome.event, outcome.event_values + outcome.censored_values, declared)
+    check_blank_status(outcome, cells, mapping, status, time)
+    check_placeholder_times(outcome, cells, time)
     entry, repeated = None, np.zeros(len(time), dtype=bool)
     if outcome.entry:
         entry = cells.numbers(outcome.entry) * mapping.time_factor(outcome.unit)
@@ -104,6 +111,9 @@ def validate_cohort(study: Study, table: Table, site_column: str | None = None) 
     )
     no_outcome = np.isnan(time) | np.isnan(status) | np.isnan(everyone.entered)
     incomplete = np.isnan(values)[:, study.required].any(axis=1)
+    site = pd.factorize(cells.text(site_column))[0] if site_column else np.zeros(len(time), dtype=np.int64)
+    if table.genes is not None and study.missing == "drop":
+        incomplete |= mostly_blank(table.genes, site)
     kept, counts = np.ones(len(time), dtype=bool), []
     for unusable in (repeated, no_outcome, incomplete, everyone.entered >= everyone.time):
         counts.append(np.sum(kept & unusable))
@@ -121,29 +131,12 @@ def validate_cohort(study: Study, table: Table, site_column: str | None = None) 
         raise InputError(
             f"{table.source} has no usable row ({steps})" + "".join(f"; {c!r} is empty" for c in empty)
         )
-    cohort = everyone[kept]
+    cohort, warnings, filled = everyone[kept], unit_warnings(outcome, time[kept]), 0
     if table.genes is not None:
-        site = (
-            pd.factorize(cells.text(site_column))[0] if site_column else np.zeros(len(kept), dtype=np.int64)
-        )
-        cohort = replace(
-            cohort, values=np.hstack([cohort.values, standardise(table.genes[kept], site[kept])])
-        )
-    return Intake(cohort, kept, tally, mapping, _unit_warnings(outcome, time[kept]))
-
-
-def _follow_up(outcome: Outcome, cells: Cells, mapping: Mapping) -> Floats:
-    if outcome.time:
-        time = cells.numbers(outcome.time) * mapping.time_factor(outcome.unit)
-        cells.flag(outcome.time, time < 0, "is a negative time")
-        return time
-    assert outcome.start
-    assert outcome.end
-    start, end = cells.dates([outcome.start, outcome.end])
-    if not mapping.end_before_start:
-        advice = 'Check `date_order`, or set `end_before_start = "missing"` in a mapping file'
-        cells.flag(outcome.end, end < start, f"is before the patient's {outcome.start!r}. {advice}")
-    return np.where(end < start, np.nan, end - start) / DAYS_PER_UNIT[outcome.unit]
+        genes = standardise(table.genes[kept], site[kept])
+        cohort = replace(cohort, values=np.hstack([cohort.values, genes]))
+        filled = int(np.sum(np.isnan(table.genes)[kept] & ~np.isnan(genes)))
+    return Intake(cohort, kept, tally, mapping, warnings, filled)
 
 
 def _median_follow_up(cohort: Cohort) -> str:
@@ -152,16 +145,3 @@ def _median_follow_up(cohort: Cohort) -> str:
     if not len(past_half):
         return "n/a"
     return f"{past_half[0]:,.4g}" if past_half[0] < 1000 else f"{past_half[0]:,.0f}"
-
-
-def _unit_warnings(outcome: Outcome, time: Floats) -> list[str]:
-    advice = f"The study counts in {outcome.unit}; if the table does not, set `time_unit` in a mapping file."
-    if time.max() < outcome.max_time / UNIT_RATIO and time.max() < max(
-        outcome.horizon, outcome.max_time / 10
-    ):
-        return [
-            f"Follow-up ends by {time.max():g}, far short of the max_time of {outcome.max_time:g}. {advice}"
-        ]
-    if np.quantile(time, 0.9) > outcome.max_time * UNIT_RATIO * 0.7:
-        return [f"Follow-up runs to {time.max():g}, far past the max_time of {outcome.max_time:g}. {advice}"]
-    return []

@@ -25,9 +25,7 @@ BATCH_CAUTION = (
 )
 
 
-def predict_file(
-    folder: Path, source: Source, times: str | None, what_if: str | None, out: Path
-) -> list[str]:
+def predict_file(folder: Path, source: Source, times: str | None, what_if: list[str], out: Path) -> list[str]:
     """Gives notes for the user."""
     check_new_file(out)
     model = Model.load(folder)
@@ -35,7 +33,7 @@ def predict_file(
         at = [model.study.outcome.horizon] if times is None else [float(time) for time in times.split(",")]
     except ValueError:
         raise InputError(f"--times {times}: expected numbers separated by commas, such as 365,1826") from None
-    position, changes = _changes(model, what_if) if what_if else (0, {})
+    changes = [_changes(model, each) for each in what_if]
     table = source.read(model.study, list(model.study.covariates))
     values = model.values_of(table)
 
@@ -47,9 +45,11 @@ def predict_file(
 
     predictions = columns(values, "")
     incomplete = np.isnan(predictions["risk"]).sum()
-    for label, value in changes.items():
-        values[:, position] = value
-        predictions |= columns(values, f"_if_{label}")
+    for position, settings in changes:
+        changed = values.copy()
+        for label, value in settings.items():
+            changed[:, position] = value
+            predictions |= columns(changed, f"_if_{label}")
     write_csv(out, pd.DataFrame(predictions))
     notes = [f"Rows left empty for a missing covariate: {incomplete:,}."] if incomplete else []
     if skipped := np.ptp(table.frame.index) + 1 - len(values):

@@ -155,6 +155,8 @@ def withdraw(home: HomeArgument, study_file: StudyArgument, overrides: SetOption
 
     site, study = Home(home), load_study(study_file, overrides)
     with site.lock:
-        if not Approvals(site).withdraw(study):
-            raise InputError(f"no study named {study.name!r} is approved")
-    print(f"Withdrawn from {study.name!r}. Its frozen rows are deleted.")
+        withdrawn = Approvals(site).withdraw(study)
+    if not withdrawn:
+        raise InputError(f"no study named {study.name!r} is approved")
+    purposes = ", ".join(approval.task.purpose for approval in withdrawn)
+    print(f"Withdrawn from {study.name!r}: {purposes}. Its frozen rows are deleted.")

@@ -22,11 +22,9 @@ def status(home: HomeArgument) -> None:
     site = Home(home)
     for approval in Approvals(site).all():
         task = approval.task
-        what = f"validation of model {task.model[:12]}" if task.model else task.study.method.name
         use = f"given to run {approval.run[:12]}" if approval.run else "not used yet"
-        print(
-            f"{approval.approved:%Y-%m-%d %H:%M}  {task.study.name!r} ({task.study.hash[:12]}), {what}: {use}"
-        )
+        study = f"{task.study.name!r} ({task.study.hash[:12]})"
+        print(f"{approval.approved:%Y-%m-%d %H:%M}  {study}, {task.purpose}: {use}")
     if not is_held(home / SERVICE_LOCK):
         raise FedsurvError(f"`fedsurv-site run` is not running for {home}")
     print("The site is running.")

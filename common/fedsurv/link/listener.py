@@ -148,6 +148,8 @@ class LinkGrid(RosterGrid):
 
         name = identified()
         mailbox, stream = self._mailboxes[name], object()
+        if mailbox.done:  # a site that keeps running dials again after its part
+            return
 
         def hang_up() -> None:
             with mailbox.changed:

@@ -20,7 +20,7 @@ from fedsurv.files import write_atomically
 from fedsurv.models import learner_for
 from fedsurv.models.base import BASELINE, CurveLearner, ProportionalLearner
 from fedsurv.reading.cells import Cells
-from fedsurv.reading.expression import SMALLEST_BATCH, standardise, with_genes
+from fedsurv.reading.expression import SMALLEST_BATCH, mostly_blank, standardise, with_genes
 from fedsurv.reading.mapping import Mapping
 from fedsurv.reading.table import Table, find_columns
 from fedsurv.schema import Schema, read_json
@@ -69,15 +69,17 @@ class Model:
         cells.raise_problems()
         if table.genes is None:
             return values
-        if len(values) < SMALLEST_BATCH:
+        batch = np.zeros(len(values), dtype=np.int64)
+        usable = ~mostly_blank(table.genes, batch)
+        if usable.sum() < SMALLEST_BATCH:
             raise InputError(
-                f"{table.source} has {len(values)} samples. Genes are standardised within the new cohort "
+                f"{table.source} has {usable.sum()} samples. Genes are standardised within the new cohort "
                 f"to remove its batch effect, which needs at least {SMALLEST_BATCH} from one platform"
             )
-        genes = standardise(table.genes, np.zeros(len(values), dtype=np.int64))
-        absent = np.isnan(genes[0, self.encoder.kept_genes]) & (
-            self.weights["coef"][len(self.encoder.terms) :] != 0
-        )
+        genes = np.full_like(table.genes, np.nan)
+        genes[usable] = standardise(table.genes[usable], batch[usable])
+        used = self.weights["coef"][len(self.encoder.terms) :] != 0
+        absent = used & np.isnan(genes[usable.argmax(), self.encoder.kept_genes])
         if absent.any():
             lacking = [self.genes[position] for position in np.flatnonzero(absent)[:10]]
             raise InputError(
@@ -103,6 +105,8 @@ class Model:
                 )
         curves = self.curves(values)
         unknown = np.asarray(np.isnan(values[:, self.study.required]).any(axis=1))
+        if self.study.genes and self.study.missing == "drop":
+            unknown |= np.isnan(values[:, len(self.study.covariates) :]).all(axis=1)
         return np.where(unknown, np.nan, curves.risk), np.where(unknown[:, None], np.nan, curves.survival(at))
 
     def curves(self, values: Floats) -> Curves:

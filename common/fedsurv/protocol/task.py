@@ -32,6 +32,10 @@ class Task(Schema):
         return hashlib.sha256(f"{self.study.hash} {self.model}".encode()).hexdigest()
 
     @property
+    def purpose(self) -> str:
+        return f"validation of model {self.model[:12]}" if self.model else self.study.method.name
+
+    @property
     def upload(self) -> Syndsurv | None:
         """The method, if the task is one upload."""
         method = self.study.method

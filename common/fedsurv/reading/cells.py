@@ -18,6 +18,10 @@ from fedsurv.study import Covariates, Level, Numeric
 
 SHOWN_PER_PROBLEM = 10
 TEXT = pd.ArrowDtype(pa.string())
+AMBIGUOUS_DATES = 'is ambiguous. Set `date_order = "dmy"` or `"mdy"` in a mapping file'
+CONFLICTING_DATES = (
+    "is among dates of which some have the day first and some the month. Export them as 2020-04-03"
+)
 _SIMPLE_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]{1,2}|\.[0-9]*|,0+)?")
 
 
@@ -35,11 +39,8 @@ class Cells:
         )
         text = text.mask(~np.isnan(coded), "") if own.codes else text
         read = self._parse(text)
-        self.flag(
-            column,
-            read.wrong,
-            f"is not a number. Correct it, or give it a value with {setting(column, 'codes')}",
-        )
+        advice = f"Give it a value with {setting(column, 'codes')}, or list it under `missing`"
+        self.flag(column, read.wrong, f"is not a number. {advice}")
         self.flag(
             column, read.ambiguous, 'is ambiguous. Set the mark, `decimal = "."` or `","`, in a mapping file'
         )
@@ -83,14 +84,15 @@ class Cells:
         """In days. The columns are read together, since one can show the order of the other."""
         texts = [self._spelt(column) for column in columns]
         read, found = read_dates(pd.concat(texts), self._mapping.date_order), []
+        in_order = f" in the order {self._mapping.date_order}," if self._mapping.date_order else ""
         for column, text, days, ambiguous in zip(
             columns, texts, np.split(read.days, len(texts)), np.split(read.ambiguous, len(texts)), strict=True
         ):
             wrong = np.isnan(days) & ~ambiguous & ~text.str.lower().isin(MISSING).to_numpy(dtype=bool)
-            self.flag(column, wrong, "is not a date with a four-digit year, such as 2020-04-03")
             self.flag(
-                column, ambiguous, 'is ambiguous. Set `date_order = "dmy"` or `"mdy"` in a mapping file'
+                column, wrong, f"is not a date{in_order} from 1678 to 2261, with all four digits of its year"
             )
+            self.flag(column, ambiguous, CONFLICTING_DATES if read.conflicting else AMBIGUOUS_DATES)
             found.append(days)
         return found
 

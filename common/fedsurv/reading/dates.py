@@ -16,6 +16,7 @@ _TIME_OF_DAY = r"^(.*?)(?:[ :T]([0-9]{1,2}:[0-9]{2})(:[0-9]{2})?)?$"
 class Dates:
     days: Floats  # NaN where the cell is no date, or is ambiguous
     ambiguous: Bools
+    conflicting: bool  # no one order fits all cells
 
 
 def read_dates(cells: "pd.Series[str]", order: str | None) -> Dates:
@@ -39,7 +40,7 @@ def read_dates(cells: "pd.Series[str]", order: str | None) -> Dates:
     )
     ambiguous = either & (len(fitting) != 1) & (readings["dmy"] != readings["mdy"])
     days = np.where(either & ~ambiguous, readings[(fitting or ["dmy"])[0]], days)
-    return Dates(days[position], ambiguous[position])
+    return Dates(days[position], ambiguous[position], not fitting)
 
 
 def _days(text: "pd.Series[str]", spelling: str) -> Floats:

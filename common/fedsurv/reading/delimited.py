@@ -54,7 +54,8 @@ def read_delimited(path: Path, names: set[str]) -> Grid:
         raise InputError(
             f"{path}, row {header_row + ragged[0].number}: it has {ragged[0].actual_columns} cells"
             f"{others}, but the header has {len(header)}. "
-            f"Look for an unquoted {delimiter!r}, an unclosed quote or a footer."
+            f"Look for an unquoted {delimiter!r}, an unclosed quote or a footer. "
+            "From R's write.table, save with col.names = NA."
         )
     skipped = [row.number - 1 for row in blank + ragged]
     rows = header_row + 1 + np.delete(np.arange(len(table) + len(skipped)), skipped)

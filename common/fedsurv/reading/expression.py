@@ -1,6 +1,5 @@
 """A study's table with its genes, and putting each site's genes on a common scale."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fedsurv.arrays import Floats, Ints
+from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.errors import InputError, some_of
 from fedsurv.reading.cells import TEXT, Cells
 from fedsurv.reading.formats import read_grid
@@ -62,14 +61,28 @@ def with_genes(study: Study, table: Table, frame: pd.DataFrame, source: str | No
     return replace(table, genes=everything)
 
 
+def mostly_blank(genes: Floats, batch: Ints) -> Bools:
+    """The samples that lack over half of the genes that their batch has."""
+    blank = np.zeros(len(genes), dtype=bool)
+    for rows in (batch == number for number in np.unique(batch)):
+        known = ~np.isnan(genes[rows])
+        usual = known[:, 2 * known.sum(axis=0) >= max(known.any(axis=1).sum(), 1)]
+        blank[rows] = 2 * usual.sum(axis=1) < max(usual.shape[1], 1)
+    return blank
+
+
 def standardise(genes: Floats, batch: Ints) -> Floats:
-    """Within each batch, fill gaps with the median, then centre and scale. A gene that it lacks stays NaN."""
+    """Within each batch, fill gaps with the median, then centre and scale.
+
+    A gene that over half of a batch lacks is NaN for all of it.
+    """
     scaled = np.empty_like(genes)
     for rows in (batch == number for number in np.unique(batch)):
         own = genes[rows]
-        gaps = np.flatnonzero(np.isnan(own).any(axis=0))
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            own[:, gaps] = np.where(np.isnan(own[:, gaps]), np.nanmedian(own[:, gaps], axis=0), own[:, gaps])
+        lacking = np.isnan(own).mean(axis=0)
+        gaps = np.flatnonzero((lacking > 0) & (lacking <= 0.5))
+        own[:, gaps] = np.where(np.isnan(own[:, gaps]), np.nanmedian(own[:, gaps], axis=0), own[:, gaps])
+        own[:, lacking > 0.5] = np.nan
         constant = np.ptp(own, axis=0) == 0
         own -= own.mean(axis=0)
         scaled[rows] = own / np.where(constant, np.inf, own.std(axis=0))

@@ -20,7 +20,7 @@ def read_grid(path: Path, wanted: Iterable[str], sheet: str | None = None) -> Gr
     names, suffix = {plain(name) for name in wanted}, path.suffix.lower()
     try:
         check_size(path, bytes_=path.stat().st_size)
-        if suffix == ".xlsx":
+        if suffix in (".xlsx", ".xlsm"):
             return _read_workbook(path, names, sheet)
         if suffix == ".parquet":
             return _read_parquet(path)
@@ -41,6 +41,10 @@ def _read_workbook(path: Path, names: set[str], sheet: str | None) -> Grid:
 
     with zipfile.ZipFile(path) as archive:
         check_size(path, bytes_=sum(member.file_size for member in archive.infolist()))
+        if _has_uncalculated_formulas(archive):
+            raise InputError(
+                f"{path} has formulas that were never calculated; open it in a spreadsheet and save it"
+            )
     book = CalamineWorkbook.from_path(path)
     if sheet is not None and sheet not in book.sheet_names:
         raise InputError(f"{path} has no sheet {sheet!r}, but {some_of(book.sheet_names)}")
@@ -71,6 +75,17 @@ def _read_workbook(path: Path, names: set[str], sheet: str | None) -> Grid:
     )
     columns = [pa.array([row[position] for row in rows], pa.string()) for position in range(len(header))]
     return Grid(header, at + 1, columns, at + 2 + np.arange(len(rows)))
+
+
+def _has_uncalculated_formulas(archive: zipfile.ZipFile) -> bool:
+    """A script stores nothing or a zero as a formula's value, and asks the spreadsheet to work it out."""
+    sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
+    asks = any(
+        b'fullCalcOnLoad="1"' in archive.read(name)
+        for name in archive.namelist()
+        if name == "xl/workbook.xml"
+    )
+    return asks and any(b"</f>" in archive.read(name) for name in sheets)
 
 
 def _cell_text(cell: object) -> str:

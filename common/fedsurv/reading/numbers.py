@@ -50,6 +50,10 @@ def read_numbers(
     valid = _fullmatch(text, f"[-+]?({whole}({point}[0-9]*)?|{point}[0-9]+)([eE][-+]?[0-9]+)?") & ~ambiguous
     values = _cast(text.where(valid).str.replace(group, "", regex=True).str.replace(",", "."))
     assert values is not None
+    # Among decimals that are all below a hundred, 1,234 is as likely a slip of the mark.
+    grouped = either_way & (abs(values) >= 1000)
+    if not decimal and grouped.any() and not (abs(values[~grouped]) >= 100).any() and (values % 1 > 0).any():
+        ambiguous, values = ambiguous | grouped, np.where(grouped, np.nan, values)
     wrong = ~(np.isfinite(values) | ambiguous | text.str.lower().isin(MISSING_NUMBER).to_numpy(dtype=bool))
     return Numbers(np.where(wrong, np.nan, values), wrong, ambiguous)
 

@@ -24,12 +24,12 @@ def predict(
     table: TableArgument,
     out: Annotated[Path, Option(metavar="FILE.csv", help="A new file, with one row per row of the table.")],
     times: Annotated[
-        str | None, Option(metavar="T,T", help="When to give survival. Default: the horizon.")
+        list[str] | None, Option(metavar="T,T", help="When to give survival. Default: the horizon.")
     ] = None,
     matrix: MatrixOption = None,
     mapping: MappingOption = None,
     what_if: Annotated[
-        str | None,
+        list[str] | None,
         Option(metavar="COL[=V,V]", help="Also predict with one covariate set to each level or value."),
     ] = None,
 ) -> None:
@@ -37,7 +37,9 @@ def predict(
     from fedsurv.reading.expression import Source
     from fedsurv_server.predict import predict_file
 
-    for note in predict_file(model, Source(table, matrix, mapping), times, what_if, out):
+    for note in predict_file(
+        model, Source(table, matrix, mapping), ",".join(times) if times else None, what_if or [], out
+    ):
         print(f"Note: {note}", file=sys.stderr)
 
 

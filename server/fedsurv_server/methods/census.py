@@ -87,7 +87,7 @@ def take_census(sites: Sites) -> Census:
                 "no patient is followed to outcome.horizon, so a logistic model cannot be fitted"
             )
         notices.append(
-            f"{counts['lost_before_horizon'][0]:,.0f} patients were censored before the horizon. "
+            f"{counts['lost_before_horizon'][0]:,.0f} training patients were censored before the horizon. "
             "They do not count as events; the others are weighted for them."
         )
     if not (terms or study.genes) or counts["ending"].sum(axis=1).max() < FEWEST_PATIENTS:
