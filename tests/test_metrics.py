@@ -102,7 +102,7 @@ def test_working_in_blocks_changes_no_metric(monkeypatch, crossing):
     cohort = Cohort(risk[:, None], time, event)
     curves = crossing_curves(random, 200) if crossing else proportional(risk)
     whole = score(cohort, curves, horizon=6)
-    for module in ("arrays", "metrics.weighted"):
+    for module in ("arrays", "metrics.weighted", "metrics.concordance"):
         monkeypatch.setattr(f"fedsurv.{module}.BLOCK_ROWS", 7)
     assert score(cohort, curves, horizon=6) == pytest.approx(whole)
 

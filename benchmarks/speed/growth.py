@@ -1,6 +1,7 @@
 """How time and memory grow from ten thousand rows to a hundred thousand, and on to a million."""
 
 import itertools
+import math
 import multiprocessing
 import timeit
 import tracemalloc
@@ -24,7 +25,7 @@ from speed.generated import study_text, wide_patients
 from speed.measure import MB, Row, duration
 
 SIZES = (10_000, 100_000, 1_000_000)
-SITES, RUNS, MOST = 8, 3, 12
+SITES, RUNS, SAMPLE_SECONDS, MOST = 8, 2, 2.0, 12
 
 Work = Callable[[], object]
 
@@ -95,7 +96,9 @@ def _cohort(table: Path) -> Cohort:
 def _measure(name: str, table: Path) -> tuple[float, int]:
     """The best time, and the most that the work itself has allocated at once, by Python, NumPy and Arrow."""
     work = WORKS[name][1](load_study(table.with_name("study.toml")), table)
-    seconds = min(timeit.repeat(work, number=1, repeat=RUNS))
+    # Quick work is repeated, since a short sample can catch a quiet moment that a long one cannot.
+    number = math.ceil(SAMPLE_SECONDS / timeit.timeit(work, number=1))
+    seconds = min(timeit.repeat(work, number=number, repeat=RUNS)) / number
     tracemalloc.start()
     work()
     in_arrow = pyarrow.default_memory_pool().max_memory() if name == "Reader" else 0

@@ -21,7 +21,7 @@ METRIC_LABELS = SURVIVAL_LABELS | CLASSIFICATION_LABELS
 def score(cohort: Cohort, curves: Curves, horizon: float, *, classifies: bool = False) -> dict[str, float]:
     """Every metric; one that these patients leave undefined is NaN."""
     # In order of time, each measure picks runs of patients and not scattered ones.
-    order = np.lexsort((cohort.event, -cohort.time))
+    order = np.argsort(-cohort.time)
     cohort, curves = cohort.outcomes[order], curves[order]
     time, event, entry = cohort.time, cohort.event, cohort.entry
     harrell = harrell_c(time, event, curves.risk, entry)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedsurv.arrays import Bools, Floats, Ints
+from fedsurv.arrays import BLOCK_ROWS, Bools, Floats, Ints
 from fedsurv.curves import Curves
 
 READINGS = 500
@@ -95,12 +95,24 @@ def _share(pairs: Floats) -> float:
 
 
 def _lower_in_prefix(risk: Floats, own: Floats, prefix: Ints) -> Floats:
-    """For each of ``own``, how many of the first ``prefix`` risks are lower, with ties as halves.
-
-    This walks a wavelet matrix of the ranks from the highest bit down, for all of them at once.
-    """
+    """For each of ``own``, how many of the first ``prefix`` risks are lower, with ties as halves."""
     if not prefix.any():
         return np.zeros(len(own))
+    if len(risk) <= BLOCK_ROWS:
+        return _by_wavelet(risk, own, prefix)
+    # Split at the median, until a part stays in the cache.
+    median = np.partition(risk, len(risk) // 2)[len(risk) // 2]
+    low, high = risk < median, risk > median
+    below, above = (np.append(0, side.cumsum())[prefix] for side in (low, high))
+    lower = (own == median) * (below + prefix - above) / 2 + (own > median) * (prefix - above)
+    for side, asking, among in ((low, own < median, below), (high, own > median, above)):
+        at = np.flatnonzero(asking)
+        lower[at] += _lower_in_prefix(risk.compress(side), own[at], among[at])
+    return np.asarray(lower)
+
+
+def _by_wavelet(risk: Floats, own: Floats, prefix: Ints) -> Floats:
+    """Walks a wavelet matrix of the ranks from the highest bit down, for all of ``own`` at once."""
     ranks = np.unique(np.concatenate([risk, own]), return_inverse=True)[1].astype(np.int32)
     bits, (ranks, wanted) = int(ranks.max()).bit_length(), np.split(ranks, [len(risk)])
     ends = np.array([np.zeros_like(prefix), prefix], dtype=np.int32)

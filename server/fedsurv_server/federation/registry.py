@@ -48,6 +48,11 @@ class _Register(Schema):
     def names_by_key(self) -> dict[str, str]:
         return {member.card.link_key: member.card.name for member in self.members if not member.revoked}
 
+    @cached_property
+    def revoked(self) -> set[str]:
+        """A name that was enrolled again, with a new key, is not among them."""
+        return {member.card.name for member in self.members} - set(self.names_by_key.values())
+
 
 class Federation:
     def __init__(self, path: Path) -> None:
@@ -80,7 +85,7 @@ class Federation:
 
     @property
     def revoked(self) -> set[str]:
-        return {member.card.name for member in self.members} - set(self._current)
+        return self._register.revoked
 
     @property
     def roster(self) -> Roster:
