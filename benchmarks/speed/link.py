@@ -1,12 +1,15 @@
-"""FedAvg rounds between the real commands: masks, audit log and checkpoints are all on."""
+"""FedAvg rounds between real processes: masks, audit log and checkpoints are all on."""
 
+import multiprocessing
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 from consortium import Consortium, method
+from fedsurv_client.service import serve
 from flower_runtime import flower_runtime
 from relay import Relay
 from speed.measure import MB, Row, duration, peak_memory
@@ -35,8 +38,16 @@ def against_superlink(folder: Path) -> Iterator[Row]:
 
 
 def many_sites(folder: Path) -> Iterator[Row]:
-    few = _on_the_link(folder / "few", sites=10, rounds=200)[0]
-    many, memory = _on_the_link(folder / "many", sites=100, rounds=60)
+    """The two take turns, so that a drift in the machine's speed meets both."""
+    turns = [
+        (
+            *_on_the_link(folder / f"few{turn}", 10, rounds=160),
+            *_on_the_link(folder / f"many{turn}", 100, rounds=32),
+        )
+        for turn in range(3)
+    ]
+    few, _, many, _ = map(statistics.median, zip(*turns, strict=True))
+    memory = max(turn[-1] for turn in turns)
     against = f"Ten sites: {duration(few)}; ratio {many / few:.1f}"
     yield Row("One round, 100 sites", duration(many), against, "At most 12 times", many <= 12 * few)
     yield Row("The coordinator of those 100", f"{memory / MB:.0f} MB", "", "Under 1 GB", memory < 1000 * MB)
@@ -63,6 +74,28 @@ def _consortium(folder: Path, sites: int) -> Consortium:
     return Consortium(folder, sites, frame=patients(PATIENTS_PER_SITE * sites))
 
 
+@contextmanager
+def _sites(consortium: Consortium, proxy: str | None) -> Iterator[None]:
+    """What ``fedsurv-site run`` does, in processes forked from one that has loaded the libraries.
+
+    A hundred separate copies of them would measure this machine's caches, which real sites do not share.
+    """
+    forks = multiprocessing.get_context("forkserver")
+    forks.set_forkserver_preload([serve.__module__, "fedsurv.models.cox"])
+    sites = [
+        forks.Process(target=serve, args=(home, proxy), kwargs={"once": True})
+        for home in consortium.homes.values()
+    ]
+    for site in sites:
+        site.start()
+    try:
+        yield
+    finally:
+        for site in sites:
+            site.kill()
+            site.join()
+
+
 def _on_the_link(
     folder: Path, sites: int, rounds: int, model: str = "cox", round_trip: float | None = None
 ) -> tuple[float, int]:
@@ -70,12 +103,12 @@ def _on_the_link(
     with (
         _consortium(folder, sites) as consortium,
         nullcontext() if round_trip is None else Relay(consortium.port, round_trip) as relay,
+        ExitStack() as running,
     ):
         study = consortium.approve(method("fedavg", rounds=rounds, model=model))
         out = folder / "out"
         peaks = []
-        for name in consortium.homes:
-            consortium.site(name, *(["--proxy", relay.url] if relay else [])).says("dials")
+        running.enter_context(_sites(consortium, relay.url if relay else None))
 
         def run() -> None:
             coordinator = consortium.coordinator(study, out)

@@ -11,6 +11,7 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from fedsurv.files import write_atomically
 from fedsurv.link import wire
+from fedsurv.link.roster import Roster
 from fedsurv.protocol import records
 from fedsurv.protocol.records import Envelope
 from fedsurv.protocol.refusals import Refusal, Refused
@@ -69,8 +70,9 @@ class Gate:
             approval = self._approvals.find(envelope.task)
             if not approval or approval.task.among_peers != self._among_peers:
                 raise Refused(Refusal.NOT_APPROVED)
-            self._check_participants(approval, envelope)
-            self._load(approval)
+            roster = self._home.invitation.roster
+            _check_participants(approval, roster, envelope)
+            self._load(approval, len(roster.cards))
             return self._answer_once(approval, envelope, message, lambda: call_next(message, context))
 
     def last_reply(self, run: str, steps: range) -> RecordDict:
@@ -80,21 +82,8 @@ class Gate:
         state = self._answered(run)
         return wire.decode(state.reply).content if state and state.step in steps else RecordDict()
 
-    def _check_participants(self, approval: Approval, envelope: Envelope) -> None:
-        """The same question asked without one site would unmask that site."""
-        roster, asked = self._home.invitation.roster, envelope.participants
-        fewest = min(approval.task.min_sites or len(roster.cards), len(roster.cards))
-        known = sorted(set(roster.names).intersection(asked))
-        if (
-            {roster.fingerprint, envelope.roster} != {approval.roster}
-            or asked != known
-            or len(asked) < fewest
-        ):
-            raise Refused(Refusal.OTHER_PARTICIPANTS)
-
-    def _load(self, approval: Approval) -> None:
-        home, task = self._home, approval.task
-        policy, sites = home.policy, len(home.invitation.roster.cards)
+    def _load(self, approval: Approval, sites: int) -> None:
+        home, task, policy = self._home, approval.task, self._home.policy
         if not self._loaded or self._loaded[0] != approval.id:
             source = (
                 Ledger(home).upload(approval.charge)
@@ -153,6 +142,17 @@ def gated_app(gate_for: Callable[[Context], Gate]) -> ClientApp:
         return gate_for(context).admitted(message, context, call_next)
 
     return build_app(lambda _, context: gate_for(context).holding(), [errors_as_codes, logged, admitted])
+
+
+def _check_participants(approval: Approval, roster: Roster, envelope: Envelope) -> None:
+    """The same question asked without one site would unmask that site."""
+    asked, fewest = (
+        envelope.participants,
+        min(approval.task.min_sites or len(roster.cards), len(roster.cards)),
+    )
+    known = asked == roster.names or asked == sorted(set(roster.names).intersection(asked))
+    if {roster.fingerprint, envelope.roster} != {approval.roster} or not known or len(asked) < fewest:
+        raise Refused(Refusal.OTHER_PARTICIPANTS)
 
 
 def _about(message: Message) -> dict[str, object]:

@@ -109,9 +109,12 @@ class LinkGrid(RosterGrid):
         """Yields each reply as it arrives."""
         waiting = set(self.push_messages(messages))
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        watch_due = 0.0
         while waiting and time.monotonic() < deadline:
             replies = self.pull_messages(waiting, WATCH_SECONDS)
-            self._watch()
+            if time.monotonic() >= watch_due:  # not for every reply, since it looks at every site
+                watch_due = time.monotonic() + WATCH_SECONDS
+                self._watch()
             for reply in replies:
                 waiting.remove(reply.metadata.reply_to_message_id)
                 yield reply

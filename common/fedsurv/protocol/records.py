@@ -1,5 +1,6 @@
 """How requests and replies lie in Flower's records. Readers raise ValueError for anything else."""
 
+import functools
 import hashlib
 import math
 from collections.abc import Mapping
@@ -52,7 +53,7 @@ def arrays_content(arrays: Mapping[str, NDArray[Any]]) -> RecordDict:
 
 
 def read_envelope(message: Message) -> Envelope:
-    return Envelope.model_validate_json(_field(message, "envelope", str))
+    return _envelope(_field(message, "envelope", str))
 
 
 def read_request(message: Message) -> Request:
@@ -92,6 +93,12 @@ def upload_content(upload: bytes) -> RecordDict:
 def read_upload(message: Message) -> bytes:
     upload: bytes = _field(message, "upload", bytes)
     return upload
+
+
+@functools.lru_cache(maxsize=1)
+def _envelope(text: str) -> Envelope:
+    """The log, the gate and the app each ask, and it lists every site."""
+    return Envelope.model_validate_json(text)
 
 
 def _field(message: Message, name: str, kind: type) -> Any:
