@@ -98,8 +98,9 @@ def _measure(name: str, table: Path) -> tuple[float, int]:
     work = WORKS[name][1](load_study(table.with_name("study.toml")), table)
     # Quick work is repeated, since a short sample can catch a quiet moment that a long one cannot.
     number = math.ceil(SAMPLE_SECONDS / timeit.timeit(work, number=1))
+    # Arrow's peak cannot be reset, so it is read before the repeats.
+    in_arrow = pyarrow.default_memory_pool().max_memory() if name == "Reader" else 0
     seconds = min(timeit.repeat(work, number=number, repeat=RUNS)) / number
     tracemalloc.start()
     work()
-    in_arrow = pyarrow.default_memory_pool().max_memory() if name == "Reader" else 0
     return seconds, tracemalloc.get_traced_memory()[1] + in_arrow
