@@ -11,7 +11,8 @@ import pytest
 
 from consortium import cli
 from fedsurv import load_model
-from support import TRUE_COEFFICIENTS, patients, succeed
+from fedsurv.models.central import fit_central
+from support import TRUE_COEFFICIENTS, cohort_of, patients, study_with, succeed
 
 FEDAVG = ("--set", "method.name=fedavg", "--set", "method.rounds=10")
 
@@ -138,6 +139,30 @@ def test_predict_keeps_the_rows_in_order(simulate, table_file, tmp_path):
     np.testing.assert_allclose(varied["risk_if_stage=II"], model.predict(new.assign(stage="II")))
     assert "from 0 to 3000 days" in cli(*predict, tmp_path / "q.csv", "--times", "4000", status=2).err
     assert "exists already" in cli(*predict, table_file, status=2).err
+
+
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_a_wholly_empty_row_keeps_its_place_in_the_predictions(missing, tmp_path):
+    study = study_with("cox", missing=missing)
+    model = fit_central(study, cohort_of(study, patients(200)), seed=0).model
+    model.save(tmp_path / "model")
+    new = patients(9, seed=5).reindex([-1, 0, 1, -2, -3, *range(2, 9)]).reset_index(drop=True)
+    ending_empty = new.reindex(range(len(new) + 1))
+    files = {
+        "plain.csv": (new, lambda path: new.to_csv(path, index=False)),
+        "leftovers.csv": (new, lambda path: ending_empty.to_csv(path, index=False)),
+        "book.xlsx": (new, lambda path: new.to_excel(path, index=False, startrow=2)),
+        "typed.parquet": (ending_empty, ending_empty.to_parquet),
+    }
+    for number, ending in enumerate(["\n\n", "\r\n\r\n\r\n", "\r\r\n", "\r\r"]):
+        spaced = new.to_csv(index=False).replace("\n", ending).encode()
+        files[f"spaced{number}.csv"] = (new, lambda path, spaced=spaced: path.write_bytes(spaced))
+    for name, (meant, write) in files.items():
+        write(tmp_path / name)
+        cli("fedsurv", "predict", tmp_path / "model", tmp_path / name, "--out", tmp_path / f"{name}.out")
+        np.testing.assert_allclose(
+            pd.read_csv(tmp_path / f"{name}.out").risk, model.predict(meant), err_msg=name
+        )
 
 
 def test_help_and_sites_of_linear_models_do_not_load_torch():

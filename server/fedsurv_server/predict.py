@@ -35,7 +35,7 @@ def predict_file(folder: Path, source: Source, times: str | None, what_if: list[
         raise InputError(f"--times {times}: expected numbers separated by commas, such as 365,1826") from None
     changes = [_changes(model, each) for each in what_if]
     table = source.read(model.study, list(model.study.covariates))
-    values = model.values_of(table)
+    values = _for_every_row(model.values_of(table), table)
 
     def columns(rows: Floats, suffix: str) -> dict[str, Floats]:
         risk, survival = model.predict_values(rows, at)
@@ -52,10 +52,16 @@ def predict_file(folder: Path, source: Source, times: str | None, what_if: list[
             predictions |= columns(changed, f"_if_{label}")
     write_csv(out, pd.DataFrame(predictions))
     notes = [f"Rows left empty for a missing covariate: {incomplete:,}."] if incomplete else []
-    if skipped := np.ptp(table.frame.index) + 1 - len(values):
-        notes.append(f"Wholly empty rows inside the table, which get no row in {out}: {skipped:,}.")
     notes += [BATCH_CAUTION] if model.genes else []
     return notes + ([WHAT_IF_CAUTION] if what_if else [])
+
+
+def _for_every_row(values: Floats, table: Table) -> Floats:
+    """Only its position ties a prediction to its patient, so a wholly empty row keeps its place."""
+    assert table.filled is not None
+    everyone = np.full((len(table.filled), values.shape[1]), np.nan)
+    everyone[table.filled] = values
+    return everyone
 
 
 def _changes(model: Model, what_if: str) -> tuple[int, dict[str, float]]:

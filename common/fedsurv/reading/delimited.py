@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,9 @@ def read_delimited(path: Path, names: set[str]) -> Grid:
     if not text.strip() or "\0" in text[:1000]:
         raise InputError(f"{path} is empty, or is not text in UTF-8, UTF-16 or Windows-1252")
     check_size(path, rows=text.count("\n") - HEADER_SEARCH_ROWS)
+    # A blank line is no row. Arrow would read it as a row of empty cells, unless it holds a space.
+    for before_blank_line in ("\n(?=[\r\n])", "\r(?=\r)"):
+        text = re.sub(before_blank_line, r"\g<0> ", text)
     delimiter, header_row, header, offset = _find_header(text, names)
     check_size(path, columns=len(header))
     body = text[offset:].encode()

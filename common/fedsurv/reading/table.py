@@ -29,6 +29,7 @@ class Table:
     delimiter: str = ""
     labels: dict[str, dict[float, str]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # with the header; reported together with the cells'
+    filled: Bools | None = None  # for each row of the file, whether it has a value and so is in the frame
 
 
 def read_table(
@@ -56,9 +57,11 @@ def read_table(
         {name: pd.arrays.ArrowExtensionArray(each) for name, each in cells.items()}, index=grid.rows
     )
     labels = {column: grid.labels.get(position, {}) for column, position in positions.items()}
-    return Table(
-        str(path), frame if filled.all() else frame[filled], None, mapping, grid.delimiter, labels, problems
-    ), grid
+    if not filled.all():
+        frame = frame[filled]
+        if grid.header_row:  # spreadsheets leave empty rows below a table
+            filled = np.trim_zeros(filled, "b")
+    return Table(str(path), frame, None, mapping, grid.delimiter, labels, problems, filled), grid
 
 
 def find_columns(
