@@ -12,7 +12,6 @@ from fedsurv.cohort import Cohort
 from fedsurv.models.central import fit_central
 from fedsurv_server.simulation.simulate import federate
 from fedsurv_server.simulation.splits import Design, Split
-from fedsurv_server.traffic import busiest
 
 ARMS: dict[str, dict[str, object]] = {
     **{name: {"name": name, "model": "cox"} for name in ("cox", "fedavg", "fedprox", "fedadam", "adfed")},
@@ -29,7 +28,7 @@ def one_split(data: Path, cohort: str, split: Split, seed: int) -> list[dict[str
     arms.append({"arm": "pooled, DeepHit", **scored(pooled.model, split.test)})
     for arm, method in ARMS.items():
         finished = federate(study_of(data, cohort, **method), split.sites, seed, split.held_out)
-        figures = scored(finished.fitted.model, split.test) | asdict(busiest(finished.traffic))
+        figures = scored(finished.fitted.model, split.test) | asdict(finished.traffic.busiest)
         arms.append({"arm": arm, "epsilon": method.get("epsilon"), **figures})
     return [{"cohort": cohort, **arm} for arm in arms]
 

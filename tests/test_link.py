@@ -57,7 +57,7 @@ def test_a_syndsurv_site_sends_one_reply_and_goes_offline_before_the_fit():
         traffic = run_job(Job(Task(study=study), list(grid.names.values()), progress=progress), grid).traffic
     assert len(sites) == 3
     assert offline
-    for sent in traffic.values():
+    for sent in traffic.replies.values():
         assert {kind: each.messages for kind, each in sent.items()} == {"query.upload": 1}
 
 

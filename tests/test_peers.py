@@ -11,7 +11,7 @@ import pytest
 
 from consortium import Consortium, cli
 from fedsurv import load_model
-from fedsurv.protocol.peers import STRIDE
+from fedsurv.protocol.peers import DONE, FETCH, STRIDE
 from genes import PLANTED, expression_study, samples
 from support import wait_until
 
@@ -74,6 +74,32 @@ def test_every_peer_ends_with_the_same_model_and_sums_were_masked(undisturbed):
         # It aggregated about every fourth step, and handed each total to three peers.
         assert Counter(entry["kind"] for entry in replies)["query.total"] > 50
         cli("fedsurv-site", "log", undisturbed.homes[name], "--verify")
+
+
+def test_the_reported_traffic_is_what_the_peers_logs_show(undisturbed):
+    names = list(undisturbed.homes)
+    log = pd.concat(pd.DataFrame(undisturbed.log(name)).assign(peer=name) for name in names)
+    log = log[log.event.isin(["request", "reply"]) & (log.kind != DONE)]
+    fetches = log[log.kind == FETCH]
+    steps = log[log.kind != FETCH]
+    steps = steps.assign(asker=[names[int(step) // STRIDE % PEERS] for step in steps.step])
+    crossing = steps[steps.asker != steps.peer]
+    is_reply = crossing.event == "reply"
+    sent = crossing.bytes.groupby(crossing.peer.where(is_reply, crossing.asker).to_numpy()).sum()
+    received = crossing.bytes.groupby(crossing.asker.where(is_reply, crossing.peer).to_numpy()).sum()
+    # A log does not say who fetched a total, but each peer fetches all those of the others.
+    asks, totals = (
+        fetches[fetches.event == each].groupby("peer").bytes.sum() for each in ("request", "reply")
+    )
+    sent += totals + (asks.sum() - asks) / (PEERS - 1)
+    received += asks + (totals.sum() - totals) / (PEERS - 1)
+
+    reports = [json.loads((undisturbed.out(name) / "results.json").read_text()) for name in names]
+    traffic = reports[0]["traffic"]
+    assert all(report["traffic"] == traffic for report in reports)
+    assert traffic["round_trips"] == 2 * steps.step.nunique()
+    assert traffic["bytes_sent"] == pytest.approx(sent.max(), rel=0.02)
+    assert traffic["bytes_received"] == pytest.approx(received[sent.idxmax()], rel=0.02)
 
 
 def test_a_masked_run_waits_for_its_killed_aggregator(undisturbed, tmp_path):

@@ -30,6 +30,10 @@ class Finished:
     traffic: Traffic
     missing: dict[str, int]
 
+    @property
+    def sites(self) -> list[str]:
+        return list(self.traffic.costs)
+
 
 def build_app(coordinate: Callable[[Context, Callable[[Job], Finished]], None]) -> ServerApp:
     """``coordinate`` says what to run, by calling the function that it is given, and keeps the result."""

@@ -8,13 +8,14 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 
+import numpy as np
 from flwr.app import Message
 
 from fedsurv.arrays import Weights
 from fedsurv.errors import FedsurvError
 from fedsurv.link.listener import LinkGrid
 from fedsurv.protocol import records
-from fedsurv.protocol.peers import ATTEMPTS, FETCH, LATEST, POLL_SECONDS, STRIDE, Ask
+from fedsurv.protocol.peers import ATTEMPTS, FETCH, LATEST, POLL_SECONDS, STRIDE
 from fedsurv.protocol.refusals import Refusal
 from fedsurv.protocol.requests import Request
 from fedsurv_server.checkpoints import Step
@@ -40,14 +41,13 @@ class PeerSites(Sites):
         return STRIDE * self._step + self._place
 
     def tell(self, names: Iterable[str], kind: str, step: int) -> list[Message]:
-        ask = Ask(task=self.job.task.hash, run=self.job.run, step=step)
-        return [Message(ask.content(), self._nodes[name], kind) for name in names]
+        return [Message(self._ask(step), self._nodes[name], kind) for name in names]
 
     def _obtain(self, collect: Callable[[], Step]) -> Step:
         """Without masks, a turn that fails passes to the next peer. A site answers each attempt only once."""
-        may_pass_on, turns = self.job.task.min_sites and not self.masked, self.names
+        may_pass_on = self.job.task.min_sites and not self.masked
         for attempt in range(ATTEMPTS if may_pass_on else 1):
-            aggregator, self._place = turns[(self._step + attempt) % len(turns)], STRIDE - ATTEMPTS + attempt
+            aggregator, self._place = self._aggregator(attempt), STRIDE - ATTEMPTS + attempt
             if aggregator != self._name:
                 step = self._fetch(aggregator, 2 * self.job.deadline)
             elif not (may_pass_on and attempt and (step := self._fetch(None, 0))):
@@ -94,7 +94,7 @@ class PeerSites(Sites):
     def _train_freely(self, request: Request, weights: Weights, combine: Combine, rounds: int) -> Weights:
         """The asynchronous mode: mix in whatever each neighbour last published, and go on."""
         shapes = request.reply_shapes(self.study)
-        others = [name for name in self.traffic if name != self._name]
+        others = [name for name in self.everyone if name != self._name]
         latest: dict[str, Weights] = {}
         pending: dict[str, str] = {}
         for self._place in range(rounds):
@@ -112,12 +112,7 @@ class PeerSites(Sites):
                         latest[name] = records.read_arrays(reply, shapes)
                     except ValueError as error:
                         raise FedsurvError(f"the weights of peer {name!r} were refused: {error}") from error
-            weights = combine(
-                {
-                    key: sum((each[key] for each in latest.values()), 0 * latest[self._name][key])
-                    for key in shapes
-                }
-            )
+            weights = combine({key: np.sum([each[key] for each in latest.values()], 0) for key in shapes})
         return weights
 
     def _own_round(self, request: Request, weights: Weights) -> Message | None:

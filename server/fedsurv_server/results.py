@@ -12,7 +12,7 @@ from fedsurv.study import Study
 from fedsurv_server.app import Finished
 from fedsurv_server.methods.assess import Validation
 from fedsurv_server.simulation.splits import Design, Split
-from fedsurv_server.traffic import Cost, busiest
+from fedsurv_server.traffic import Cost
 
 PAPER_WARNING = (
     "The paper generator gives no privacy guarantee, whatever its epsilon: "
@@ -119,13 +119,13 @@ class Results:
     @property
     def cost(self) -> Cost | None:
         """In the asynchronous mode most rounds are no common steps, and nobody has a count of them all."""
-        return None if self.finished.task.asynchronous else busiest(self.finished.traffic)
+        return None if self.finished.task.asynchronous else self.finished.traffic.busiest
 
     @property
     def privacy(self) -> dict[str, Any]:
         task = self.finished.task
         if not task.upload:
-            return {"differentially_private": False, "masked": task.is_masked(len(self.finished.traffic))}
+            return {"differentially_private": False, "masked": task.is_masked(len(self.finished.sites))}
         if task.upload.generator == "paper":
             return {"differentially_private": False, "generator": "paper"}
         return {

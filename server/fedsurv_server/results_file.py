@@ -47,7 +47,7 @@ def summary(results: Results) -> dict[str, Any]:
                 "missing_from_step": finished.missing.get(name),
                 "sent": {kind: asdict(sent) for kind, sent in kinds.items()},
             }
-            for name, kinds in finished.traffic.items()
+            for name, kinds in finished.traffic.replies.items()
         ],
         "traffic": results.cost and asdict(results.cost),
         "privacy": results.privacy,

@@ -1,6 +1,5 @@
 """The participants of a run, as a method sees them: steps that give totals, each stored before the next."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from flwr.app import Message, RecordDict
@@ -11,6 +10,7 @@ from fedsurv.errors import FedsurvError
 from fedsurv.link import wire
 from fedsurv.privacy import fixed_point
 from fedsurv.protocol import records
+from fedsurv.protocol.peers import FETCH, Ask
 from fedsurv.protocol.requests import Request, UploadRequest
 from fedsurv.study import ExactCox
 from fedsurv.synthesis.upload import Upload, parse_upload
@@ -18,7 +18,7 @@ from fedsurv_server.checkpoints import Checkpoints, Step
 from fedsurv_server.exchange import Exchange
 from fedsurv_server.job import Job
 from fedsurv_server.stored_uploads import load_uploads, store_upload
-from fedsurv_server.traffic import Sent, Traffic
+from fedsurv_server.traffic import Traffic
 
 TOTAL = ""
 Collected = tuple[dict[str, int], dict[str, Weights]]  # the sizes of the replies, and the answers
@@ -29,13 +29,13 @@ class Sites:
     def __init__(self, grid: Grid, job: Job, nodes: dict[str, int]) -> None:
         self.grid, self.job, self.study = grid, job, job.task.study
         self.masked = job.task.is_masked(len(job.sites))
-        self.traffic: Traffic = {name: defaultdict(Sent) for name in sorted(job.sites)}
+        self.everyone, self.traffic = sorted(job.sites), Traffic(job.sites)
         self.missing: dict[str, int] = {}  # the step from which each took no part
         self._nodes, self._step, self._checkpoints = nodes, 1, Checkpoints(job.out)
 
     @property
     def names(self) -> list[str]:
-        return [name for name in self.traffic if name not in self.missing]
+        return [name for name in self.everyone if name not in self.missing]
 
     def total(self, request: Request, weights: Weights | None = None) -> Weights:
         return self.total_of(request, records.request_content(request, weights))
@@ -44,7 +44,7 @@ class Sites:
         """The exact sum over sites, which is the same with and without masks and in any order."""
         step = self._take_step(request, content, lambda: self._collect_total(request, content), asked)
         self.missing = {
-            name: self.missing.get(name, self._step - 1) for name in self.traffic if name not in step.sizes
+            name: self.missing.get(name, self._step - 1) for name in self.everyone if name not in step.sizes
         }
         return step.arrays[TOTAL]
 
@@ -86,7 +86,7 @@ class Sites:
         request_size = self._size_of(request, content)
 
         def noted(name: str, upload: Upload) -> tuple[str, Upload]:
-            self.traffic[name][request.message_type].add(len(upload.to_bytes()), request_size)
+            self.traffic.add_replies(request.message_type, request_size, {name: len(upload.to_bytes())})
             return name, upload
 
         yield from map(noted, stored, stored.values())
@@ -97,7 +97,7 @@ class Sites:
             if out:
                 store_upload(out, self.study, name, upload)
             yield noted(name, upload)
-        self.missing = {name: 1 for name, kinds in self.traffic.items() if not kinds}
+        self.missing = {name: 1 for name, kinds in self.traffic.replies.items() if not kinds}
 
     def _take_step(
         self,
@@ -107,18 +107,33 @@ class Sites:
         asked: str | None = None,
     ) -> Step:
         asked, stored = asked or records.content_digest(content), self._checkpoints.load(self._step)
-        request_size = self._size_of(request, content)
         step = stored or self._obtain(lambda: Step.of(asked, *collect()))
-        if step.request != asked or not set(step.sizes) <= set(self.traffic):
+        if step.request != asked or not set(step.sizes) <= set(self.everyone):
             raise FedsurvError(
                 f"step {self._step} was worked out for another request; do all run the same release?"
             )
         if not stored:
             self._checkpoints.save(self._step, step)
-        for name, size in step.sizes.items():
-            self.traffic[name][request.message_type].add(size, request_size)
+        self._count_traffic(request, content, step)
         self._step += 1
         return step
+
+    def _count_traffic(self, request: Request, content: RecordDict, step: Step) -> None:
+        """Worked out from the step, so that a simulation, a resumed run and every peer agree on it."""
+        aggregator = self._aggregator(attempt=0) if self.job.task.among_peers else None
+        self.traffic.add_replies(
+            request.message_type, self._size_of(request, content), step.sizes, aggregator
+        )
+        if aggregator:
+            fetch = Message(self._ask(self._step), wire.COORDINATOR_NODE, FETCH)
+            total = Message(records.upload_content(step.model_dump_json().encode()), reply_to=fetch)
+            self.traffic.add_fetches(aggregator, self.names, len(wire.encode(fetch)), len(wire.encode(total)))
+
+    def _aggregator(self, attempt: int) -> str:
+        return self.names[(self._step + attempt) % len(self.names)]
+
+    def _ask(self, step: int) -> RecordDict:
+        return Ask(task=self.job.task.hash, run=self.job.run, step=step).content()
 
     def _collect_total(self, request: Request, content: RecordDict) -> Collected:
         shapes, contents = request.reply_shapes(self.study), dict.fromkeys(self._recipients(), content)

@@ -98,6 +98,7 @@ def fit(
     from fedsurv_server.results import Results
     from fedsurv_server.stored_uploads import load_uploads
     from fedsurv_server.terminal import print_results
+    from fedsurv_server.traffic import Traffic
 
     study = load_study(study_file, overrides)
     check_unused(out)
@@ -106,7 +107,7 @@ def fit(
         raise InputError(f"{earlier} has no uploads; give the output folder of a syndsurv run")
     with progress_bars() as progress:
         fitted = fit_uploads(study, uploads, seed, progress)
-    finished = Finished(Task(study=study), fitted, None, {site: {} for site in fitted.uploads}, {})
+    finished = Finished(Task(study=study), fitted, None, Traffic(fitted.uploads), {})
     results = Results(finished, "stored uploads")
     write_output(out, results)
     print_results(results, out)

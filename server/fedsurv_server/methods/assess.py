@@ -61,7 +61,7 @@ def assess(sites: Sites, census: Census, model: Model) -> Assessment:
     by_topic = {
         topic: {name: offers[name]["offers"][at] for name in offers} for at, topic in enumerate(topics)
     }
-    shown = choose_releases(by_topic, list(sites.traffic))
+    shown = choose_releases(by_topic, sites.everyone)
     wanted: dict[str, requests.Request] = {
         name: requests.FiguresRequest(
             **dict(scoring),

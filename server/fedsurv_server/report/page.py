@@ -14,7 +14,6 @@ from fedsurv_server.report.genes import top_genes
 from fedsurv_server.report.tables import MEASURE_LABELS
 from fedsurv_server.results import Results
 from fedsurv_server.results_file import versions
-from fedsurv_server.traffic import Cost
 
 SITES_PER_TABLE = 5
 
@@ -45,7 +44,6 @@ def render_report(results: Results, tables: dict[str, pd.DataFrame]) -> str:
         rehearsal=results.rehearsal,
         validation=results.validation,
         metrics=results.metrics,
-        site_costs={name: Cost.of(kinds.values()).labelled() for name, kinds in finished.traffic.items()},
         tables={name: table.to_dict("records") for name, table in tables.items() if name != "cohort"},
         cohort=_in_pages(tables["cohort"]) if "cohort" in tables else [],
         figures=_figures(results, tables),

@@ -49,9 +49,9 @@ def build_tables(results: Results) -> dict[str, pd.DataFrame]:
             for arm, scores in arms.items()
         )
     if assessment:
-        tables["cohort"] = cohort_table(assessment, list(finished.traffic))
+        tables["cohort"] = cohort_table(assessment, finished.sites)
         tables["curves"] = _curves(assessment)
-        tables["validation"] = _validation(assessment, list(finished.traffic))
+        tables["validation"] = _validation(assessment, finished.sites)
         tables["calibration"] = pd.DataFrame(
             assessment.validation.calibration if assessment.validation else []
         )
@@ -175,8 +175,7 @@ def _sent(results: Results) -> pd.DataFrame:
             "masked": masked and not REQUESTS[kind].about_one_site,
             "replies": sent.messages,
             "bytes": sent.bytes,
-            "request_bytes": sent.request_bytes,
         }
-        for site, kinds in results.finished.traffic.items()
+        for site, kinds in results.finished.traffic.replies.items()
         for kind, sent in kinds.items()
     )
