@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
+# Without cached bytecode, each of the many processes of a test or benchmark compiles the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test test-wheel test-git test-containers bench
 
 install: $(VENV)/installed

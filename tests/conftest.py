@@ -4,6 +4,7 @@ from hypothesis import settings
 
 from consortium import Consortium
 from fedsurv.privacy import gaussian
+from processes import Forked
 from support import STUDY, patients
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -40,5 +41,5 @@ def seeded_noise(monkeypatch):
 
 @pytest.fixture
 def consortium(tmp_path):
-    with Consortium(tmp_path / "consortium") as made:
+    with Consortium(tmp_path / "consortium", process=Forked) as made:
         yield made

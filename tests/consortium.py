@@ -1,18 +1,9 @@
 """A coordinator and its sites, set up through the commands and run as real processes."""
 
-import io
 import json
-import signal
-import subprocess
-import sys
-import threading
-from contextlib import redirect_stderr, redirect_stdout
-from types import SimpleNamespace
-from unittest import mock
 
-from fedsurv_client.cli import main as site_main
-from fedsurv_server.cli import main as server_main
-from support import BIN, STUDY, free_port, patients, user_environment, wait_until
+from processes import Process, cli
+from support import STUDY, free_port, patients
 
 ROWS = 900
 
@@ -23,58 +14,13 @@ def method(name, **settings):
     )
 
 
-def cli(program, *arguments, status=0, typed=""):
-    """Run a command in this process, which saves importing its libraries each time."""
-    out, err = io.StringIO(), io.StringIO()
-    patched = mock.patch.multiple(sys, argv=[program, *map(str, arguments)], stdin=io.StringIO(typed))
-    with patched, mock.patch("signal.signal"), redirect_stdout(out), redirect_stderr(err):
-        try:
-            {"fedsurv": server_main, "fedsurv-site": site_main}[program]()
-        except SystemExit as stopped:
-            code = stopped.code
-    assert code == status, out.getvalue() + err.getvalue()
-    return SimpleNamespace(out=out.getvalue(), err=err.getvalue())
-
-
-class Process(subprocess.Popen):
-    def __init__(self, program, *arguments):
-        command, direct = [BIN / program, *map(str, arguments)], user_environment()
-        super().__init__(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=direct)
-        self._lines = []
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
-
-    def _read(self):
-        for line in self.stdout:
-            self._lines.append(line)
-
-    @property
-    def output(self):
-        return "".join(self._lines)
-
-    def says(self, text):
-        wait_until(lambda: text in self.output or not self._reader.is_alive())
-        assert text in self.output, self.output
-
-    def ends(self, status=0):
-        self.wait(180)
-        self._reader.join()
-        assert self.returncode == status, self.output
-        assert "Traceback" not in self.output
-        return self.output
-
-    def crash(self):
-        self.kill()
-        self.ends(-signal.SIGKILL)
-
-
 class Consortium:
-    def __init__(self, folder, sites=3, *, peers=False, frame=None):
+    def __init__(self, folder, sites=3, *, peers=False, frame=None, process=Process):
         frame = patients(ROWS) if frame is None else frame
         self.folder, self.federation, self.port = folder, folder / "federation", free_port()
         self.homes = {f"site{number}": folder / f"site{number}" for number in range(sites)}
         self.tables = {name: folder / f"{name}.csv" for name in self.homes}
-        self._processes, self._files = [], 0
+        self._start, self._processes, self._files = process, [], 0
         cli(
             "fedsurv",
             "federation",
@@ -133,7 +79,7 @@ class Consortium:
             (self.homes[name] / "policy.toml").write_text(text)
 
     def start(self, program, *arguments):
-        self._processes.append(Process(program, *arguments))
+        self._processes.append(self._start(program, *arguments))
         return self._processes[-1]
 
     def site(self, name, *options):

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from consortium import cli
 from fedsurv.errors import InputError
 from fedsurv.intake import read_cohort
 from fedsurv.reading.expression import Source
+from processes import cli
 from support import patients, study_with
 
 HEADER = "age,marker,stage,treated,days,status\n"

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from consortium import cli
 from fedsurv import load_model
 from fedsurv.models.central import fit_central
+from processes import cli
 from support import TRUE_COEFFICIENTS, cohort_of, patients, study_with, succeed
 
 FEDAVG = ("--set", "method.name=fedavg", "--set", "method.rounds=10")

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from consortium import cli, method
+from consortium import method
 from fedsurv import load_model
 from fedsurv_server.comparison.trials import corrected_interval
+from processes import cli
 from support import patients
 
 

@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 from lifelines import CoxPHFitter
 
-from consortium import ROWS, cli, method
+from consortium import ROWS, method
 from fedsurv.link import listener
+from processes import cli
 from relay import Relay
 from support import STUDY, cohort_of, design_matrix, patients, study_with
 

@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 import typer.main
 
-from consortium import Process, cli
 from fedsurv.reading.mapping import Mapping
 from fedsurv.study import Study
 from fedsurv.study.columns import Expression, Numeric, Outcome
@@ -20,6 +19,7 @@ from fedsurv_client.cli import app as site_app
 from fedsurv_client.policy import Policy
 from fedsurv_server.cli import app as server_app
 from genes import expression_study, samples
+from processes import Process, cli
 from support import free_port
 
 ROOT = Path(__file__).parents[1]

@@ -11,7 +11,6 @@ from sklearn.linear_model import LogisticRegression
 from sksurv.linear_model import CoxnetSurvivalAnalysis
 from sksurv.util import Surv
 
-from consortium import cli
 from fedsurv import load_model
 from fedsurv.cohort import Cohort
 from fedsurv.errors import InputError
@@ -22,6 +21,7 @@ from fedsurv.reading.expression import Source
 from fedsurv.study import load_study
 from fedsurv_server.simulation.simulate import federate
 from genes import GENES, PLANTED, expression_study, samples
+from processes import cli
 from support import cohort_of, design_matrix, patients, study_with
 
 

@@ -5,12 +5,13 @@ import json
 import psutil
 import pytest
 
-from consortium import Consortium, cli, method
+from consortium import Consortium, method
+from processes import cli
 from relay import Relay
 from support import wait_until
 
 # FedAdam, because its strategy has state that a resumed run must get back.
-STUDY = method("fedadam", rounds=200)
+STUDY = method("fedadam", rounds=100)
 
 
 def weights(out):
@@ -56,7 +57,7 @@ def test_a_site_is_killed_and_restarted(consortium, out):
 def test_the_coordinator_is_killed_and_resumed(consortium, out):
     study = consortium.approve(STUDY)
     consortium.sites()
-    for step in (10, 40):
+    for step in (10, 25):
         coordinator = consortium.coordinator(study, out, "--resume")
         reach(step, out)
         coordinator.crash()

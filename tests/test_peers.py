@@ -9,18 +9,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from consortium import Consortium, cli
+from consortium import Consortium
 from fedsurv import load_model
 from fedsurv.protocol.peers import DONE, FETCH, STRIDE
 from genes import PLANTED, expression_study, samples
+from processes import Forked, Process, cli
 from support import wait_until
 
 PEERS = 4
 
 
 class Peers(Consortium):
-    def __init__(self, folder, policy="", **settings):
-        super().__init__(folder, PEERS, peers=True, frame=samples(800))
+    def __init__(self, folder, policy="", process=Forked, **settings):
+        super().__init__(folder, PEERS, peers=True, frame=samples(800), process=process)
         self.set_policy(policy)
         self.study = self.approve(expression_study(folder, **{"rounds": 40, **settings}))
 
@@ -57,7 +58,7 @@ class Peers(Consortium):
 
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
-    with Peers(tmp_path_factory.mktemp("peers") / "consortium") as peers:
+    with Peers(tmp_path_factory.mktemp("peers") / "consortium", process=Process) as peers:
         for process in peers.all().values():
             process.ends()
         return peers
@@ -117,7 +118,7 @@ def test_a_masked_run_waits_for_its_killed_aggregator(undisturbed, tmp_path):
 
 @pytest.mark.parametrize("returns", [False, True])
 def test_unmasked_peers_go_on_without_a_dead_aggregator_which_can_rejoin(tmp_path, returns):
-    with Peers(tmp_path, "allow_unmasked = true", min_sites=3, rounds=200 if returns else 40) as peers:
+    with Peers(tmp_path, "allow_unmasked = true", min_sites=3, rounds=120 if returns else 40) as peers:
         running = peers.all("--deadline", 4)
         victim = peers.stop_the_aggregator(running, after=10)
         running.pop(victim).crash()

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from consortium import cli
 from fedsurv.cohort import Cohort
 from fedsurv.privacy import gaussian
 from fedsurv.privacy.gaussian import Budget, add_noise, noise_multiplier
@@ -14,6 +13,7 @@ from fedsurv.study import Categorical, Numeric
 from fedsurv.synthesis.release import exact_statistics, release_statistics
 from fedsurv.synthesis.upload import make_upload
 from fedsurv_client.upload_audit import audit_uploads, epsilon_bound
+from processes import cli
 from support import STUDY, cohort_of, patients, study_with
 
 COVARIATES = st.sampled_from(

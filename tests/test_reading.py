@@ -10,11 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from consortium import cli, method
+from consortium import method
 from fedsurv.errors import InputError
 from fedsurv.intake import read_cohort
 from fedsurv.reading.expression import Source
 from fedsurv.study import load_study
+from processes import cli
 from support import STUDY, cohort_of, patients, study_with
 
 CLEAN = patients(60).assign(note="Größe ±1 €")

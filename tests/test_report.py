@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from consortium import cli
+from processes import cli
 from support import STUDY, patients
 
 SCRIPT, FORMULA = "<script>document.title=1</script>", "=1+1"

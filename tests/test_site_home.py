@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from flwr.app import Message
 
-from consortium import Consortium, cli, method
+from consortium import Consortium, method
 from fedsurv.features import Encoder, all_terms
 from fedsurv.link import wire
 from fedsurv.protocol import records, requests
@@ -21,6 +21,7 @@ from fedsurv_client.gate import Gate, gated_app
 from fedsurv_client.home import Home
 from fedsurv_client.policy import Policy
 from fedsurv_server.federation.registry import Federation
+from processes import cli
 from support import STUDY, patients
 
 COUNT, UPLOAD = requests.CountRequest(), requests.UploadRequest()

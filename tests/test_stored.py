@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from consortium import cli
 from fedsurv import load_model
 from fedsurv.intake import read_cohort
 from fedsurv.protocol.task import Task
@@ -22,6 +21,7 @@ from fedsurv_server.federation.registry import Federation
 from fedsurv_server.job import Job
 from fedsurv_server.run_folder import run_into
 from fedsurv_server.simulation.in_process import InProcessGrid
+from processes import cli
 from support import patients
 
 

@@ -8,13 +8,13 @@ import pytest
 from lifelines import CoxPHFitter
 from scipy import stats
 
-from consortium import cli
 from fedsurv.metrics import antolini_c
 from fedsurv.study import Numeric
 from fedsurv.synthesis.upload import check_upload, make_upload
 from fedsurv.timegrid import kaplan_meier
 from fedsurv_server.methods.syndsurv import fit_uploads
 from fedsurv_server.simulation.simulate import federate
+from processes import cli
 from support import STUDY, TRUE_COEFFICIENTS, cohort_of, dealt, design_matrix, patients, study_with
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
