@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from consortium import Consortium, Process, cli
+from consortium import Consortium
 from fedsurv_server.simulation.demo import demo_frame
+from processes import Process, cli
 from speed.measure import MB, Row, duration, median_seconds, peak_memory
 from support import succeed
 

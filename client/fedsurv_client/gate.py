@@ -146,10 +146,8 @@ def gated_app(gate_for: Callable[[Context], Gate]) -> ClientApp:
 
 def _check_participants(approval: Approval, roster: Roster, envelope: Envelope) -> None:
     """The same question asked without one site would unmask that site."""
-    asked, fewest = (
-        envelope.participants,
-        min(approval.task.min_sites or len(roster.cards), len(roster.cards)),
-    )
+    asked = envelope.participants
+    fewest = min(approval.task.min_sites or len(roster.names), len(roster.names))
     known = asked == roster.names or asked == sorted(set(roster.names).intersection(asked))
     if {roster.fingerprint, envelope.roster} != {approval.roster} or not known or len(asked) < fewest:
         raise Refused(Refusal.OTHER_PARTICIPANTS)

@@ -219,9 +219,8 @@ def _cox_data(given: Given, request: requests.FittingRequest) -> CoxData:
 
 def _predictions(given: Given, request: requests.ScoringRequest) -> tuple[Cohort, Curves]:
     cohort, model = given.rows.scored(request.held_out), request.model.with_weights(given.weights)
-    return cohort, given.rows.kept(
-        "curves", (request.model, request.held_out), lambda: model.curves(cohort.values)
-    )
+    asked = request.model, request.held_out
+    return cohort, given.rows.kept("curves", asked, lambda: model.curves(cohort.values))
 
 
 def _to_measure(given: Given, request: requests.MeasuringRequest) -> tuple[Cohort, Curves, Horizon]:

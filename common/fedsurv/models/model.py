@@ -81,7 +81,7 @@ class Model:
         used = self.weights["coef"][len(self.encoder.terms) :] != 0
         absent = used & np.isnan(genes[usable.argmax(), self.encoder.kept_genes])
         if absent.any():
-            lacking = [self.genes[position] for position in np.flatnonzero(absent)[:10]]
+            lacking = [self.genes[position] for position in np.flatnonzero(absent)]
             raise InputError(
                 f"{table.source} lacks {absent.sum():,} genes that the model uses: {some_of(lacking)}"
             )
