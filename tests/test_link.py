@@ -44,12 +44,20 @@ def test_the_link_gives_the_same_weights_as_one_process(model):
         np.testing.assert_array_equal(linked[name], local[name])
 
 
+def has_ended(process):
+    """Its parent may or may not have collected its status yet."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def test_a_syndsurv_site_sends_one_reply_and_goes_offline_before_the_fit():
     study, offline = study_with("syndsurv"), []
 
     def progress(stage, done, total):
         if (stage, done) == ("Fitting", 0):
-            offline.append(wait_until(lambda: all(site.status() == psutil.STATUS_ZOMBIE for site in sites)))
+            offline.append(wait_until(lambda: all(map(has_ended, sites))))
 
     before = set(psutil.Process().children())
     with site_processes(cast(study, dealt(study, patients(300)))) as grid:
@@ -180,9 +188,7 @@ def test_stopping_the_coordinator_leaves_no_process(study_file, table_file, stop
         error = coordinator.communicate(timeout=60)[1]
     assert coordinator.returncode != 0
     assert "Traceback" not in error
-    wait_until(
-        lambda: not any(site.is_running() and site.status() != psutil.STATUS_ZOMBIE for site in sites), 10
-    )
+    wait_until(lambda: all(map(has_ended, sites)), 10)
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

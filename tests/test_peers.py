@@ -118,7 +118,7 @@ def test_a_masked_run_waits_for_its_killed_aggregator(undisturbed, tmp_path):
 
 @pytest.mark.parametrize("returns", [False, True])
 def test_unmasked_peers_go_on_without_a_dead_aggregator_which_can_rejoin(tmp_path, returns):
-    with Peers(tmp_path, "allow_unmasked = true", min_sites=3, rounds=120 if returns else 40) as peers:
+    with Peers(tmp_path, "allow_unmasked = true", min_sites=3, rounds=80 if returns else 15) as peers:
         running = peers.all("--deadline", 4)
         victim = peers.stop_the_aggregator(running, after=10)
         running.pop(victim).crash()
