@@ -33,6 +33,11 @@ class Rows:
         """Of the training rows."""
         return self.kept("features", encoder, lambda: encoder(self.training.values))
 
+    def by_time(self, covariate: int) -> tuple[Cohort, Floats]:
+        """The training outcomes and one covariate, sorted by time, which makes searching a grid quick."""
+        order = self.kept("order", None, self.training.time.argsort)
+        return self.training.outcomes[order], self.training.values[order, covariate]
+
     def scored(self, held_out: bool) -> Cohort:
         return self.held_out if held_out else self.training
 

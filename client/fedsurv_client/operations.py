@@ -60,7 +60,8 @@ def counts(given: Given, request: requests.CountRequest) -> Weights:
             else np.array([np.sum(~np.isnan(cells))], dtype=np.float64)
         )
     for position, levels in study.groupings.items():
-        members = (cohort.outcomes[cohort.values[:, position] == level] for level in range(levels))
+        outcomes, cells = given.rows.by_time(position)
+        members = (outcomes[cells == level] for level in range(levels))
         sums[f"life_table.{position}"] = np.array([groups.life_table_counts(each, edges) for each in members])
     return sums
 
@@ -71,13 +72,10 @@ def moments(given: Given, request: requests.MomentRequest) -> Weights:
 
 def log_rank(given: Given, request: requests.LogRankRequest) -> Weights:
     sums: Weights = {}
-    cohort = given.rows.training
     for position, levels in request.levels.items():
-        cells = cohort.values[:, position]
+        outcomes, cells = given.rows.by_time(position)
         members = np.isin(cells, levels)
-        own = groups.log_rank_sums(
-            cohort.outcomes[members], np.searchsorted(levels, cells[members]), len(levels)
-        )
+        own = groups.log_rank_sums(outcomes[members], np.searchsorted(levels, cells[members]), len(levels))
         sums |= {f"{name}.{position}": part for name, part in own.items()}
     return sums
 
