@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds both images and runs the compose studies to their reports.
-# Without a Docker engine this needs root, podman, podman-compose, runc and debootstrap.
+# Without a Docker engine this needs root, podman with its DNS helper (aardvark-dns, or dnsname under CNI),
+# podman-compose, runc and debootstrap.
 set -euo pipefail
 cd "$(dirname "$0")"
 project="fedsurv-test-$$"
