@@ -10,8 +10,8 @@ from sklearn.svm import SVC
 from xgboost import XGBClassifier
 
 from cohorts import arguments, print_means, scored, splits, study_of
-from fedsurv.inference.horizon import own_status
-from fedsurv.metrics.classification import classification_scores
+from fedsurv.stats.censoring import own_status
+from fedsurv.stats.metrics.classification import classification_scores
 from fedsurv_server.simulation.simulate import federate
 from fedsurv_server.simulation.splits import Design, Split
 
@@ -25,7 +25,7 @@ CLASSIFIERS = {
 def single_sites(split: Split, horizon: float) -> Iterator[dict[str, object]]:
     """The libraries' defaults, with the same weights for censoring."""
     for site in split.sites.values():
-        failed, weight = own_status(site, horizon)
+        failed, weight = own_status(site.response, horizon)
         for name, make in CLASSIFIERS.items():
             fitted = make().fit(site.values[weight > 0], failed[weight > 0], sample_weight=weight[weight > 0])
             rows = split.test.values
@@ -34,7 +34,7 @@ def single_sites(split: Split, horizon: float) -> Iterator[dict[str, object]]:
             )
             yield {
                 "arm": f"one site, {name}",
-                **classification_scores(split.test, np.asarray(chance), horizon),
+                **classification_scores(split.test.response, np.asarray(chance), horizon),
             }
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedsurv.cohort import Cohort
-from fedsurv.intake import validate_cohort
-from fedsurv.metrics import score
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
-from fedsurv.reading.expression import Source
+from fedsurv.stats.metrics import score
 from fedsurv.study import Study, load_study
+from fedsurv.tables.cohort import Cohort
+from fedsurv.tables.expression import Source
+from fedsurv.tables.intake import validate_cohort
 from fedsurv_server.simulation.splits import Design, Split, Splitter
 
 # The numbers of sites in the SYNDSURV paper.
@@ -41,7 +41,10 @@ def splits(data: Path, name: str, design: Design) -> Iterator[tuple[int, Split]]
 
 def scored(model: Model, test: Cohort) -> dict[str, float]:
     return score(
-        test, model.curves(test.values), model.study.outcome.horizon, classifies=model.study.classifies
+        test.response,
+        model.curves(test.values),
+        model.study.outcome.horizon,
+        classifies=model.study.classifies,
     )
 
 

@@ -8,8 +8,8 @@ from joblib import Parallel, delayed
 
 from cohorts import SITES, arguments, bounds, print_means, scored, splits, study_of
 from curves import plot_curves
-from fedsurv.cohort import Cohort
 from fedsurv.models.central import fit_central
+from fedsurv.tables.cohort import Cohort
 from fedsurv_server.simulation.simulate import federate
 from fedsurv_server.simulation.splits import Design, Split
 

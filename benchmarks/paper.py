@@ -11,9 +11,9 @@ from sklearn.metrics import mutual_info_score
 
 from cohorts import SITES, arguments, bounds, print_means, scored, splits, study_of
 from curves import plot_curves
-from fedsurv.cohort import Cohort
 from fedsurv.models.central import fit_central
 from fedsurv.synthesis.upload import make_upload
+from fedsurv.tables.cohort import Cohort
 from fedsurv_server.simulation.splits import Design, Split
 
 ROWS = (10, 100, 1000, 3000)

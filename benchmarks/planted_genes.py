@@ -7,10 +7,10 @@ import numpy as np
 import psutil
 from sklearn.linear_model import LogisticRegressionCV
 
-from fedsurv.cohort import Cohort
-from fedsurv.inference.horizon import own_status
-from fedsurv.reading.expression import standardise
+from fedsurv.stats.censoring import own_status
 from fedsurv.study import Study
+from fedsurv.tables.cohort import Cohort
+from fedsurv.tables.expression import standardise
 from fedsurv_server.simulation.simulate import federate
 from speed.measure import MB, peak_memory
 
@@ -27,7 +27,7 @@ def main() -> None:
         / np.exp(genes[:, :PLANTED] @ (EFFECT * random.choice([-1, 1], PLANTED)))
     )
     leaves = random.uniform(1, 20, len(site))
-    cohort = Cohort(standardise(genes, site), np.minimum(death, leaves), death < leaves)
+    cohort = Cohort.of(standardise(genes, site), np.minimum(death, leaves), death < leaves)
     outcome = {"time": "t", "event": "e", "event_values": [1], "censored_values": [0], "unit": "years"}
     study = Study.model_validate(
         {
@@ -55,7 +55,7 @@ def main() -> None:
     fitted = run.result().fitted
     report("AdFed", fitted.model.weights["coef"])
 
-    failed, weight = own_status(cohort, HORIZON)
+    failed, weight = own_status(cohort.response, HORIZON)
     lasso = LogisticRegressionCV(
         Cs=np.geomspace(0.01, 0.1, 8),
         l1_ratios=[1],

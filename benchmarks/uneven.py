@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cohorts import SITES, arguments, bounds, print_means, scored, splits, study_of
-from fedsurv.cohort import Cohort
 from fedsurv.models.central import fit_central
+from fedsurv.tables.cohort import Cohort
 from fedsurv_server.simulation.simulate import federate
 from fedsurv_server.simulation.splits import Design
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedsurv.intake import validate_cohort
-from fedsurv.reading.table import Table
 from fedsurv.study import Study
+from fedsurv.tables.intake import validate_cohort
+from fedsurv.tables.table import Table
 
 BIN = Path(sys.executable).parent
 TRUE_COEFFICIENTS = {"age": 0.04, "marker": 0.15, "stage=II": 0.4, "stage=III": 0.9, "treated=1": -0.5}

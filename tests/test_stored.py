@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from fedsurv import load_model
-from fedsurv.intake import read_cohort
-from fedsurv.protocol.task import Task
-from fedsurv.reading.expression import Source
+from fedsurv.protocol.plan import Task
 from fedsurv.study import load_study
+from fedsurv.tables.expression import Source
+from fedsurv.tables.intake import read_cohort
 from fedsurv_client.approvals import Approvals
 from fedsurv_client.digests import combined, patient_digests
 from fedsurv_client.home import Home

@@ -11,7 +11,7 @@ import numpy as np
 from consortium import Consortium
 from fedsurv.link.listener import LinkGrid
 from fedsurv.models.model import Model
-from fedsurv.protocol.task import Task
+from fedsurv.protocol.plan import Task
 from fedsurv.study import load_study
 from fedsurv_server.app import run_job
 from fedsurv_server.federation.registry import Federation

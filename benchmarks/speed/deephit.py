@@ -9,15 +9,15 @@ import torch
 import torchtuples
 from pycox.models import DeepHitSingle
 
-from fedsurv.cohort import Cohort
-from fedsurv.curves import GridCurves
-from fedsurv.intake import validate_cohort
-from fedsurv.metrics import antolini_c
 from fedsurv.models import deephit, networks
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
-from fedsurv.reading.table import Table
-from fedsurv.timegrid import interval_of
+from fedsurv.stats.curves import GridCurves
+from fedsurv.stats.metrics import antolini_c
+from fedsurv.stats.timegrid import interval_of
+from fedsurv.tables.cohort import Cohort
+from fedsurv.tables.intake import validate_cohort
+from fedsurv.tables.table import Table
 from fedsurv_server.simulation.demo import demo_frame, demo_study
 from fedsurv_server.simulation.simulate import federate
 from fedsurv_server.simulation.splits import Design, Splitter

@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow
 
-from fedsurv.cohort import Cohort
-from fedsurv.curves import GridCurves
-from fedsurv.intake import read_cohort
-from fedsurv.metrics import score
 from fedsurv.models.central import fit_central
-from fedsurv.reading.expression import Source
+from fedsurv.stats.curves import GridCurves
+from fedsurv.stats.metrics import score
 from fedsurv.study import Study, load_study
 from fedsurv.synthesis.upload import make_upload
+from fedsurv.tables.cohort import Cohort
+from fedsurv.tables.expression import Source
+from fedsurv.tables.intake import read_cohort
 from fedsurv_server.simulation.simulate import federate
 from speed.generated import study_text, wide_patients
 from speed.measure import MB, Row, duration
@@ -37,7 +37,7 @@ def _reader(study: Study, table: Path) -> Work:
 def _metrics(study: Study, table: Path) -> Work:
     cohort = _cohort(table)
     curves = fit_central(study, cohort[np.arange(SIZES[0])], 0).model.curves(cohort.values)
-    return lambda: score(cohort, curves, study.outcome.horizon)
+    return lambda: score(cohort.response, curves, study.outcome.horizon)
 
 
 def _metrics_of_crossing_curves(study: Study, table: Path) -> Work:
@@ -45,7 +45,7 @@ def _metrics_of_crossing_curves(study: Study, table: Path) -> Work:
     survival = fit_central(study, cohort[np.arange(SIZES[0])], 0).model.curves(cohort.values).survival(edges)
     bent = survival ** np.random.default_rng(0).uniform(1, 1.2, survival.shape)
     curves = GridCurves(edges, np.minimum.accumulate(bent, axis=1))
-    return lambda: score(cohort, curves, study.outcome.horizon)
+    return lambda: score(cohort.response, curves, study.outcome.horizon)
 
 
 def _whole_run(study: Study, table: Path) -> Work:

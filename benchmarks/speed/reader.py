@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedsurv.intake import read_cohort
-from fedsurv.reading.expression import Source
 from fedsurv.study import load_study
+from fedsurv.tables.expression import Source
+from fedsurv.tables.intake import read_cohort
 from speed.generated import study_text, wide_patients
 from speed.measure import Row, duration, median_seconds
 

@@ -2,8 +2,8 @@
 
 import textwrap
 
-from fedsurv.intake import Intake
-from fedsurv.protocol.task import Task
+from fedsurv.protocol.plan import Task
+from fedsurv.tables.intake import Intake
 from fedsurv_client.holding import Rows
 from fedsurv_client.home import Home
 

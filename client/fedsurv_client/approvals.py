@@ -10,11 +10,11 @@ import safetensors.numpy
 
 from fedsurv.errors import FedsurvError, InputError
 from fedsurv.files import write_atomically
+from fedsurv.protocol.plan import Task
 from fedsurv.protocol.records import RunId
-from fedsurv.protocol.task import Task
-from fedsurv.reading.mapping import Mapping
 from fedsurv.schema import Schema, read_json, reread
 from fedsurv.study import Study
+from fedsurv.tables.mapping import Mapping
 from fedsurv_client.digests import Digests
 from fedsurv_client.holding import Rows
 from fedsurv_client.home import Home

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedsurv.cohort import Cohort
 from fedsurv.errors import InputError
-from fedsurv.intake import Intake, read_cohort
-from fedsurv.protocol.task import Task
-from fedsurv.reading.expression import Source
+from fedsurv.protocol.plan import Task
+from fedsurv.tables.cohort import Cohort
+from fedsurv.tables.expression import Source
+from fedsurv.tables.intake import Intake, read_cohort
 from fedsurv_client.approval_summary import summarise
 from fedsurv_client.approvals import Approvals
 from fedsurv_client.digests import combined, patient_digests, rows_apart

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedsurv.arrays import Floats
-from fedsurv.cohort import Cohort
+from fedsurv.tables.cohort import Cohort
 
 Digests = NDArray[np.uint64]
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from fedsurv.arrays import Floats, pack, unpack
-from fedsurv.cohort import Cohort
-from fedsurv.features import Encoder
-from fedsurv.intake import Tally
+from fedsurv.design.design import Encoder
 from fedsurv.privacy.masks import Masker
-from fedsurv.protocol.task import Task
+from fedsurv.protocol.plan import Task
+from fedsurv.stats.response import Response
+from fedsurv.tables.cohort import Cohort
+from fedsurv.tables.intake import Tally
 from fedsurv_client.digests import Digests, outcome_digests, patient_digests
 from fedsurv_client.policy import Policy
 
@@ -33,10 +34,10 @@ class Rows:
         """Of the training rows."""
         return self.kept("features", encoder, lambda: encoder(self.training.values))
 
-    def by_time(self, covariate: int) -> tuple[Cohort, Floats]:
+    def by_time(self, covariate: int) -> tuple[Response, Floats]:
         """The training outcomes and one covariate, sorted by time, which makes searching a grid quick."""
         order = self.kept("order", None, self.training.time.argsort)
-        return self.training.outcomes[order], self.training.values[order, covariate]
+        return self.training.response[order], self.training.values[order, covariate]
 
     def scored(self, held_out: bool) -> Cohort:
         return self.held_out if held_out else self.training

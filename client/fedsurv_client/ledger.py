@@ -10,12 +10,12 @@ import secrets
 from datetime import UTC, datetime
 from typing import Literal
 
-from fedsurv.cohort import Cohort
 from fedsurv.errors import FedsurvError
 from fedsurv.files import write_atomically
 from fedsurv.schema import Schema, read_json
 from fedsurv.study import Study, Syndsurv
 from fedsurv.synthesis.upload import make_upload
+from fedsurv.tables.cohort import Cohort
 from fedsurv_client.digests import combined, patient_digests, row_digests
 from fedsurv_client.home import Home
 

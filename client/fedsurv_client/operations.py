@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 
 from fedsurv.arrays import Bools, Floats, Ints, Weights
-from fedsurv.cohort import Cohort
-from fedsurv.curves import Curves
-from fedsurv.features import Moments, stratum_of
-from fedsurv.inference import groups, validation
-from fedsurv.inference.cox_sums import CoxData
-from fedsurv.inference.horizon import Horizon, failed_and_lost
+from fedsurv.design.design import Moments, stratum_of
 from fedsurv.models import gradient_learner_for, learner_for
 from fedsurv.models.adfed_steps import local_steps, loss_of
 from fedsurv.models.base import LocalPlan, ProportionalLearner, TrainingSet
-from fedsurv.models.baseline import baseline_sums
 from fedsurv.models.linear import Loss
 from fedsurv.protocol import requests
 from fedsurv.protocol.refusals import Refusal, Refused
+from fedsurv.stats import life_table as groups
+from fedsurv.stats import validation
+from fedsurv.stats.baseline import baseline_sums
+from fedsurv.stats.censoring import Horizon, failed_and_lost
+from fedsurv.stats.cox import CoxData
+from fedsurv.stats.curves import Curves
+from fedsurv.stats.response import Response
+from fedsurv.stats.timegrid import interval_of
 from fedsurv.study import Categorical, FedProx, Rounds, Study
-from fedsurv.timegrid import interval_of
 from fedsurv_client import own_figures
 from fedsurv_client.holding import Rows
 from fedsurv_client.policy import Policy
@@ -45,11 +46,11 @@ def counts(given: Given, request: requests.CountRequest) -> Weights:
     sums = {
         "held_out": np.array([len(given.rows.held_out)], dtype=np.float64),
         "lost_before_horizon": np.array(
-            [failed_and_lost(cohort, study.outcome.horizon)[1].sum()], dtype=np.float64
+            [failed_and_lost(cohort.response, study.outcome.horizon)[1].sum()], dtype=np.float64
         ),
         "lacking_gene": np.isnan(cohort.values[0, len(study.covariates) :]).astype(np.float64),
         "tally": given.rows.tally.counts,
-        "life_table": groups.life_table_counts(cohort, edges),
+        "life_table": groups.life_table_counts(cohort.response, edges),
         "ending": ending,
     }
     for position, covariate in enumerate(study.covariates.values()):
@@ -86,7 +87,7 @@ def train(given: Given, request: requests.TrainRequest) -> Weights:
     learner = gradient_learner_for(method.model)
     plan = LocalPlan(
         steps=method.local_steps,
-        learning_rate=method.learning_rate or learner.learning_rate,
+        learning_rate=method.local_rate,
         ridge=method.ridge,
         proximal_mu=method.proximal_mu if isinstance(method, FedProx) else 0.0,
         seed=int(np.random.SeedSequence([request.seed, given.step]).generate_state(1)[0]),
@@ -107,7 +108,7 @@ def train(given: Given, request: requests.TrainRequest) -> Weights:
 
 def descent(given: Given, request: requests.DescentRequest) -> Weights:
     """With folds, the loss is on the rows that each fold leaves out."""
-    cohort, everything = given.rows.training.outcomes, given.rows.features(request.encoder)
+    cohort, everything = given.rows.training.response, given.rows.features(request.encoder)
     rates, ridges = np.array(request.rates), np.array(request.ridges)
 
     def folds() -> list[tuple[Bools, Loss, Bools, Loss]]:
@@ -204,9 +205,9 @@ def _offers(given: Given, held_out: bool) -> dict[str, requests.Offer]:
     )
 
 
-def _design(given: Given, request: requests.FittingRequest) -> tuple[Floats, Cohort, Ints]:
+def _design(given: Given, request: requests.FittingRequest) -> tuple[Floats, Response, Ints]:
     cohort = given.rows.training
-    return given.rows.features(request.encoder), cohort, stratum_of(given.study, cohort.values)
+    return given.rows.features(request.encoder), cohort.response, stratum_of(given.study, cohort.values)
 
 
 def _cox_data(given: Given, request: requests.FittingRequest) -> CoxData:
@@ -215,13 +216,13 @@ def _cox_data(given: Given, request: requests.FittingRequest) -> CoxData:
     )
 
 
-def _predictions(given: Given, request: requests.ScoringRequest) -> tuple[Cohort, Curves]:
+def _predictions(given: Given, request: requests.ScoringRequest) -> tuple[Response, Curves]:
     cohort, model = given.rows.scored(request.held_out), request.model.with_weights(given.weights)
     asked = request.model, request.held_out
-    return cohort, given.rows.kept("curves", asked, lambda: model.curves(cohort.values))
+    return cohort.response, given.rows.kept("curves", asked, lambda: model.curves(cohort.values))
 
 
-def _to_measure(given: Given, request: requests.MeasuringRequest) -> tuple[Cohort, Curves, Horizon]:
+def _to_measure(given: Given, request: requests.MeasuringRequest) -> tuple[Response, Curves, Horizon]:
     (cohort, curves), outcome = _predictions(given, request), given.study.outcome
     followed = None if request.followed is None else np.array(request.followed)
     return cohort, curves, Horizon.at_site(cohort, outcome.horizon, np.array(outcome.edges), followed)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.cohort import Cohort
 from fedsurv.protocol.requests import EVENTS, PERFORMANCE, SIZE, Offer, covariate_topic, topic_shapes
 from fedsurv.study import Categorical, Study
+from fedsurv.tables.cohort import Cohort
 from fedsurv_client.holding import Rows
 from fedsurv_client.policy import Policy
 

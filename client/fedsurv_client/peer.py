@@ -24,8 +24,8 @@ from fedsurv.locks import only_process
 from fedsurv.progress import progress_bars
 from fedsurv.protocol import records
 from fedsurv.protocol.peers import DONE, FETCH, PEER_MESSAGES, POLL_SECONDS, STRIDE, Ask
+from fedsurv.protocol.plan import Task
 from fedsurv.protocol.refusals import Refusal, Refused
-from fedsurv.protocol.task import Task
 from fedsurv_client.app import answerer, errors_as_codes
 from fedsurv_client.approvals import Approvals
 from fedsurv_client.gate import Gate, gated_app

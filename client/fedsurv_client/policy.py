@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool, StrictFloat, StrictInt, field_validator
 
-from fedsurv.protocol.task import FEWEST_MASKED_SITES, Task
+from fedsurv.protocol.plan import FEWEST_MASKED_SITES, Task
 from fedsurv.schema import Schema
 from fedsurv.study.methods import METHODS
 

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from fedsurv.link.dialler import LinkError, answer_requests
 from fedsurv.link.keys import Credentials
 from fedsurv.privacy.masks import Masker
-from fedsurv.protocol.task import Task
+from fedsurv.protocol.plan import Task
 from fedsurv.schema import Schema
 from fedsurv.synthesis.upload import make_upload
 from fedsurv_client.app import Answerer, rehearsal_answerer

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fedsurv.features import Encoder, Term, all_terms
+from fedsurv.design.design import Encoder, Term, all_terms
 from fedsurv.protocol import requests
+from fedsurv.protocol.plan import Task
 from fedsurv.protocol.refusals import Refusal, Refused
-from fedsurv.protocol.task import Task
 from fedsurv.study import AdFed, Study
 
 

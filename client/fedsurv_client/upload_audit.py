@@ -13,12 +13,12 @@ import numpy as np
 from scipy.stats import beta
 
 from fedsurv.arrays import Floats
-from fedsurv.cohort import Cohort
 from fedsurv.errors import InputError
 from fedsurv.progress import Progress, silent
 from fedsurv.study import Numeric, Study, Syndsurv
 from fedsurv.synthesis.release import exact_statistics
 from fedsurv.synthesis.upload import Upload, make_upload
+from fedsurv.tables.cohort import Cohort
 
 CONFIDENCE = 0.95
 MAX_PATIENTS = 5000
@@ -108,7 +108,7 @@ def _without_the_longest_follow_up(study: Study, cohort: Cohort) -> Cohort:
     """Leave room for a canary who is followed for longer than anyone."""
     cohort = cohort[np.arange(0, len(cohort), -(-len(cohort) // MAX_PATIENTS))]
     end = 0.9 * study.outcome.max_time
-    return Cohort(cohort.values, np.minimum(cohort.time, end), cohort.event & (cohort.time <= end))
+    return Cohort.of(cohort.values, np.minimum(cohort.time, end), cohort.event & (cohort.time <= end))
 
 
 def _canaries(study: Study, base: Cohort) -> dict[str, Cohort]:
@@ -125,7 +125,7 @@ def _canaries(study: Study, base: Cohort) -> dict[str, Cohort]:
         "an event at time 0": (0.0, True),
     }
     return {
-        f"extreme covariates and {name}": Cohort(np.array([values]), np.array([time]), np.array([event]))
+        f"extreme covariates and {name}": Cohort.of(np.array([values]), np.array([time]), np.array([event]))
         for name, (time, event) in outcomes.items()
     }
 

@@ -9,7 +9,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedsurv.errors import FedsurvError
 from fedsurv.link import wire
-from fedsurv.protocol.task import Task
+from fedsurv.protocol.plan import Task
 from fedsurv_server.job import Job
 from fedsurv_server.methods.adfed import run_adfed
 from fedsurv_server.methods.assess import Assessment, assess

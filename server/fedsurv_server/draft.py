@@ -14,13 +14,13 @@ import pandas as pd
 
 from fedsurv.arrays import Floats
 from fedsurv.errors import InputError
-from fedsurv.reading.cells import Cells
-from fedsurv.reading.dates import read_dates
-from fedsurv.reading.formats import read_grid
-from fedsurv.reading.mapping import Mapping
-from fedsurv.reading.names import plain
-from fedsurv.reading.numbers import MISSING
-from fedsurv.reading.table import read_table
+from fedsurv.tables.cells import Cells
+from fedsurv.tables.dates import read_dates
+from fedsurv.tables.formats import read_grid
+from fedsurv.tables.mapping import Mapping
+from fedsurv.tables.names import plain
+from fedsurv.tables.numbers import MISSING
+from fedsurv.tables.table import read_table
 
 BACKING = 10
 MAX_LEVELS = 20

@@ -5,9 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 from fedsurv.errors import InputError, some_of
-from fedsurv.inference.gene_sets import over_representation
 from fedsurv.models.model import Model
 from fedsurv.schema import read_text
+from fedsurv.stats.gene_sets import over_representation
 from fedsurv_server.report.genes import gene_table
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedsurv.models.model import Model
 from fedsurv.progress import Progress, silent
-from fedsurv.protocol.task import Task
+from fedsurv.protocol.plan import Task
 
 
 def new_run_id() -> str:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedsurv.cohort import Cohort
 from fedsurv.csv_files import write_csv
 from fedsurv.errors import InputError
 from fedsurv.files import check_new_folder, write_atomically
 from fedsurv.study import Study
+from fedsurv.tables.cohort import Cohort
 from fedsurv_server.report.page import render_report
 from fedsurv_server.report.tables import build_tables
 from fedsurv_server.results import Results

@@ -10,10 +10,10 @@ from fedsurv.csv_files import write_csv
 from fedsurv.errors import InputError
 from fedsurv.files import check_new_file
 from fedsurv.models.model import Model
-from fedsurv.reading.cells import Cells
-from fedsurv.reading.expression import Source
-from fedsurv.reading.table import Table
 from fedsurv.study import Categorical
+from fedsurv.tables.cells import Cells
+from fedsurv.tables.expression import Source
+from fedsurv.tables.table import Table
 
 WHAT_IF_CAUTION = (
     "The what-if columns show an association: the prediction for a like patient who has the other value. "

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fedsurv.cohort import Cohort
-from fedsurv.intake import Intake
-from fedsurv.metrics import METRIC_LABELS
+from fedsurv.stats.metrics import METRIC_LABELS
 from fedsurv.study import Study
+from fedsurv.tables.cohort import Cohort
+from fedsurv.tables.intake import Intake
 from fedsurv_server.app import Finished
 from fedsurv_server.methods.assess import Validation
 from fedsurv_server.simulation.splits import Design, Split

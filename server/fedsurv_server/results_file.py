@@ -11,7 +11,7 @@ import numpy as np
 
 from fedsurv import __version__
 from fedsurv.files import write_atomically
-from fedsurv.inference.cox_tests import ChiSquare
+from fedsurv.stats.cox_tests import ChiSquare
 from fedsurv.study import Study
 from fedsurv_server.results import Estimate, Results
 

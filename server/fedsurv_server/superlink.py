@@ -6,7 +6,7 @@ from pathlib import Path
 from flwr.app import Context
 
 from fedsurv.errors import InputError
-from fedsurv.protocol.task import Task
+from fedsurv.protocol.plan import Task
 from fedsurv.study import load_study
 from fedsurv_server.app import Finished, build_app
 from fedsurv_server.federation.registry import Federation

@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from fedsurv.metrics import METRIC_LABELS
+from fedsurv.stats.metrics import METRIC_LABELS
 from fedsurv_server.output import REPORT_FILE
 from fedsurv_server.results import Estimate, Results
 from fedsurv_server.traffic import Cost

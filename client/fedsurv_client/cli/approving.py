@@ -30,9 +30,9 @@ def check(
     overrides: SetOption = None,
 ) -> None:
     """Check a table against a study. Nothing is sent."""
-    from fedsurv.intake import read_cohort
-    from fedsurv.reading.expression import Source
     from fedsurv.study import load_study
+    from fedsurv.tables.expression import Source
+    from fedsurv.tables.intake import read_cohort
 
     study = load_study(study_file, overrides)
     summary = read_cohort(study, Source(table, matrix, mapping)).summary(study)
@@ -61,9 +61,9 @@ def approve(
 ) -> None:
     """Show what a study would send, and approve it for one run."""
     from fedsurv import load_model
-    from fedsurv.protocol.task import Task
-    from fedsurv.reading.expression import Source
+    from fedsurv.protocol.plan import Task
     from fedsurv.study import load_study
+    from fedsurv.tables.expression import Source
     from fedsurv_client.approve import approve as approve_task
     from fedsurv_client.home import Home
 
@@ -97,7 +97,7 @@ def preview(
     """Write out the very upload that will be sent."""
     from fedsurv.csv_files import write_csv
     from fedsurv.files import check_new_file, write_atomically
-    from fedsurv.protocol.task import Task
+    from fedsurv.protocol.plan import Task
     from fedsurv.study import load_study
     from fedsurv.synthesis.upload import parse_upload
     from fedsurv_client.approvals import Approvals
@@ -131,10 +131,10 @@ def audit(
     overrides: SetOption = None,
 ) -> None:
     """Attack this site's own uploads, to test the study's epsilon. Nothing is sent or charged."""
-    from fedsurv.intake import read_cohort
     from fedsurv.progress import progress_bars
-    from fedsurv.reading.expression import Source
     from fedsurv.study import load_study
+    from fedsurv.tables.expression import Source
+    from fedsurv.tables.intake import read_cohort
     from fedsurv_client.upload_audit import audit_uploads
 
     study = load_study(study_file, overrides)

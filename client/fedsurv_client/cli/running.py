@@ -49,7 +49,7 @@ def peer(
     overrides: SetOption = None,
 ) -> None:
     """Run an approved adfed study with the other sites, without a coordinator."""
-    from fedsurv.protocol.task import Task
+    from fedsurv.protocol.plan import Task
     from fedsurv.study import load_study
     from fedsurv_client.home import Home
     from fedsurv_client.peer import run_peer

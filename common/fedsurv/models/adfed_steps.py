@@ -6,18 +6,20 @@ Weights are indexed by fold, feature and candidate. The last feature is the inte
 import numpy as np
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.cohort import Cohort
-from fedsurv.inference.risk_sets import RiskSets
 from fedsurv.models.linear import Loss, logistic_loss
+from fedsurv.stats.response import Response
+from fedsurv.stats.risk_sets import RiskSets
 from fedsurv.study import Study
 
 FOLDS = 5
 SEARCH_ROUNDS = 40
 
 
-def loss_of(study: Study, cohort: Cohort) -> Loss:
+def loss_of(study: Study, response: Response) -> Loss:
     return (
-        logistic_loss(cohort, study.outcome.horizon) if study.classifies else RiskSets(cohort, "breslow").loss
+        logistic_loss(response, study.outcome.horizon)
+        if study.classifies
+        else RiskSets(response, "breslow").loss
     )
 
 

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import ClassVar
 
 from fedsurv.arrays import Bools, Floats, Ints, Weights
-from fedsurv.cohort import Cohort
-from fedsurv.curves import Curves
-from fedsurv.inference.risk_sets import RiskSets
+from fedsurv.stats.curves import Curves
+from fedsurv.stats.response import Response
+from fedsurv.stats.risk_sets import RiskSets
 
 BASELINE = "cumulative_hazard"
 
@@ -30,12 +30,12 @@ class TrainingSet:
         return TrainingSet(self.features[rows], self.time[rows], self.event[rows], self.edges)
 
     @property
-    def cohort(self) -> Cohort:
-        return Cohort(self.features, self.time, self.event)
+    def response(self) -> Response:
+        return Response.of(self.time, self.event)
 
     @cached_property
     def risk_sets(self) -> RiskSets:
-        return RiskSets(self.cohort, "efron")
+        return RiskSets(self.response, "efron")
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,6 @@ class Learner(ABC):
 
 class GradientLearner(Learner):
     """A model that sites can train in rounds."""
-
-    learning_rate: ClassVar[float]
-    server_learning_rate: ClassVar[float]
 
     @abstractmethod
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:

@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.cohort import Cohort
-from fedsurv.features import Encoder, Moments, model_terms, stratum_of
-from fedsurv.inference.cox_sums import CoxData
-from fedsurv.inference.newton import maximise
-from fedsurv.metrics.concordance import antolini_c
+from fedsurv.design.design import Encoder, Moments, model_terms, stratum_of
 from fedsurv.models import learner_for
 from fedsurv.models.base import BASELINE, ProportionalLearner, Settings, TrainingSet
-from fedsurv.models.baseline import Grids, baseline_sums, cumulative_hazards
 from fedsurv.models.model import Model
+from fedsurv.stats.baseline import Grids, baseline_sums, cumulative_hazards
+from fedsurv.stats.cox import CoxData
+from fedsurv.stats.metrics.concordance import antolini_c
+from fedsurv.stats.newton import maximise
+from fedsurv.stats.timegrid import quantile_edges
 from fedsurv.study import AdFed, ExactCox, Study, Syndsurv
-from fedsurv.timegrid import quantile_edges
+from fedsurv.tables.cohort import Cohort
 
 INTERVALS = 50
 TUNING_FOLDS = 4  # one of which scores the trials
@@ -59,7 +59,7 @@ def _fit(study: Study, cohort: Cohort, tuned: Settings, seed: int, clip: bool) -
 
     losses: list[float] = []
     if isinstance(method, ExactCox):
-        sums_at = CoxData(features, cohort, stratum, method.ties).newton_sums
+        sums_at = CoxData(features, cohort.response, stratum, method.ties).newton_sums
         weights = {"coef": maximise(sums_at, len(terms), cohort.event.sum(), method.ridge * len(cohort)).coef}
     else:
         weights, losses = learner.fit(
@@ -69,7 +69,7 @@ def _fit(study: Study, cohort: Cohort, tuned: Settings, seed: int, clip: bool) -
         grids: Grids = [
             edges.tolist() if np.any(stratum == number) else [] for number in range(study.stratum_count)
         ]
-        sums = baseline_sums(learner.log_risk(weights, features), cohort, stratum, grids, study.ties)
+        sums = baseline_sums(learner.log_risk(weights, features), cohort.response, stratum, grids, study.ties)
         weights[BASELINE] = cumulative_hazards(sums, grids, edges)
     return CentralFit(Model(study, encoder, edges, weights), losses, tuned)
 
@@ -79,7 +79,7 @@ def _tune(study: Study, cohort: Cohort, trials: int, seed: int, clip: bool) -> S
     import optuna
 
     space, defaults = learner_for(study.method.model).search_space, _settings(study)
-    aside = cohort.folds(TUNING_FOLDS, seed) == 0
+    aside = cohort.response.folds(TUNING_FOLDS, seed) == 0
     inner, scored = cohort[~aside], cohort[aside]
 
     def c_index(settings: Settings) -> float:

@@ -21,7 +21,7 @@ class ConditionalForest(PooledLeaves):
     search_space: ClassVar = {"leaf_size": (5, 200), "feature_share": (0.15, 1.0)}
 
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
-        random, scores = np.random.default_rng(seed), data.event - data.cohort.nelson_aalen()
+        random, scores = np.random.default_rng(seed), data.event - data.response.nelson_aalen()
         rows = min(int(np.ceil(SUBSAMPLE * len(data))), trees.MAX_ROWS)
         tried = int(np.ceil(settings["feature_share"] * data.features.shape[1]))
         grown, leaves = [], []

@@ -19,8 +19,6 @@ from fedsurv.models.linear import descend, linear_predictor, penalised
 
 class Cox(GradientLearner, ProportionalLearner):
     search_space: ClassVar = {"ridge": (1e-4, 1.0), "lasso": (1e-5, 0.1)}
-    learning_rate = 0.5
-    server_learning_rate = 0.05
 
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
         return {"coef": np.zeros(features)}

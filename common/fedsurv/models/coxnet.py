@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.inference.risk_sets import RiskSets
 from fedsurv.models.base import Fit, ProportionalLearner, Settings, TrainingSet
 from fedsurv.models.linear import linear_predictor
+from fedsurv.stats.risk_sets import RiskSets
 
 FOLDS = 5
 PENALTIES = 30
@@ -42,7 +42,7 @@ def _cross_validated(data: TrainingSet, l1_ratio: float, seed: int) -> Floats:
     if data.event.sum() < FOLDS:
         return np.zeros(data.features.shape[1])
     penalties, path = _path(data, l1_ratio, n_alphas=PENALTIES, alpha_min_ratio=0.005)
-    gain, fold = np.zeros(len(penalties)), data.cohort.folds(FOLDS, seed)
+    gain, fold = np.zeros(len(penalties)), data.response.folds(FOLDS, seed)
     for rest in (data[fold != left_out] for left_out in range(FOLDS)):
         coef = _path(rest, l1_ratio, alphas=penalties)[1]
         # A path can end early, where the fit is saturated.
@@ -65,4 +65,4 @@ def _path(data: TrainingSet, l1_ratio: float, **penalties: Any) -> tuple[Floats,
 
 
 def _losses(data: TrainingSet, path: Floats) -> Floats:
-    return RiskSets(data.cohort, "breslow").loss(data.features @ path)[0]
+    return RiskSets(data.response, "breslow").loss(data.features @ path)[0]

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.curves import GridCurves
 from fedsurv.models.base import CurveLearner, Settings, TrainingSet
 from fedsurv.models.interval_masses import curves_of, marginal_logits, negative_log_likelihood
 from fedsurv.models.networks import Batch, Network, Tensors, new_layers, predict_layers, through_layers
+from fedsurv.stats.curves import GridCurves
 
 HIDDEN = (128, 128)
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.cohort import Cohort
-from fedsurv.inference.risk_sets import RiskSets
 from fedsurv.models.base import ProportionalLearner, Settings
 from fedsurv.models.networks import Batch, Network, Tensors, new_layers, predict_layers, through_layers
+from fedsurv.stats.response import Response
+from fedsurv.stats.risk_sets import RiskSets
 
 HIDDEN = (64, 64)
 
@@ -26,7 +26,7 @@ class DeepSurv(Network, ProportionalLearner):
         if not batch.event.any():
             return None
         log_risk = through_layers(tensors, "net", batch.features, settings["dropout"] * training)[:, 0]
-        sets = RiskSets(Cohort(batch.features.numpy(), batch.time.numpy(), batch.event.numpy()), "efron")
+        sets = RiskSets(Response.of(batch.time.numpy(), batch.event.numpy()), "efron")
         total, slopes = sets.loss(log_risk.detach().double().numpy())
         # The second term is zero, and carries the slopes into torch's gradient.
         return (float(total) + torch.tensor(slopes) @ (log_risk - log_risk.detach()).double()) / len(batch)

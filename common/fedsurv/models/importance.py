@@ -3,9 +3,9 @@
 import numpy as np
 
 from fedsurv.arrays import Floats
-from fedsurv.cohort import Cohort
-from fedsurv.metrics.concordance import antolini_c
 from fedsurv.models.model import Model
+from fedsurv.stats.metrics.concordance import antolini_c
+from fedsurv.tables.cohort import Cohort
 
 MAX_ROWS = 2000
 
@@ -19,7 +19,7 @@ def permutation_importance(model: Model, cohort: Cohort, seed: int, shuffles: in
         values = cohort.values.copy()
         if shuffled is not None:
             values[:, shuffled] = random.permutation(values[:, shuffled])
-        return antolini_c(cohort.time, cohort.event, model.curves(values), cohort.entry, readings=50)
+        return antolini_c(cohort.time, cohort.event, model.curves(values), cohort.response.start, readings=50)
 
     covariates = range(len(model.study.covariates))
     shuffled: Floats = np.array([[c_index(covariate) for covariate in covariates] for _ in range(shuffles)])

@@ -6,10 +6,10 @@ from scipy.special import softmax
 from torch import Tensor
 
 from fedsurv.arrays import Floats
-from fedsurv.curves import GridCurves
 from fedsurv.models.base import TrainingSet
 from fedsurv.models.networks import Batch
-from fedsurv.timegrid import kaplan_meier
+from fedsurv.stats.curves import GridCurves
+from fedsurv.stats.timegrid import kaplan_meier
 
 
 def negative_log_likelihood(logits: Tensor, batch: Batch) -> Tensor:

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import expit
 
 from fedsurv.arrays import Floats
-from fedsurv.cohort import Cohort
-from fedsurv.inference.horizon import own_status
 from fedsurv.models.base import LocalPlan
+from fedsurv.stats.censoring import own_status
+from fedsurv.stats.response import Response
 
 MAX_HALVINGS = 40
 
@@ -22,9 +22,9 @@ def linear_predictor(features: Floats, coef: Floats) -> Floats:
     return np.asarray((features * coef).sum(axis=1))
 
 
-def logistic_loss(cohort: Cohort, horizon: float) -> Loss:
+def logistic_loss(response: Response, horizon: float) -> Loss:
     """For an event by the horizon. Those censored before it count through the others' weights."""
-    failed, weight = own_status(cohort, horizon) or (cohort.event, np.zeros(len(cohort)))
+    failed, weight = own_status(response, horizon) or (response.event, np.zeros(len(response)))
     observed = failed[:, None]
 
     def loss(scores: Floats) -> tuple[Floats, Floats]:

@@ -5,7 +5,6 @@ from typing import ClassVar
 import numpy as np
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.curves import ProportionalCurves
 from fedsurv.models.base import (
     CurveLearner,
     Fit,
@@ -16,12 +15,11 @@ from fedsurv.models.base import (
     TrainingSet,
 )
 from fedsurv.models.linear import descend, linear_predictor, logistic_loss, penalised
+from fedsurv.stats.curves import ProportionalCurves
 
 
 class Logistic(GradientLearner, CurveLearner):
     search_space: ClassVar = {"ridge": (1e-4, 1.0)}
-    learning_rate = 1.0
-    server_learning_rate = 0.05
 
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
         return split_intercept(np.zeros(features + 1))
@@ -29,13 +27,13 @@ class Logistic(GradientLearner, CurveLearner):
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
         from scipy.optimize import minimize
 
-        start, loss = np.zeros(data.features.shape[1] + 1), logistic_loss(data.cohort, data.edges[1])
+        start, loss = np.zeros(data.features.shape[1] + 1), logistic_loss(data.response, data.edges[1])
         objective = penalised(data.features, loss, start, settings["ridge"], proximal_mu=0)
         return split_intercept(minimize(objective, start, jac=True, method="L-BFGS-B", tol=1e-12).x), []
 
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
         start = np.append(weights["coef"], weights["intercept"])
-        end, loss = descend(data.features, logistic_loss(data.cohort, data.edges[1]), start, plan)
+        end, loss = descend(data.features, logistic_loss(data.response, data.edges[1]), start, plan)
         return LocalResult(split_intercept(end), loss)
 
     def curves(self, weights: Weights, features: Floats, edges: Floats) -> ProportionalCurves:

@@ -13,18 +13,18 @@ from pydantic import NonNegativeInt
 from safetensors import SafetensorError
 
 from fedsurv.arrays import Floats, Weights, pack, shapes_of, unpack
-from fedsurv.curves import Curves, ProportionalCurves
+from fedsurv.design.design import Encoder, stratum_of
 from fedsurv.errors import InputError, some_of
-from fedsurv.features import Encoder, stratum_of
 from fedsurv.files import write_atomically
 from fedsurv.models import learner_for
 from fedsurv.models.base import BASELINE, CurveLearner, ProportionalLearner
-from fedsurv.reading.cells import Cells
-from fedsurv.reading.expression import SMALLEST_BATCH, mostly_blank, standardise, with_genes
-from fedsurv.reading.mapping import Mapping
-from fedsurv.reading.table import Table, find_columns
 from fedsurv.schema import Schema, read_json
+from fedsurv.stats.curves import Curves, ProportionalCurves
 from fedsurv.study import Study
+from fedsurv.tables.cells import Cells
+from fedsurv.tables.expression import SMALLEST_BATCH, mostly_blank, standardise, with_genes
+from fedsurv.tables.mapping import Mapping
+from fedsurv.tables.table import Table, find_columns
 
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.curves import GridCurves
 from fedsurv.models import networks
 from fedsurv.models.base import CurveLearner, Fit, Settings, TrainingSet
 from fedsurv.models.interval_masses import curves_of, marginal_logits, negative_log_likelihood
 from fedsurv.models.networks import Batch, Network, Tensors
+from fedsurv.stats.curves import GridCurves
 
 SLOPES, INTERCEPTS = "net.weight0", "net.bias0"
 
@@ -23,7 +23,6 @@ def interval_logits(scores: Tensor) -> Tensor:
 
 
 class Mtlr(Network, CurveLearner):
-    learning_rate: ClassVar = 0.01
     # The prior spread of a feature's slopes, summed over all time points.
     defaults: ClassVar = {"effect_spread": 0.5}
     search_space: ClassVar = {"effect_spread": (0.1, 5.0)}

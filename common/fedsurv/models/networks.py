@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from fedsurv.arrays import Floats, Ints, Weights
 from fedsurv.models.base import Fit, GradientLearner, LocalPlan, LocalResult, Settings, TrainingSet
-from fedsurv.timegrid import place_in
+from fedsurv.stats.timegrid import place_in
 
 BATCH = 256
 VALIDATION_FOLDS = 6  # one of which is set aside to stop early
@@ -49,8 +49,6 @@ class Batch:
 class Network(GradientLearner):
     """Trained by AdamW, with the study's ridge as its weight decay."""
 
-    learning_rate: ClassVar[float] = 0.003
-    server_learning_rate: ClassVar[float] = 0.01
     patience: ClassVar[int] = 15  # checks without a gain
 
     @abstractmethod
@@ -63,7 +61,7 @@ class Network(GradientLearner):
             tensors.values(), settings["learning_rate"], weight_decay=settings["ridge"]
         )
         order = np.random.default_rng(seed).permutation(len(data))
-        rows, aside = Batch.of(data)[order], data.cohort.folds(VALIDATION_FOLDS, seed)[order] == 0
+        rows, aside = Batch.of(data)[order], data.response.folds(VALIDATION_FOLDS, seed)[order] == 0
         training, validation = rows[np.flatnonzero(~aside | aside.all())], rows[np.flatnonzero(aside)]
         steps, best, losses = int(np.clip(len(training) // BATCH, *STEPS_PER_CHECK)), as_arrays(tensors), []
         with reproducible(seed):

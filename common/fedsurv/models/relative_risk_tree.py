@@ -23,14 +23,14 @@ class RelativeRiskTree(ProportionalLearner):
 
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
         """Pruned by cost-complexity, to the size with the least cross-validated deviance."""
-        exposure, leaf = data.cohort.nelson_aalen(), trees.leaf_size(settings, len(data))
+        exposure, leaf = data.response.nelson_aalen(), trees.leaf_size(settings, len(data))
         costs = np.zeros(1)
         if data.event.sum() >= FOLDS:
             path = _grower(leaf, seed).cost_complexity_pruning_path(data.features, *_target(data, exposure))
             alphas = np.maximum(path.ccp_alphas, 0)
             between = np.append(np.sqrt(alphas[1:] * alphas[:-1]), 2 * alphas[-1])
             costs = between[-np.unique(np.geomspace(1, len(between), CANDIDATE_SIZES).astype(int))]
-        deviance, fold = np.zeros(len(costs)), data.cohort.folds(FOLDS, seed)
+        deviance, fold = np.zeros(len(costs)), data.response.folds(FOLDS, seed)
         for held in (fold == number for number in range(FOLDS if len(costs) > 1 else 0)):
             for position, cost in enumerate(costs):
                 weights = _fit_one(data[~held], exposure[~held], leaf, seed, cost)
@@ -49,7 +49,7 @@ class BaggedTrees(PooledLeaves):
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
         random = np.random.default_rng(seed)
         rows = min(len(data), trees.MAX_ROWS)
-        exposure = data.cohort.nelson_aalen()
+        exposure = data.response.nelson_aalen()
         grown, leaves = [], []
         for _ in range(trees.TREES):
             sample = random.integers(len(data), size=rows)

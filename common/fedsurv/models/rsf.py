@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.curves import GridCurves
 from fedsurv.models import trees
 from fedsurv.models.base import CurveLearner, Fit, Settings, TrainingSet
 from fedsurv.models.trees import Tree
-from fedsurv.timegrid import interval_of
+from fedsurv.stats.curves import GridCurves
+from fedsurv.stats.timegrid import interval_of
 
 
 class RandomSurvivalForest(CurveLearner):

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.curves import GridCurves
 from fedsurv.models import networks
 from fedsurv.models.base import CurveLearner, Settings
 from fedsurv.models.networks import Batch, Network, Tensors, new_layers, through_layers
+from fedsurv.stats.curves import GridCurves
 
 LATENT, HIDDEN = 12, 64
 COVARIATE_VARIANCE = 0.25
@@ -32,7 +32,6 @@ def _log_cumulative_hazard(outputs: Tensor, time: Tensor) -> tuple[Tensor, Tenso
 
 
 class Savae(Network, CurveLearner):
-    learning_rate: ClassVar = 0.005
     patience: ClassVar = 40  # the outcome gains little until the state has formed
     # One outcome would otherwise count for little beside many covariates.
     defaults: ClassVar = {"learning_rate": 0.005, "outcome_weight": 10.0}

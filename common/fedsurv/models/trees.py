@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fedsurv.arrays import Floats, Ints, Weights
-from fedsurv.curves import GridCurves
 from fedsurv.models.base import CurveLearner, Settings, TrainingSet
-from fedsurv.timegrid import place_in
+from fedsurv.stats.curves import GridCurves
+from fedsurv.stats.timegrid import place_in
 
 TREES = 100
 # A tree sees at most this many rows and has at most about this many leaves, which bounds time and size.

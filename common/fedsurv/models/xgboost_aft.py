@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import log_ndtr, ndtr
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.curves import GridCurves
 from fedsurv.models import trees
 from fedsurv.models.base import CurveLearner, Fit, Settings, TrainingSet
 from fedsurv.models.trees import Tree
+from fedsurv.stats.curves import GridCurves
 
 FOLDS, MAX_ROUNDS, PATIENCE = 3, 600, 20
 
@@ -58,7 +58,7 @@ def boost(
         "nthread": 1,
         "seed": seed,
     }
-    losses, fold = [], data.cohort.folds(FOLDS, seed)
+    losses, fold = [], data.response.folds(FOLDS, seed)
     if len(data) >= FOLDS:
         folds = [(np.flatnonzero(fold != number), np.flatnonzero(fold == number)) for number in range(FOLDS)]
         history = xgboost.cv(

@@ -11,18 +11,18 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from fedsurv.arrays import Shapes, shapes_of
-from fedsurv.features import Encoder, Term
-from fedsurv.inference.cox_sums import final_shapes, newton_shapes
-from fedsurv.inference.gene_sets import MAX_NETWORK_GENES
-from fedsurv.inference.groups import LIFE_TABLE_ROWS
-from fedsurv.inference.validation import CALIBRATION_SUMS, MEASURES, RATIO_SUMS, RISK_BINS
-from fedsurv.intake import Tally
+from fedsurv.design.design import Encoder, Term
 from fedsurv.models import gradient_learner_for
 from fedsurv.models.adfed_steps import FOLDS
-from fedsurv.models.baseline import Grids, baseline_shapes
 from fedsurv.models.model import Description
 from fedsurv.schema import Schema
+from fedsurv.stats.baseline import Grids, baseline_shapes
+from fedsurv.stats.cox import final_shapes, newton_shapes
+from fedsurv.stats.gene_sets import MAX_NETWORK_GENES
+from fedsurv.stats.life_table import LIFE_TABLE_ROWS
+from fedsurv.stats.validation import CALIBRATION_SUMS, MEASURES, RATIO_SUMS, RISK_BINS
 from fedsurv.study import Categorical, Study
+from fedsurv.tables.intake import Tally
 
 WEIGHT_PREFIX = "weights."
 SIZE, EVENTS, PERFORMANCE = "size", "events", "performance"

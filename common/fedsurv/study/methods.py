@@ -13,8 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from fedsurv.models import MODELS
 from fedsurv.schema import Schema
+from fedsurv.study.models import MODELS, Rates
 
 SMALLEST_EPSILON = 0.001
 
@@ -71,11 +71,21 @@ class Rounds(_Settings):
     learning_rate: Positive | None = None
     holdout: Annotated[StrictFloat, Field(ge=0, le=0.5)] = 0.2
 
+    @property
+    def default_rates(self) -> Rates:
+        rates = MODELS[self.model].rates
+        assert rates
+        return rates
+
+    @property
+    def local_rate(self) -> float:
+        return self.learning_rate or self.default_rates.local
+
     @field_validator("model")
     @classmethod
     def _check_gradient(cls, model: str) -> str:
-        if not MODELS[model].by_gradient:
-            choices = ", ".join(name for name, entry in MODELS.items() if entry.by_gradient)
+        if not MODELS[model].rates:
+            choices = ", ".join(name for name, entry in MODELS.items() if entry.rates)
             raise ValueError(f"{model} is not trained by gradient; use syndsurv, or choose from {choices}")
         return model
 
@@ -92,6 +102,10 @@ class FedProx(Rounds):
 class FedAdam(Rounds):
     name: Literal["fedadam"]
     server_learning_rate: Positive | None = None
+
+    @property
+    def server_rate(self) -> float:
+        return self.server_learning_rate or self.default_rates.server
 
 
 class ExactCox(_Settings):

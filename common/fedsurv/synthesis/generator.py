@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedsurv.cohort import Cohort
 from fedsurv.study import Study
 from fedsurv.synthesis.labeller import fit_labeller
 from fedsurv.synthesis.life_table import life_table_edges
@@ -12,6 +11,7 @@ from fedsurv.synthesis.margins import estimate_margins
 from fedsurv.synthesis.network import draw_covariates, estimate_dependence
 from fedsurv.synthesis.statistics import SiteStatistics
 from fedsurv.synthesis.unit_scale import UnitScale, round_within
+from fedsurv.tables.cohort import Cohort
 
 # The patients drawn while fitting: enough that their sampling error is small beside the site's own.
 FITTING_ROWS_PER_PATIENT = 4
@@ -45,5 +45,5 @@ def draw_patients(
         units = draw_covariates(margin, dependence, scale, max(count, FITTING_ROWS[0]), random)
         values = scale.to_values(units)
         time, event = labeller.life_tables(scale.to_units(values), margin.outcomes).draw(edges, random)
-        cohorts.append(Cohort(values, round_within(time, 0, edges[-1]), event)[np.arange(count)])
+        cohorts.append(Cohort.of(values, round_within(time, 0, edges[-1]), event)[np.arange(count)])
     return cohorts

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsurv.arrays import Bools, Floats, Ints
+from fedsurv.stats.timegrid import interval_of
 from fedsurv.study import Outcome
-from fedsurv.timegrid import interval_of
 
 INTERVALS = 8
 CELLS = 2 * INTERVALS + 1

@@ -20,9 +20,9 @@ from DataSynthesizer.DataGenerator import DataGenerator
 from DataSynthesizer.lib import PrivBayes
 
 from fedsurv.arrays import Floats
-from fedsurv.cohort import Cohort
-from fedsurv.features import all_terms, expand
+from fedsurv.design.design import all_terms, expand
 from fedsurv.study import Categorical, Numeric, Study, Syndsurv
+from fedsurv.tables.cohort import Cohort
 
 # The paper does not give its settings. Shallow trees suit sites of a few hundred patients.
 AFT = {
@@ -51,7 +51,7 @@ def draw_as_published(study: Study, method: Syndsurv, cohort: Cohort) -> Cohort:
     )
     labeller = xgboost.train(AFT | {"base_score": float(np.median(lower))}, real, BOOSTING_ROUNDS)
     time = labeller.predict(xgboost.DMatrix(expand(values, terms))).astype(np.float64)
-    return Cohort(values, np.minimum(time, longest), time <= longest)
+    return Cohort.of(values, np.minimum(time, longest), time <= longest)
 
 
 def _draw_covariates(study: Study, method: Syndsurv, values: Floats) -> Floats:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fedsurv.arrays import Floats
-from fedsurv.cohort import Cohort
 from fedsurv.privacy.gaussian import Budget
 from fedsurv.study import Study
 from fedsurv.synthesis import statistics
@@ -11,6 +10,7 @@ from fedsurv.synthesis.life_table import INTERVALS, cell_of, life_table_edges
 from fedsurv.synthesis.margins import Margins, estimate_margins
 from fedsurv.synthesis.statistics import Effect, Exact, Noisy, Probe, Projection, Score, SiteStatistics
 from fedsurv.synthesis.unit_scale import UnitScale
+from fedsurv.tables.cohort import Cohort
 
 LIFE_TABLE_SHARE = 0.12
 BASIC_SHARES = {"means": 0.11, "second_moments": 0.14, "linear": 0.63}

@@ -5,7 +5,6 @@ from typing import Literal
 import numpy as np
 from pydantic import ValidationError
 
-from fedsurv.cohort import Cohort
 from fedsurv.privacy.gaussian import Budget
 from fedsurv.schema import Schema, explain
 from fedsurv.study import Numeric, Study, Syndsurv
@@ -13,6 +12,7 @@ from fedsurv.synthesis.generator import draw_patients
 from fedsurv.synthesis.release import release_statistics
 from fedsurv.synthesis.statistics import SiteStatistics, check_statistics
 from fedsurv.synthesis.unit_scale import UnitScale
+from fedsurv.tables.cohort import Cohort
 
 
 class Upload(Schema):
@@ -24,7 +24,7 @@ class Upload(Schema):
 
     @property
     def cohort(self) -> Cohort:
-        return Cohort(np.array(self.values), np.array(self.time), np.array(self.event))
+        return Cohort.of(np.array(self.values), np.array(self.time), np.array(self.event))
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json().encode()

@@ -34,7 +34,7 @@ def predict(
     ] = None,
 ) -> None:
     """Predict risk and survival for each row of a table."""
-    from fedsurv.reading.expression import Source
+    from fedsurv.tables.expression import Source
     from fedsurv_server.predict import predict_file
 
     for note in predict_file(
@@ -54,8 +54,8 @@ def importance(
     from fedsurv import load_model
     from fedsurv.csv_files import write_csv
     from fedsurv.files import check_new_file
-    from fedsurv.intake import read_cohort
-    from fedsurv.reading.expression import Source
+    from fedsurv.tables.expression import Source
+    from fedsurv.tables.intake import read_cohort
     from fedsurv_server.report import tables
 
     check_new_file(out)

@@ -81,8 +81,8 @@ def simulate(
 ) -> None:
     """Rehearse a study on one table, beside pooled and isolated training."""
     from fedsurv.progress import progress_bars
-    from fedsurv.reading.expression import Source
     from fedsurv.study import load_study
+    from fedsurv.tables.expression import Source
     from fedsurv_server.output import check_unused, write_output
     from fedsurv_server.simulation.simulate import simulate as rehearse
     from fedsurv_server.simulation.splits import Design
@@ -117,7 +117,7 @@ def compare(
 ) -> None:
     """Compare models on one table, and say whether any beats Cox."""
     from fedsurv.progress import progress_bars
-    from fedsurv.reading.expression import Source
+    from fedsurv.tables.expression import Source
     from fedsurv_server.comparison import output, trials
     from fedsurv_server.output import check_unused
     from fedsurv_server.simulation.splits import Design

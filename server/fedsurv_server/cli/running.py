@@ -38,7 +38,7 @@ def run(
     seed: SeedOption = 0,
 ) -> None:
     """Run a study with the enrolled sites."""
-    from fedsurv.protocol.task import Task
+    from fedsurv.protocol.plan import Task
     from fedsurv.study import load_study
     from fedsurv_server.deployment import deploy
     from fedsurv_server.federation.registry import Federation
@@ -63,7 +63,7 @@ def validate(
 ) -> None:
     """Score a model on the sites' real patients. Each site approves that very model first."""
     from fedsurv import load_model
-    from fedsurv.protocol.task import Task
+    from fedsurv.protocol.plan import Task
     from fedsurv.study import load_study
     from fedsurv_server.deployment import deploy
     from fedsurv_server.federation.registry import Federation
@@ -90,7 +90,7 @@ def fit(
 ) -> None:
     """Fit another model to stored uploads. No site is asked, and no privacy is spent."""
     from fedsurv.progress import progress_bars
-    from fedsurv.protocol.task import Task
+    from fedsurv.protocol.plan import Task
     from fedsurv.study import load_study
     from fedsurv_server.app import Finished
     from fedsurv_server.methods.syndsurv import fit_uploads

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedsurv.csv_files import write_csv
 from fedsurv.files import write_atomically
-from fedsurv.metrics import SURVIVAL_LABELS
+from fedsurv.stats.metrics import SURVIVAL_LABELS
 from fedsurv_server.comparison import plots
 from fedsurv_server.comparison.trials import BETTER, Comparison
 from fedsurv_server.output import REPORT_FILE

@@ -10,16 +10,16 @@ import pandas as pd
 from joblib import Parallel, delayed
 from scipy import stats
 
-from fedsurv.cohort import Cohort
 from fedsurv.errors import InputError
-from fedsurv.intake import Intake, validate_cohort
-from fedsurv.metrics import score
-from fedsurv.models import MODELS
 from fedsurv.models.central import fit_central
 from fedsurv.models.importance import permutation_importance
 from fedsurv.progress import Progress
-from fedsurv.reading.expression import Source
+from fedsurv.stats.metrics import score
 from fedsurv.study import Study, load_study
+from fedsurv.study.models import MODELS
+from fedsurv.tables.cohort import Cohort
+from fedsurv.tables.expression import Source
+from fedsurv.tables.intake import Intake, validate_cohort
 from fedsurv_server.simulation.splits import Design, Splitter
 
 REFERENCE = "cox"
@@ -127,6 +127,6 @@ def _trial(
     started = time.perf_counter()
     model = fit_central(study, training, seed + number).model
     seconds = time.perf_counter() - started
-    scores = score(test, model.curves(test.values), study.outcome.horizon)
+    scores = score(test.response, model.curves(test.values), study.outcome.horizon)
     falls = permutation_importance(model, test, seed + number, shuffles=1)[0].tolist()
     return {"model": study.method.model, "split": number + 1, **scores, "fit_seconds": seconds}, falls

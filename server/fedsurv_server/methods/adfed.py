@@ -10,13 +10,13 @@ import numpy as np
 from scipy.special import logit
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.inference.groups import LifeTableCurve
 from fedsurv.models import adfed_steps
 from fedsurv.models.adfed_steps import FOLDS, SEARCH_ROUNDS
 from fedsurv.models.base import BASELINE
 from fedsurv.models.logistic import split_intercept
 from fedsurv.models.model import Model
 from fedsurv.protocol.requests import DescentRequest
+from fedsurv.stats.life_table import LifeTableCurve
 from fedsurv.study import AdFed
 from fedsurv_server.methods.base import Fitted
 from fedsurv_server.methods.census import Census, fit_baseline

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.inference import gene_sets
-from fedsurv.inference.cox_tests import ChiSquare
-from fedsurv.inference.horizon import still_followed
-from fedsurv.inference.validation import MEASURES, RISK_BINS, CalibrationGroup, Measured
 from fedsurv.models.model import Model
 from fedsurv.protocol import requests
 from fedsurv.protocol.requests import EVENTS, PERFORMANCE, SIZE
+from fedsurv.stats import gene_sets
+from fedsurv.stats.censoring import censoring_survival
+from fedsurv.stats.cox_tests import ChiSquare
+from fedsurv.stats.timegrid import merge_sparse
+from fedsurv.stats.validation import MEASURES, RISK_BINS, CalibrationGroup, Measured
 from fedsurv.study import Study
-from fedsurv.timegrid import merge_sparse
 from fedsurv_server.methods.census import FEWEST_PATIENTS, Census
 from fedsurv_server.sites import Sites
 
@@ -109,7 +109,7 @@ def _followed(study: Study, life_table: Floats) -> tuple[list[float], list[float
     reaching = life_table[-1][study.outcome.horizon_edge - 1]
     if reaching < FEWEST_PATIENTS or study.outcome.entry:
         return None
-    after_start, up_to_end = still_followed(life_table).tolist()
+    after_start, up_to_end = censoring_survival(life_table).tolist()
     return after_start, up_to_end
 
 

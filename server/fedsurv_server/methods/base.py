@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from fedsurv.cohort import Cohort
-from fedsurv.inference.cox_tests import CoxInference
 from fedsurv.models.model import Model
+from fedsurv.stats.cox_tests import CoxInference
 from fedsurv.synthesis.upload import Upload
+from fedsurv.tables.cohort import Cohort
 
 
 @dataclass(frozen=True)

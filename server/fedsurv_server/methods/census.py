@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsurv.arrays import Floats, Weights
+from fedsurv.design.design import Encoder, Moments, Term
 from fedsurv.errors import InputError, some_of
-from fedsurv.features import Encoder, Moments, Term
-from fedsurv.intake import Tally
-from fedsurv.models.baseline import Grids, cumulative_hazards
 from fedsurv.protocol.requests import BaselineRequest, CountRequest, MomentRequest
+from fedsurv.stats.baseline import Grids, cumulative_hazards
+from fedsurv.stats.timegrid import merge_sparse
 from fedsurv.study import Numeric, Study
-from fedsurv.timegrid import merge_sparse
+from fedsurv.tables.intake import Tally
 from fedsurv_server.sites import Sites
 
 # A sum over fewer patients than this, at all sites together, would describe them too closely.

@@ -4,11 +4,11 @@ import numpy as np
 
 from fedsurv.arrays import Bools, Floats, Weights
 from fedsurv.errors import InputError
-from fedsurv.inference.cox_tests import infer
-from fedsurv.inference.newton import maximise
 from fedsurv.models.base import BASELINE
 from fedsurv.models.model import Model
 from fedsurv.protocol.requests import DiagnosticsRequest, NewtonRequest
+from fedsurv.stats.cox_tests import infer
+from fedsurv.stats.newton import maximise
 from fedsurv.study import ExactCox
 from fedsurv_server.methods.base import Fitted
 from fedsurv_server.methods.census import Census, fit_baseline

@@ -58,7 +58,7 @@ def _one_round(
 def _strategy(method: Rounds, learner: GradientLearner) -> strategies.FedAvg:
     # Flower's default is to wait for a second node. ``Sites`` decides who must answer.
     if isinstance(method, FedAdam):
-        eta = method.server_learning_rate or learner.server_learning_rate
+        eta = method.server_rate
         return strategies.FedAdam(min_train_nodes=1, min_available_nodes=1, eta=eta)
     if isinstance(method, FedProx):
         return strategies.FedProx(min_train_nodes=1, min_available_nodes=1, proximal_mu=method.proximal_mu)

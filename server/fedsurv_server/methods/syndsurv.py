@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fedsurv.cohort import Cohort
 from fedsurv.errors import FedsurvError
 from fedsurv.models.central import fit_central
 from fedsurv.progress import Progress
 from fedsurv.study import Study
 from fedsurv.synthesis.generator import draw_patients
 from fedsurv.synthesis.upload import Upload
+from fedsurv.tables.cohort import Cohort
 from fedsurv_server.methods.base import Fitted, synthetic_rows
 from fedsurv_server.sites import Sites
 

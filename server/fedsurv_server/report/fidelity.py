@@ -4,11 +4,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fedsurv.arrays import Floats
-from fedsurv.cohort import Cohort
-from fedsurv.features import all_terms, expand, term_bounds
+from fedsurv.design.design import all_terms, expand, term_bounds
 from fedsurv.models.central import fit_central
+from fedsurv.stats.timegrid import kaplan_meier
 from fedsurv.study import Categorical, Covariate, Study, Syndsurv
-from fedsurv.timegrid import kaplan_meier
+from fedsurv.tables.cohort import Cohort
 from fedsurv_server.methods.base import Fitted
 from fedsurv_server.report.canvas import BLUE, CURVE_POINTS, FAINT, ORANGE, figure, image, short
 

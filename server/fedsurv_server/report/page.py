@@ -4,9 +4,9 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from fedsurv.metrics import METRIC_LABELS
-from fedsurv.models import MODELS
+from fedsurv.stats.metrics import METRIC_LABELS
 from fedsurv.study import AdFed, Rounds
+from fedsurv.study.models import MODELS
 from fedsurv_server.methods.assess import SMALLEST_CELL
 from fedsurv_server.report import estimates, plots
 from fedsurv_server.report.fidelity import MAX_PANELS, fidelity_figures

@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from fedsurv.cohort import Cohort
-from fedsurv.metrics import METRIC_LABELS
 from fedsurv.models.model import Model
-from fedsurv.timegrid import kaplan_meier
+from fedsurv.stats.metrics import METRIC_LABELS
+from fedsurv.stats.timegrid import kaplan_meier
+from fedsurv.tables.cohort import Cohort
 from fedsurv_server.report.canvas import BLUE, CURVE_POINTS, FAINT, GREY, ORANGE, RED, figure, image
 from fedsurv_server.results import Estimate
 
@@ -48,7 +48,7 @@ def risk_groups(model: Model, cohort: Cohort) -> str:
                 continue
             # The last few patients would make the curve jump.
             times = np.linspace(0, np.quantile(members.time, 0.98, method="lower"), CURVE_POINTS)
-            observed = kaplan_meier(members.time, members.event, times, members.entry)
+            observed = kaplan_meier(members.time, members.event, times, members.response.start)
             axes.step(times, observed, where="post", color=colour, label=f"{label} (n = {len(members):,})")
             if model.study.classifies:
                 times = np.array([outcome.horizon])

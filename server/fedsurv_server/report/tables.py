@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from fedsurv.cohort import Cohort
-from fedsurv.inference.groups import Z_95, LifeTableCurve
-from fedsurv.inference.validation import MEASURES, Measured
-from fedsurv.metrics import METRIC_LABELS
 from fedsurv.models.importance import permutation_importance
 from fedsurv.models.model import Model
 from fedsurv.protocol.requests import PERFORMANCE, REQUESTS
+from fedsurv.stats.life_table import Z_95, LifeTableCurve
+from fedsurv.stats.metrics import METRIC_LABELS
+from fedsurv.stats.validation import MEASURES, Measured
 from fedsurv.study import Categorical, ExactCox
+from fedsurv.tables.cohort import Cohort
 from fedsurv_server.methods.assess import SMALLEST_CELL, Assessment
 from fedsurv_server.methods.base import Fitted
 from fedsurv_server.report.cohort_table import cohort_table

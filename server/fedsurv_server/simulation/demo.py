@@ -10,8 +10,8 @@ import pandas as pd
 from fedsurv.csv_files import write_csv
 from fedsurv.files import check_new_file, write_atomically
 from fedsurv.progress import progress_bars
-from fedsurv.reading.table import Table
 from fedsurv.study import Study, load_study
+from fedsurv.tables.table import Table
 from fedsurv_server.output import REPORT_FILE, check_unused, write_output
 from fedsurv_server.simulation.simulate import simulate
 from fedsurv_server.simulation.splits import Design

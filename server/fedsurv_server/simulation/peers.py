@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fedsurv.errors import FedsurvError
 from fedsurv.files import write_atomically
-from fedsurv.reading.mapping import Mapping
+from fedsurv.tables.mapping import Mapping
 from fedsurv_client.approvals import Approvals
 from fedsurv_client.holding import Rows
 from fedsurv_client.home import POLICY, Home

@@ -5,17 +5,17 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from fedsurv.cohort import Cohort
-from fedsurv.inference.horizon import own_status
-from fedsurv.intake import Tally, validate_cohort
-from fedsurv.metrics import METRIC_LABELS, score
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
 from fedsurv.progress import Progress, silent
-from fedsurv.protocol.task import Task
-from fedsurv.reading.expression import SMALLEST_BATCH
-from fedsurv.reading.table import Table
+from fedsurv.protocol.plan import Task
+from fedsurv.stats.censoring import own_status
+from fedsurv.stats.metrics import METRIC_LABELS, score
 from fedsurv.study import AdFed, Study
+from fedsurv.tables.cohort import Cohort
+from fedsurv.tables.expression import SMALLEST_BATCH
+from fedsurv.tables.intake import Tally, validate_cohort
+from fedsurv.tables.table import Table
 from fedsurv_client.holding import Rows
 from fedsurv_client.policy import Policy
 from fedsurv_client.rehearsal import Part
@@ -90,7 +90,9 @@ def _score_arms(federated: Model, split: Split, seed: int, progress: Progress) -
     study, test = federated.study, split.test
 
     def scores_of(model: Model) -> Scores:
-        return score(test, model.curves(test.values), study.outcome.horizon, classifies=study.classifies)
+        return score(
+            test.response, model.curves(test.values), study.outcome.horizon, classifies=study.classifies
+        )
 
     cohorts = [
         Cohort.join(list(split.sites.values())),
@@ -118,7 +120,7 @@ def _can_fit_alone(study: Study, site: Cohort) -> bool:
     return (
         bool(site.event.any())
         and enough
-        and not (study.classifies and own_status(site, study.outcome.horizon) is None)
+        and not (study.classifies and own_status(site.response, study.outcome.horizon) is None)
     )
 
 

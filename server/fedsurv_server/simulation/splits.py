@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from fedsurv.arrays import Bools, Ints
-from fedsurv.cohort import Cohort
 from fedsurv.errors import InputError
-from fedsurv.intake import Intake
 from fedsurv.link.roster import MAX_SITES
-from fedsurv.reading.cells import Cells
-from fedsurv.reading.table import Table
+from fedsurv.tables.cells import Cells
+from fedsurv.tables.cohort import Cohort
+from fedsurv.tables.intake import Intake
+from fedsurv.tables.table import Table
 
 DEFAULT_TEST_FRACTION = 0.25
 

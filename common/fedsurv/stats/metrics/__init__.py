@@ -1,0 +1,43 @@
+"""How well predictions fit observed outcomes."""
+
+import numpy as np
+
+from fedsurv.stats.curves import Curves
+from fedsurv.stats.metrics.classification import CLASSIFICATION_LABELS, classification_scores
+from fedsurv.stats.metrics.concordance import antolini_c, harrell_c
+from fedsurv.stats.metrics.weighted import brier, integrated_auc, integrated_brier
+from fedsurv.stats.response import Response
+
+SURVIVAL_LABELS = {
+    "c_index": "C-index",
+    "harrell_c": "Harrell's C",
+    "td_auc": "Time-dependent AUC",
+    "brier": "Brier score",
+    "ibs": "Integrated Brier",
+}
+METRIC_LABELS = SURVIVAL_LABELS | CLASSIFICATION_LABELS
+
+
+def score(
+    response: Response, curves: Curves, horizon: float, *, classifies: bool = False
+) -> dict[str, float]:
+    """Every metric; one that these patients leave undefined is NaN."""
+    # In order of time, each measure picks runs of patients and not scattered ones.
+    order = np.argsort(-response.stop)
+    response, curves = response[order], curves[order]
+    time, event, entry = response.stop, response.event, response.start
+    harrell = harrell_c(time, event, curves.risk, entry)
+    ranks = {
+        "c_index": antolini_c(time, event, curves, entry) if curves.may_cross else harrell,
+        "harrell_c": harrell,
+    }
+    if classifies:
+        classified = classification_scores(response, curves.failure_at(horizon), horizon)
+        return ranks | {"brier": brier(response, curves, horizon)} | classified
+    if response.start is not None:  # weights for censoring do not allow for delayed entry
+        return dict.fromkeys(SURVIVAL_LABELS, np.nan) | ranks
+    return ranks | {
+        "td_auc": integrated_auc(response, curves),
+        "brier": brier(response, curves, horizon),
+        "ibs": integrated_brier(response, curves),
+    }

@@ -1,0 +1,24 @@
+"""Scores for an event by the horizon, weighted for those who were censored before it."""
+
+import numpy as np
+
+from fedsurv.arrays import Floats
+from fedsurv.stats.censoring import own_status
+from fedsurv.stats.response import Response
+
+CLASSIFICATION_LABELS = {"auc": "AUC", "accuracy": "Accuracy", "f1": "F1"}
+
+
+def classification_scores(response: Response, chance: Floats, horizon: float) -> dict[str, float]:
+    """An event is predicted where its chance is above one half."""
+    from sklearn import metrics
+
+    status = own_status(response, horizon)
+    if status is None or not status[0].any():
+        return dict.fromkeys(CLASSIFICATION_LABELS, np.nan)
+    failed, weight = status
+    return {
+        "auc": float(metrics.roc_auc_score(failed, chance, sample_weight=weight)),
+        "accuracy": float(metrics.accuracy_score(failed, chance > 0.5, sample_weight=weight)),
+        "f1": float(metrics.f1_score(failed, chance > 0.5, sample_weight=weight, zero_division=0)),
+    }

@@ -1,0 +1,34 @@
+"""The models that a study can name, with their default settings."""
+
+from typing import NamedTuple
+
+
+class Rates(NamedTuple):
+    """The defaults of ``learning_rate`` and ``server_learning_rate``."""
+
+    local: float
+    server: float
+
+
+class ModelEntry(NamedTuple):
+    learner: str  # MODULE:CLASS in fedsurv.models, which is imported on first use
+    description: str
+    rates: Rates | None = None  # only for a model that sites can train by gradient, in rounds
+
+
+MODELS = {
+    "cox": ModelEntry("cox:Cox", "a Cox proportional hazards model", Rates(0.5, 0.05)),
+    "coxnet": ModelEntry("coxnet:Coxnet", "a cross-validated elastic net Cox model"),
+    "mtlr": ModelEntry("mtlr:Mtlr", "a multi-task logistic regression", Rates(0.01, 0.01)),
+    "tree": ModelEntry("relative_risk_tree:RelativeRiskTree", "a relative risk tree"),
+    "bagged-trees": ModelEntry("relative_risk_tree:BaggedTrees", "bagged survival trees"),
+    "cforest": ModelEntry("cforest:ConditionalForest", "a conditional inference forest"),
+    "rsf": ModelEntry("rsf:RandomSurvivalForest", "a random survival forest"),
+    "deepsurv": ModelEntry("deepsurv:DeepSurv", "a DeepSurv network", Rates(0.003, 0.01)),
+    "savae": ModelEntry("savae:Savae", "a survival variational auto-encoder", Rates(0.005, 0.01)),
+    "deephit": ModelEntry("deephit:DeepHit", "a DeepHit network", Rates(0.003, 0.01)),
+    "xgboost-aft": ModelEntry("xgboost_aft:XgboostAft", "a boosted accelerated failure time model"),
+    "logistic": ModelEntry(
+        "logistic:Logistic", "a logistic regression for an event by the horizon", Rates(1.0, 0.05)
+    ),
+}

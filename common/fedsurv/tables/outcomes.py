@@ -1,0 +1,66 @@
+"""A table's follow-up times, and the signs that they or the statuses do not mean what they say."""
+
+import numpy as np
+
+from fedsurv.arrays import Floats
+from fedsurv.study import Outcome
+from fedsurv.study.columns import DAYS_PER_UNIT
+from fedsurv.tables.cells import Cells
+from fedsurv.tables.mapping import Mapping
+from fedsurv.tables.table import setting
+
+# Neighbouring units of time differ by a factor of four or more.
+UNIT_RATIO = 4
+LONGEST_FOLLOW_UP_YEARS = 100
+
+
+def follow_up(outcome: Outcome, cells: Cells, mapping: Mapping) -> Floats:
+    if outcome.time:
+        time = cells.numbers(outcome.time) * mapping.time_factor(outcome.unit)
+        cells.flag(outcome.time, time < 0, "is a negative time")
+        return time
+    assert outcome.start
+    assert outcome.end
+    start, end = cells.dates([outcome.start, outcome.end])
+    if not mapping.end_before_start:
+        advice = 'Check `date_order`, or set `end_before_start = "missing"` in a mapping file'
+        cells.flag(outcome.end, end < start, f"is before the patient's {outcome.start!r}. {advice}")
+    return np.where(end < start, np.nan, end - start) / DAYS_PER_UNIT[outcome.unit]
+
+
+def check_blank_status(
+    outcome: Outcome, cells: Cells, mapping: Mapping, status: Floats, time: Floats
+) -> None:
+    """Some exports mark only the events. Leaving out the blanks would keep only the patients who died."""
+    kinds = np.unique(status[~np.isnan(status)] < len(outcome.event_values))
+    if len(kinds) == 1 and "" not in mapping.of(outcome.event).missing:
+        blank = (cells.text(outcome.event) == "").to_numpy(dtype=bool) & np.isnan(status) & ~np.isnan(time)
+        lacking = "censored" if kinds[0] else "an event"
+        advice = f'Give "" a code with {setting(outcome.event, "codes")}, or list it under `missing`'
+        cells.flag(outcome.event, blank, f"may mean {lacking}, since no other row does. {advice}")
+
+
+def check_placeholder_times(outcome: Outcome, cells: Cells, time: Floats) -> None:
+    """99999 or 1900-01-01 would pass as survival to the end. If many times are long, the unit is at fault."""
+    longest = max(
+        LONGEST_FOLLOW_UP_YEARS * DAYS_PER_UNIT["years"] / DAYS_PER_UNIT[outcome.unit], 2 * outcome.max_time
+    )
+    if (time > longest).any() and np.nanmedian(time) <= outcome.max_time:
+        column = outcome.time or str(outcome.start)
+        advice = f"If it stands for unknown, list it under {setting(column, 'missing')}; or set `time_unit`"
+        cells.flag(
+            column, time > longest, f"makes a follow-up of over {LONGEST_FOLLOW_UP_YEARS} years. {advice}"
+        )
+
+
+def unit_warnings(outcome: Outcome, time: Floats) -> list[str]:
+    advice = f"The study counts in {outcome.unit}; if the table does not, set `time_unit` in a mapping file."
+    if time.max() < outcome.max_time / UNIT_RATIO and time.max() < max(
+        outcome.horizon, outcome.max_time / 10
+    ):
+        return [
+            f"Follow-up ends by {time.max():g}, far short of the max_time of {outcome.max_time:g}. {advice}"
+        ]
+    if np.quantile(time, 0.9) > outcome.max_time * UNIT_RATIO * 0.7:
+        return [f"Follow-up runs to {time.max():g}, far past the max_time of {outcome.max_time:g}. {advice}"]
+    return []

@@ -1,0 +1,182 @@
+"""Curves by group, validation at the sites, and what is withheld about single sites."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from lifelines import KaplanMeierFitter
+from sksurv import metrics as oracle
+from sksurv.util import Surv
+
+from fedsurv.protocol.requests import Offer
+from fedsurv.stats.censoring import Horizon, censoring_survival
+from fedsurv.stats.curves import GridCurves, ProportionalCurves
+from fedsurv.stats.life_table import LifeTableCurve, life_table_counts
+from fedsurv.stats.response import Response
+from fedsurv.stats.validation import MEASURES, CalibrationGroup, Measured, calibration_sums, ratio_sums
+from fedsurv_server.methods.assess import choose_releases
+from fedsurv_server.report.cohort_table import WITHHELD, cohort_table, suppress
+from fedsurv_server.simulation.simulate import federate
+from support import cohort_of, dealt, patients, study_with
+
+EDGES = np.arange(0.0, 11)
+OWN = Horizon(4.0, EDGES, shared=None, estimable=True)
+
+
+def sample(rows, seed):
+    """Patients, and the very model that generated them."""
+    random = np.random.default_rng(seed)
+    risk = random.normal(size=rows)
+    death, leaves = random.exponential(8 / np.exp(risk)), random.uniform(0, 10, rows)
+    curves = ProportionalCurves(risk, EDGES, EDGES[None] / 8, np.zeros(rows, dtype=int))
+    return Response.of(np.minimum(death, leaves), death < leaves), curves
+
+
+@pytest.mark.parametrize("delayed", [False, True])
+def test_the_life_table_is_kaplan_meier_when_times_lie_on_the_grid(delayed):
+    cohort, _ = sample(300, 0)
+    time = np.ceil(cohort.stop)
+    entry = np.floor(time * np.random.default_rng(1).random(300)) if delayed else None
+    curve = LifeTableCurve.of(life_table_counts(Response.of(time, cohort.event, entry), EDGES))
+    expected = KaplanMeierFitter().fit(time, cohort.event, entry=entry, timeline=EDGES)
+    np.testing.assert_allclose(curve.survival, expected.survival_function_.iloc[:, 0])
+    np.testing.assert_allclose(np.array([curve.lower, curve.upper]).T, expected.confidence_interval_)
+    if not delayed:
+        assert curve.at_risk[1:].tolist() == expected.event_table.at_risk.iloc[1:].tolist()
+
+
+def test_the_life_table_counts_half_of_those_withdrawn():
+    cohort = Response.of(np.array([0, 0.5, 0.7, 1.5, 1.6]), np.array([1, 0, 1, 1, 0], dtype=bool))
+    curve = LifeTableCurve.of(life_table_counts(cohort, np.arange(4.0)))
+    np.testing.assert_allclose(curve.survival, [1, 1 - 2 / 4.5, (1 - 2 / 4.5) * (1 - 1 / 1.5), np.nan])
+    assert curve.at_risk.tolist() == [5, 2, 0, 0]
+
+
+@given(st.integers(0, 2**32))
+def test_one_sites_measures_match_scikit_survival(seed):
+    cohort, curves = sample(80, seed)
+    measured = dict(zip(MEASURES, map(Measured.of, ratio_sums(cohort, curves, OWN)), strict=True))
+    outcome = Surv.from_arrays(cohort.event, cohort.stop)
+    assert measured["td_auc"].value == pytest.approx(
+        oracle.cumulative_dynamic_auc(outcome, outcome, curves.risk, [4])[1]
+    )
+    assert measured["brier"].value == pytest.approx(
+        oracle.brier_score(outcome, outcome, curves.survival(np.array([4.0])), [4])[1][0]
+    )
+
+
+def test_standard_errors_match_the_spread_over_repeated_studies():
+    studies = [
+        sum(ratio_sums(*sample(rows, [study, rows]), OWN) for rows in (25, 60, 120)) for study in range(120)
+    ]
+    for row, name in enumerate(MEASURES):
+        measured = [Measured.of(sums[row]) for sums in studies]
+        spread = np.std([each.value for each in measured])
+        assert np.mean([each.se for each in measured]) == pytest.approx(spread, rel=0.2), name
+
+
+@pytest.mark.parametrize("crossing", [False, True])
+def test_variances_are_those_of_leaving_each_patient_out(crossing):
+    """Times and risks tie. The slope in a patient's weight is near the effect of leaving them out."""
+    cohort, curves = sample(300, 1)
+    cohort = Response.of(np.ceil(cohort.stop), cohort.event)
+    curves = ProportionalCurves(curves.risk.round(1), EDGES, curves.cumulative_hazard, curves.stratum)
+    if crossing:
+        curves = GridCurves(EDGES, curves.survival(EDGES) ** (1 + np.outer(np.arange(300) % 3, EDGES) / 4))
+    sums, everyone = ratio_sums(cohort, curves, OWN), np.arange(300)
+    without = [ratio_sums(cohort[everyone != i], curves[everyone != i], OWN) for i in everyone]
+    for row, name in enumerate(MEASURES):
+        left_out = np.array([Measured.of(each[row]).value for each in without])
+        assert Measured.of(sums[row]).se == pytest.approx(left_out.std() * np.sqrt(299), rel=0.015), name
+
+
+def test_the_true_model_is_calibrated():
+    cohort, curves = sample(20_000, 0)
+    for group in map(CalibrationGroup.of, calibration_sums(cohort, curves, OWN, [40, 60, 80])):
+        assert group.lower - 0.005 < group.predicted < group.upper + 0.005
+        assert group.upper - group.lower < 0.06
+
+
+def test_tiny_sites_do_not_bias_the_measures_at_a_late_horizon():
+    cohort, curves = sample(3000, 0)
+    followed, total = censoring_survival(life_table_counts(cohort, EDGES)), 0
+    for rows in np.arange(3000).reshape(-1, 12):
+        total += ratio_sums(cohort[rows], curves[rows], Horizon.at_site(cohort[rows], 8.0, EDGES, followed))
+    outcome = Surv.from_arrays(cohort.event, cohort.stop)
+    expected = oracle.brier_score(outcome, outcome, curves.survival(np.array([8.0])), [8])[1][0]
+    assert Measured.of(total[MEASURES.index("brier")]).value == pytest.approx(expected, abs=0.002)
+    assert Measured.of(total[MEASURES.index("observed_over_expected")]).value == pytest.approx(1, abs=0.03)
+
+
+def test_nothing_is_measured_at_a_horizon_that_nobody_reaches():
+    study, frame = study_with("cox"), patients(400)
+    sites = dealt(study, frame.assign(days=frame.days / 5), 20)
+    measures = federate(study, sites, 0).assessment.validation.measures
+    assert [name for name, each in measures.items() if not np.isnan(each.value)] == ["c_index", "harrell_c"]
+
+
+def test_validation_uses_the_held_out_rows_alone():
+    study, test = study_with("cox"), patients(600, seed=1)
+    flipped = test.assign(age=(120 - test.age).clip(18, 100), treated=1 - test.treated, stage="I")
+    finished = federate(
+        study,
+        dealt(study, patients(900)),
+        0,
+        dealt(study, flipped[:-1]) | {"site2": cohort_of(study, test[:1])},
+    )
+    assert finished.assessment.validation.patients == 401
+    assert finished.assessment.validation.measures["c_index"].value < 0.55
+
+
+@given(st.lists(st.integers(0, 30), min_size=2, max_size=6))
+def test_a_total_does_not_give_a_small_count_back(counts):
+    shown = suppress(np.array(counts, dtype=float))
+    assert not ((shown > 0) & (shown < 10)).any()
+    hidden = np.array(counts)[np.isnan(shown)]
+    assert not len(hidden) or hidden.max() >= 10 or max(counts) < 10
+
+
+@given(st.lists(st.lists(st.sampled_from(Offer), min_size=4, max_size=4), min_size=4, max_size=4))
+def test_where_a_site_withholds_so_does_one_whose_counts_are_all_large(drawn):
+    offers = {
+        topic: dict(zip("abcd", row, strict=True))
+        for topic, row in zip(("size", "events", "performance", "x"), drawn, strict=True)
+    }
+    shown = choose_releases(offers, list("abcd"))
+    for topic, names in shown.items():
+        assert all(offers[topic][name] and name in shown["size"] for name in names)
+        hidden = [offer for name, offer in offers[topic].items() if name not in names]
+        assert not names or Offer.WITHHELD not in hidden or Offer.LARGE in hidden
+    assert set(shown["performance"]) <= set(shown["events"])
+
+
+def test_a_site_with_none_at_a_level_does_not_hide_anothers_small_count():
+    study, frame = study_with("cox"), patients(900)
+    parts = {
+        "a": frame[:300].query("stage != 'III' or index < 12"),
+        "b": frame[300:600],
+        "c": frame[600:].query("stage != 'III'"),
+    }
+    finished = federate(study, {name: cohort_of(study, part) for name, part in parts.items()}, 0)
+    row = cohort_table(finished.assessment, list(parts)).set_index("Characteristic").loc["stage=III"]
+    assert [row.a, row.b, row.c] == [WITHHELD, WITHHELD, "0 (0%)"]
+
+
+def test_the_cohort_table_is_exact_where_it_shows_anything():
+    study, frame = study_with("cox"), patients(1200)
+    few_iii = frame[:300].query("stage != 'III' or index < 12")
+    parts = {
+        "a": few_iii,
+        "b": frame[300:600],
+        "c": frame[600:900],
+        "d": frame[900:1195],
+        "tiny": frame[1195:],
+    }
+    finished = federate(study, {name: cohort_of(study, part) for name, part in parts.items()}, 0)
+    table = cohort_table(finished.assessment, list(parts)).set_index("Characteristic")
+    assert table["All sites"]["Patients"] == f"{sum(map(len, parts.values())):,}"
+    assert set(table.tiny) == set(table.d) == {WITHHELD}
+    assert set(table.a["stage=I":"stage=III"]) == {WITHHELD}
+    assert table.b["stage=III"].split()[0] == str((parts["b"].stage == "III").sum())
+    assert table.a["age, mean (SD)"] == f"{few_iii.age.mean():.1f} ({few_iii.age.std():.1f})"
+    assert "tiny" not in finished.assessment.by_site
