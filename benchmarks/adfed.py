@@ -10,10 +10,10 @@ from sklearn.svm import SVC
 from xgboost import XGBClassifier
 
 from cohorts import arguments, print_means, scored, splits, study_of
+from fedsurv.results.rehearsal import Split, SplitOptions
 from fedsurv.stats.censoring import own_status
 from fedsurv.stats.metrics.classification import classification_scores
 from fedsurv_server.simulation.simulate import federate
-from fedsurv_server.simulation.splits import Design, Split
 
 CLASSIFIERS = {
     "random forest": lambda: RandomForestClassifier(random_state=0),
@@ -41,12 +41,12 @@ def single_sites(split: Split, horizon: float) -> Iterator[dict[str, object]]:
 def main() -> None:
     data, results = arguments(__doc__).data, []
     for cohort in ("ovarian", "breast"):
-        for number, split in splits(data, cohort, Design(site_column="cohort", leave_site_out=True)):
+        for number, split in splits(data, cohort, SplitOptions(site_column="cohort", leave_site_out=True)):
             if not number:
                 continue
             for method in ("adfed", "fedavg", "fedprox"):
                 study = study_of(data, cohort, name=method)
-                model = federate(study, split.sites, seed=0).fitted.model
+                model = federate(study, split.sites, seed=0).findings.fit.model
                 results.append({"cohort": cohort, "arm": method, **scored(model, split.test)})
             results += [{"cohort": cohort, **arm} for arm in single_sites(split, study.outcome.horizon)]
     for metric in ("auc", "accuracy", "f1"):

@@ -8,12 +8,13 @@ import pandas as pd
 
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
+from fedsurv.results.rehearsal import Split, SplitOptions
 from fedsurv.stats.metrics import score
 from fedsurv.study import Study, load_study
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.expression import Source
 from fedsurv.tables.intake import validate_cohort
-from fedsurv_server.simulation.splits import Design, Split, Splitter
+from fedsurv_server.simulation.splits import Splitter
 
 # The numbers of sites in the SYNDSURV paper.
 SITES = {"flchain": 32, "metabric": 8, "support": 32, "gbsg": 16}
@@ -31,7 +32,7 @@ def study_of(data: Path, cohort: str, **method: object) -> Study:
     return load_study(data / f"{cohort}.toml", [f"method.{key}={value}" for key, value in method.items()])
 
 
-def splits(data: Path, name: str, design: Design) -> Iterator[tuple[int, Split]]:
+def splits(data: Path, name: str, design: SplitOptions) -> Iterator[tuple[int, Split]]:
     """The very splits that ``fedsurv simulate`` makes."""
     study = study_of(data, name)
     table = Source(data / f"{name}.csv").read(study, [*study.columns, *design.columns])

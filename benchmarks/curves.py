@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedsurv_server.report.canvas import BLUE, GREEN, GREY, ORANGE, figure
+from fedsurv.report.canvas import BLUE, GREEN, GREY, ORANGE, figure
 
 BOUNDS = {"pooled": "--", "isolated": ":"}
 

@@ -9,9 +9,9 @@ from joblib import Parallel, delayed
 from cohorts import SITES, arguments, bounds, print_means, scored, splits, study_of
 from curves import plot_curves
 from fedsurv.models.central import fit_central
+from fedsurv.results.rehearsal import Split, SplitOptions
 from fedsurv.tables.cohort import Cohort
 from fedsurv_server.simulation.simulate import federate
-from fedsurv_server.simulation.splits import Design, Split
 
 ARMS: dict[str, dict[str, object]] = {
     **{name: {"name": name, "model": "cox"} for name in ("cox", "fedavg", "fedprox", "fedadam", "adfed")},
@@ -28,15 +28,15 @@ def one_split(data: Path, cohort: str, split: Split, seed: int) -> list[dict[str
     arms.append({"arm": "pooled, DeepHit", **scored(pooled.model, split.test)})
     for arm, method in ARMS.items():
         finished = federate(study_of(data, cohort, **method), split.sites, seed, split.held_out)
-        figures = scored(finished.fitted.model, split.test) | asdict(finished.traffic.busiest)
+        figures = scored(finished.findings.fit.model, split.test) | asdict(finished.traffic.busiest)
         arms.append({"arm": arm, "epsilon": method.get("epsilon"), **figures})
     return [{"cohort": cohort, **arm} for arm in arms]
 
 
 def main() -> None:
     options = arguments(__doc__)
-    designs = {cohort: Design(sites=sites, repeats=options.repeats) for cohort, sites in SITES.items()}
-    designs["tcga_brca"] = Design(site_column="region", split_column="split")
+    designs = {cohort: SplitOptions(sites=sites, repeats=options.repeats) for cohort, sites in SITES.items()}
+    designs["tcga_brca"] = SplitOptions(site_column="region", split_column="split")
     done = Parallel(n_jobs=-1)(
         delayed(one_split)(options.data, cohort, split, seed)
         for cohort, design in designs.items()

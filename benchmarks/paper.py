@@ -12,9 +12,9 @@ from sklearn.metrics import mutual_info_score
 from cohorts import SITES, arguments, bounds, print_means, scored, splits, study_of
 from curves import plot_curves
 from fedsurv.models.central import fit_central
+from fedsurv.results.rehearsal import Split, SplitOptions
 from fedsurv.synthesis.upload import make_upload
 from fedsurv.tables.cohort import Cohort
-from fedsurv_server.simulation.splits import Design, Split
 
 ROWS = (10, 100, 1000, 3000)
 NOISE = {"paper, no noise": 0, "paper, ε = 0.1": 0.1}
@@ -57,7 +57,7 @@ def main() -> None:
     results = pd.DataFrame(
         {"cohort": cohort, **arm}
         for cohort, sites in SITES.items()
-        for seed, split in splits(options.data, cohort, Design(sites=sites, repeats=options.repeats))
+        for seed, split in splits(options.data, cohort, SplitOptions(sites=sites, repeats=options.repeats))
         for arm in one_split(options.data, cohort, split, seed)
     )
     for metric in ("c_index", "td_auc"):

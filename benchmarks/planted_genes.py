@@ -52,7 +52,7 @@ def main() -> None:
         while not wait([run], timeout=0.2).done:
             peak = max([peak, *(peak_memory(child.pid) for child in psutil.Process().children())])
     print(f"{time.perf_counter() - started:.0f} s, and at most {peak / MB:.0f} MB per peer")
-    fitted = run.result().fitted
+    fitted = run.result().findings.fit
     report("AdFed", fitted.model.weights["coef"])
 
     failed, weight = own_status(cohort.response, HORIZON)

@@ -5,13 +5,13 @@ import timeit
 from functools import partial
 
 from cohorts import SITES, arguments, splits, study_of
+from fedsurv.results.rehearsal import SplitOptions
 from fedsurv.synthesis.upload import make_upload
-from fedsurv_server.simulation.splits import Design
 
 
 def main() -> None:
     data = arguments(__doc__).data
-    [(_, split)] = splits(data, "support", Design(sites=SITES["support"]))
+    [(_, split)] = splits(data, "support", SplitOptions(sites=SITES["support"]))
     site = next(iter(split.sites.values()))
     for settings in ({"generator": "private"}, {"generator": "paper", "parents": 2}):
         seconds = timeit.repeat(

@@ -7,9 +7,9 @@ import pandas as pd
 
 from cohorts import SITES, arguments, bounds, print_means, scored, splits, study_of
 from fedsurv.models.central import fit_central
+from fedsurv.results.rehearsal import SplitOptions
 from fedsurv.tables.cohort import Cohort
 from fedsurv_server.simulation.simulate import federate
-from fedsurv_server.simulation.splits import Design
 
 LARGEST_OVER_SMALLEST = 30
 
@@ -34,7 +34,7 @@ def main() -> None:
     options, results = arguments(__doc__), []
     for cohort, sites in SITES.items():
         studies = {name: study_of(options.data, cohort, name=name) for name in ("syndsurv", "fedavg")}
-        for seed, split in splits(options.data, cohort, Design(sites=1, repeats=options.repeats)):
+        for seed, split in splits(options.data, cohort, SplitOptions(sites=1, repeats=options.repeats)):
             [rows] = split.sites.values()
             risk = fit_central(studies["fedavg"], rows, seed).model.curves(rows.values).risk
             for differ, parts in deals(rows, risk, sites, np.random.default_rng(seed)).items():
@@ -42,7 +42,10 @@ def main() -> None:
                 arms = list(bounds(studies["fedavg"], dealt, seed))
                 for name, study in studies.items():
                     arms.append(
-                        {"arm": name, **scored(federate(study, dealt.sites, seed).fitted.model, split.test)}
+                        {
+                            "arm": name,
+                            **scored(federate(study, dealt.sites, seed).findings.fit.model, split.test),
+                        }
                     )
                 results += [{"cohort": cohort, "differ": differ, **arm} for arm in arms]
     print_means(pd.DataFrame(results), ["differ", "arm"], "cohort", "c_index")

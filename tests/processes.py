@@ -16,7 +16,12 @@ from fedsurv_server.cli import main as server_main
 from support import BIN, user_environment, wait_until
 
 MAINS = {"fedsurv": server_main, "fedsurv-site": site_main}
-LOADED_ONCE = [__name__, "fedsurv_client.peer", "fedsurv_client.service", "fedsurv_server.deployment"]
+LOADED_ONCE = [
+    __name__,
+    "fedsurv_client.peer.peer",
+    "fedsurv_client.answering.service",
+    "fedsurv_server.deployment",
+]
 
 
 def cli(program, *arguments, status=0, typed=""):

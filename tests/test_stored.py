@@ -8,18 +8,18 @@ import pandas as pd
 import pytest
 
 from fedsurv import load_model
-from fedsurv.protocol.plan import Task
+from fedsurv.coordination.job import Job
+from fedsurv.output.run_folder import run_into
+from fedsurv.protocol.plan import Plan
 from fedsurv.study import load_study
 from fedsurv.tables.expression import Source
 from fedsurv.tables.intake import read_cohort
-from fedsurv_client.approvals import Approvals
-from fedsurv_client.digests import combined, patient_digests
-from fedsurv_client.home import Home
-from fedsurv_client.ledger import Ledger, layout_of, question_of
+from fedsurv_client.home.approvals import Approvals
+from fedsurv_client.home.digests import combined, patient_digests
+from fedsurv_client.home.home import Home
+from fedsurv_client.home.ledger import Ledger, layout_of, question_of
 from fedsurv_server.app import run_job
 from fedsurv_server.federation.registry import Federation
-from fedsurv_server.job import Job
-from fedsurv_server.run_folder import run_into
 from fedsurv_server.simulation.in_process import InProcessGrid
 from processes import cli
 from support import patients
@@ -46,7 +46,7 @@ def test_a_home_keeps_its_log_approvals_and_charges(stored):
     assert "intact" in cli("fedsurv-site", "log", home.path, "--verify").out
     assert "epsilon 1 of 3" in cli("fedsurv-site", "budget", home.path).out
     cli("fedsurv-site", "preview", home.path, stored / "syndsurv.toml", "--out", stored / "upload.csv")
-    approval = Approvals(home).find(Task(study=load_study(stored / "cox.toml")).hash)
+    approval = Approvals(home).find(Plan(study=load_study(stored / "cox.toml")).hash)
     assert len(Approvals(home).frozen_rows(approval).training) == 40
     assert approval.roster == Federation(stored / "federation").roster.fingerprint
 
@@ -67,7 +67,7 @@ def test_a_run_resumes_from_its_checkpoints(stored):
         asked.append(message.metadata.message_type)
         raise KeyboardInterrupt
 
-    job = Job(Task(study=load_study(stored / "cox.toml")), roster.names)
+    job = Job(Plan(study=load_study(stored / "cox.toml")), roster.names)
     grid = InProcessGrid(dict.fromkeys(roster.names, answer))
     with pytest.raises(KeyboardInterrupt):
         run_into(stored / "run", job, roster, lambda job: run_job(job, grid), "link", resume=True)

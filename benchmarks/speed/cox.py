@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from consortium import Consortium
+from fedsurv.coordination.job import Job
 from fedsurv.link.listener import LinkGrid
 from fedsurv.models.model import Model
-from fedsurv.protocol.plan import Task
+from fedsurv.protocol.plan import Plan
 from fedsurv.study import load_study
 from fedsurv_server.app import run_job
 from fedsurv_server.federation.registry import Federation
-from fedsurv_server.job import Job
 from speed.generated import study_text, wide_patients
 from speed.measure import Row, duration
 from support import wait_until
@@ -39,11 +39,11 @@ def against_r(folder: Path) -> Iterator[Row]:
 
 def _run(consortium: Consortium, out: Path) -> tuple[float, Model]:
     """From the first request to the last reply, so with the tests, the baseline and the validation."""
-    task = Task(study=load_study(consortium.approve(study_text("cox"))))
+    plan = Plan(study=load_study(consortium.approve(study_text("cox"))))
     federation = Federation(consortium.federation)
-    job = Job(task, federation.roster.names, roster=federation.roster.fingerprint, out=out)
+    job = Job(plan, federation.roster.names, roster=federation.roster.fingerprint, out=out)
     with LinkGrid(job.sites, federation.address, federation.credentials(), federation.identify) as grid:
         wait_until(lambda: len(grid.connected()) == SITES)
         started = time.perf_counter()
-        model = run_job(job, grid).fitted.model
+        model = run_job(job, grid).findings.fit.model
         return time.perf_counter() - started, model

@@ -12,6 +12,7 @@ from pycox.models import DeepHitSingle
 from fedsurv.models import deephit, networks
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
+from fedsurv.results.rehearsal import SplitOptions
 from fedsurv.stats.curves import GridCurves
 from fedsurv.stats.metrics import antolini_c
 from fedsurv.stats.timegrid import interval_of
@@ -20,7 +21,7 @@ from fedsurv.tables.intake import validate_cohort
 from fedsurv.tables.table import Table
 from fedsurv_server.simulation.demo import demo_frame, demo_study
 from fedsurv_server.simulation.simulate import federate
-from fedsurv_server.simulation.splits import Design, Splitter
+from fedsurv_server.simulation.splits import Splitter
 from speed.measure import Row, duration
 
 SITES, SEEDS = 32, 5
@@ -31,8 +32,11 @@ SAME_C_INDEX = 0.005
 
 def against_pycox(folder: Path) -> Iterator[Row]:
     study, table = demo_study("syndsurv").with_model("deephit"), Table("FLCHAIN", demo_frame())
-    split = Splitter(Design(sites=SITES), table, validate_cohort(study, table)).split(0)
-    rows, test = federate(study.with_model("cox"), split.sites, seed=0).fitted.synthetic, split.test
+    split = Splitter(SplitOptions(sites=SITES), table, validate_cohort(study, table)).split(0)
+    rows, test = (
+        federate(study.with_model("cox"), split.sites, seed=0).findings.fit.synthetic.rows,
+        split.test,
+    )
     fit_central(study, rows[np.arange(100)], 0)  # torch loads much on its first step
     measured = []
     for seed in range(SEEDS):

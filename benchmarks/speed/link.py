@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 from consortium import Consortium, method
-from fedsurv_client.service import serve
+from fedsurv_client.answering.service import serve
 from flower_runtime import flower_runtime
 from relay import Relay
 from speed.measure import MB, Row, duration, peak_memory

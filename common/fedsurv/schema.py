@@ -13,7 +13,12 @@ from fedsurv.errors import InputError
 
 class Schema(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, ser_json_bytes="base64", val_json_bytes="base64"
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        ser_json_bytes="base64",
+        val_json_bytes="base64",
+        serialize_by_alias=True,
     )
 
     def digest(self) -> str:

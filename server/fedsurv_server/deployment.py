@@ -5,15 +5,16 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from fedsurv.coordination.adder import Finished
+from fedsurv.coordination.job import Job
 from fedsurv.errors import InputError
 from fedsurv.link.listener import LinkGrid, listening_address
+from fedsurv.output.run_folder import RosterChanged, run_into
 from fedsurv.progress import progress_bars
-from fedsurv_server.app import Finished, run_job
+from fedsurv.report import REPORT_FILE
+from fedsurv.report.terminal import print_results
+from fedsurv_server.app import run_job
 from fedsurv_server.federation.registry import Federation
-from fedsurv_server.job import Job
-from fedsurv_server.output import REPORT_FILE
-from fedsurv_server.run_folder import RosterChanged, run_into
-from fedsurv_server.terminal import print_results
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +22,14 @@ QUIET_SECONDS = 2.0
 
 
 def deploy(federation: Federation, job: Job, out: Path, listen: str | None, *, resume: bool) -> None:
-    if job.task.among_peers or not federation.address:
+    if job.plan.among_peers or not federation.address:
         raise InputError(
             "adfed, and a federation without an address, have no coordinator; see `fedsurv-site peer`"
         )
     roster, address = federation.roster, listen or listening_address(federation.address)
-    if (job.task.min_sites or 0) > len(job.sites):
+    if (job.plan.min_sites or 0) > len(job.sites):
         raise InputError(
-            f"method.min_sites is {job.task.min_sites}, but the federation has {len(job.sites)} sites"
+            f"method.min_sites is {job.plan.min_sites}, but the federation has {len(job.sites)} sites"
         )
 
     def run(job: Job) -> Finished:
@@ -44,8 +45,8 @@ def deploy(federation: Federation, job: Job, out: Path, listen: str | None, *, r
         log.info("Listening on %s. Roster fingerprint: %s", address, roster.fingerprint)
         log.info(
             "Study %r, hash %s. Deadline per reply: %g seconds.",
-            job.task.study.name,
-            job.task.study.hash,
+            job.plan.study.name,
+            job.plan.study.hash,
             job.deadline,
         )
         with grid, progress_bars() as progress:

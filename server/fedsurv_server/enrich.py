@@ -6,9 +6,9 @@ import pandas as pd
 
 from fedsurv.errors import InputError, some_of
 from fedsurv.models.model import Model
+from fedsurv.results.tables import gene_table
 from fedsurv.schema import read_text
 from fedsurv.stats.gene_sets import over_representation
-from fedsurv_server.report.genes import gene_table
 
 
 def enrichment(model: Model, path: Path) -> pd.DataFrame:

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from flwr.app import Context
 
+from fedsurv.coordination.adder import Finished
+from fedsurv.coordination.job import Job
 from fedsurv.errors import InputError
-from fedsurv.protocol.plan import Task
+from fedsurv.output.run_folder import run_into
+from fedsurv.protocol.plan import Plan
 from fedsurv.study import load_study
-from fedsurv_server.app import Finished, build_app
+from fedsurv_server.app import build_app
 from fedsurv_server.federation.registry import Federation
-from fedsurv_server.job import Job
-from fedsurv_server.run_folder import run_into
 
 
 def _coordinate(context: Context, run: Callable[[Job], Finished]) -> None:
@@ -23,7 +24,7 @@ def _coordinate(context: Context, run: Callable[[Job], Finished]) -> None:
         )
     roster = Federation(federation).roster
     job = Job(
-        Task(study=load_study(study)), roster.names, int(config["seed"]), deadline=float(config["deadline"])
+        Plan(study=load_study(study)), roster.names, int(config["seed"]), deadline=float(config["deadline"])
     )
     run_into(out, job, roster, run, "superlink", resume=bool(config["resume"]))
 

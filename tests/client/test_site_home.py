@@ -13,13 +13,13 @@ from consortium import Consortium, method
 from fedsurv.design.design import Encoder, all_terms
 from fedsurv.link import wire
 from fedsurv.protocol import records, requests
-from fedsurv.protocol.plan import Task
+from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.refusals import Refusal
 from fedsurv.study import load_study
-from fedsurv_client.app import answerer
-from fedsurv_client.gate import Gate, gated_app
-from fedsurv_client.home import Home
-from fedsurv_client.policy import Policy
+from fedsurv_client.answering.app import answerer
+from fedsurv_client.answering.gate import Gate, gated_app
+from fedsurv_client.home.home import Home
+from fedsurv_client.home.policy import Policy
 from fedsurv_server.federation.registry import Federation
 from processes import cli
 from support import STUDY, patients
@@ -30,9 +30,9 @@ COUNT, UPLOAD = requests.CountRequest(), requests.UploadRequest()
 def ask(consortium, study, request, step=1, run="a", participants=None, weights=None, roster=None):
     """Each call starts the site afresh, as after a crash."""
     wire.act_as_coordinator()
-    task = Task(study=load_study(study)).hash
+    plan = Plan(study=load_study(study)).hash
     envelope = records.Envelope(
-        task=task,
+        plan=plan,
         run=run * 32,
         roster=roster or Federation(consortium.federation).roster.fingerprint,
         step=step,
@@ -275,7 +275,7 @@ def test_a_crash_after_the_charge_does_not_charge_again(consortium, monkeypatch)
 
     study = consortium.new_file(STUDY)
     with monkeypatch.context() as patch:
-        patch.setattr("fedsurv_client.approvals.Approvals.grant", full_disk)
+        patch.setattr("fedsurv_client.home.approvals.Approvals.grant", full_disk)
         consortium.approve_at("site0", study, status=1)
     assert "sent again" in consortium.approve_at("site0", study).out
     assert "epsilon 1 of 3" in spent(consortium)

@@ -16,7 +16,7 @@ from fedsurv.study.columns import Expression, Numeric, Outcome
 from fedsurv.study.methods import METHODS
 from fedsurv.tables.mapping import Mapping
 from fedsurv_client.cli import app as site_app
-from fedsurv_client.policy import Policy
+from fedsurv_client.home.policy import Policy
 from fedsurv_server.cli import app as server_app
 from genes import expression_study, samples
 from processes import Process, cli

@@ -13,19 +13,19 @@ import grpc
 import numpy as np
 import psutil
 import pytest
+from fedsurv.protocol.records import FINAL
 from flwr.app import Message, RecordDict
 
+from fedsurv.coordination.job import Job
 from fedsurv.errors import FedsurvError
 from fedsurv.link.channel import METHOD, SERVICE
 from fedsurv.link.dialler import LinkError, answer_requests
 from fedsurv.link.keys import Credentials, new_key
 from fedsurv.link.listener import LinkGrid
-from fedsurv.protocol.plan import Task
-from fedsurv.protocol.records import FINAL
+from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.refusals import Refusal
 from fedsurv_server.app import run_job
 from fedsurv_server.federation.certificates import Authority
-from fedsurv_server.job import Job
 from fedsurv_server.simulation.processes import site_processes
 from fedsurv_server.simulation.simulate import cast, federate
 from support import BIN, dealt, patients, study_with, wait_until
@@ -37,8 +37,8 @@ DAY = timedelta(days=1)
 def test_the_link_gives_the_same_weights_as_one_process(model):
     study = study_with(model=model, rounds=4, missing="impute")
     sites = dealt(study, patients(900).assign(marker=lambda frame: frame.marker.mask(frame.index % 10 == 0)))
-    linked = federate(study, sites, seed=7, network=True).fitted.model.weights
-    local = federate(study, sites, seed=7).fitted.model.weights
+    linked = federate(study, sites, seed=7, network=True).findings.fit.model.weights
+    local = federate(study, sites, seed=7).findings.fit.model.weights
     assert linked.keys() == local.keys()
     for name in local:
         np.testing.assert_array_equal(linked[name], local[name])
@@ -62,7 +62,7 @@ def test_a_syndsurv_site_sends_one_reply_and_goes_offline_before_the_fit():
     before = set(psutil.Process().children())
     with site_processes(cast(study, dealt(study, patients(300)))) as grid:
         sites = set(psutil.Process().children()) - before
-        traffic = run_job(Job(Task(study=study), list(grid.names.values()), progress=progress), grid).traffic
+        traffic = run_job(Job(Plan(study=study), list(grid.names.values()), progress=progress), grid).traffic
     assert len(sites) == 3
     assert offline
     for sent in traffic.replies.values():
@@ -75,7 +75,7 @@ def test_a_site_process_that_dies_ends_the_run():
     with site_processes(cast(study, dealt(study, patients(90)))) as grid:
         (set(psutil.Process().children()) - before).pop().kill()
         with pytest.raises(FedsurvError, match=r"process of site 'site\d' ended"):
-            run_job(Job(Task(study=study), list(grid.names.values())), grid)
+            run_job(Job(Plan(study=study), list(grid.names.values())), grid)
 
 
 @pytest.fixture

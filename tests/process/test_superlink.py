@@ -28,7 +28,7 @@ def flower(tmp_path_factory):
 
 def test_fedavg_gives_the_same_weights_as_one_process(flower, tmp_path):
     study = flower(method("fedavg", rounds=2, holdout=0), tmp_path)
-    expected = federate(study, dealt(study, patients(ROWS)), seed=0).fitted.model
+    expected = federate(study, dealt(study, patients(ROWS)), seed=0).findings.fit.model
     np.testing.assert_allclose(
         load_model(tmp_path / "model").weights["coef"], expected.weights["coef"], atol=1e-12
     )

@@ -169,11 +169,11 @@ def test_a_wholly_empty_row_keeps_its_place_in_the_predictions(missing, tmp_path
 def test_help_and_sites_of_linear_models_do_not_load_torch():
     program = (
         "import sys, fedsurv_server.cli, fedsurv_client.cli; assert 'numpy' not in sys.modules\n"
-        "from support import *; from fedsurv_client.rehearsal import make_upload\n"
+        "from support import *; from fedsurv_client.answering.rehearsal import make_upload\n"
         "study = study_with('syndsurv'); make_upload(study, cohort_of(study, patients(50)))\n"
         "from fedsurv_server.simulation.simulate import federate\n"
         "study = study_with(rounds=1); federate(study, dealt(study, patients(90)), 0)\n"
-        "import fedsurv_client.service, fedsurv_client.approve\n"
+        "import fedsurv_client.answering.service, fedsurv_client.approving.approve\n"
         "assert not {'torch', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[1], check=True)

@@ -61,11 +61,11 @@ def approve(
 ) -> None:
     """Show what a study would send, and approve it for one run."""
     from fedsurv import load_model
-    from fedsurv.protocol.plan import Task
+    from fedsurv.protocol.plan import Plan
     from fedsurv.study import load_study
     from fedsurv.tables.expression import Source
-    from fedsurv_client.approve import approve as approve_task
-    from fedsurv_client.home import Home
+    from fedsurv_client.approving.approve import approve as approve_plan
+    from fedsurv_client.home.home import Home
 
     def confirm(summary: str) -> None:
         print(summary)
@@ -73,16 +73,18 @@ def approve(
             raise FedsurvError("not approved; nothing was stored or charged")
 
     site, study = Home(home), load_study(study_file, overrides)
-    task = Task.validating(study, load_model(validate)) if validate else Task(study=study)
-    approve_task(
+    model = load_model(validate) if validate else None
+    plan = Plan.validating(study, model) if model else Plan(study=study)
+    approve_plan(
         site,
-        task,
+        plan,
         Source(table, matrix, mapping),
         confirm,
+        model=model,
         redraw=redraw,
         allow_small_change=allow_small_change,
     )
-    print(f"Approved. `fedsurv-site {'peer' if task.among_peers else 'run'}` will answer it.")
+    print(f"Approved. `fedsurv-site {'peer' if plan.among_peers else 'run'}` will answer it.")
 
 
 @app.command(rich_help_panel=PANEL)
@@ -97,16 +99,16 @@ def preview(
     """Write out the very upload that will be sent."""
     from fedsurv.csv_files import write_csv
     from fedsurv.files import check_new_file, write_atomically
-    from fedsurv.protocol.plan import Task
+    from fedsurv.protocol.plan import Plan
     from fedsurv.study import load_study
     from fedsurv.synthesis.upload import parse_upload
-    from fedsurv_client.approvals import Approvals
-    from fedsurv_client.home import Home
-    from fedsurv_client.ledger import Ledger
+    from fedsurv_client.home.approvals import Approvals
+    from fedsurv_client.home.home import Home
+    from fedsurv_client.home.ledger import Ledger
 
     site, study = Home(home), load_study(study_file, overrides)
     check_new_file(out)
-    approval = Approvals(site).find(Task(study=study).hash)
+    approval = Approvals(site).find(Plan(study=study).hash)
     if not (approval and approval.charge):
         raise InputError("only an approved syndsurv study has an upload; run `fedsurv-site approve` first")
     upload = Ledger(site).upload(approval.charge)
@@ -135,7 +137,7 @@ def audit(
     from fedsurv.study import load_study
     from fedsurv.tables.expression import Source
     from fedsurv.tables.intake import read_cohort
-    from fedsurv_client.upload_audit import audit_uploads
+    from fedsurv_client.approving.upload_audit import audit_uploads
 
     study = load_study(study_file, overrides)
     cohort = read_cohort(study, Source(table, mapping=mapping)).cohort
@@ -148,15 +150,15 @@ def audit(
 
 @app.command(rich_help_panel=PANEL)
 def withdraw(home: HomeArgument, study_file: StudyArgument, overrides: SetOption = None) -> None:
-    """Withdraw every approval under a study's name, from the next message on. Nothing is refunded."""
+    """Withdraw every approval under a study's name, at once. Nothing is refunded."""
     from fedsurv.study import load_study
-    from fedsurv_client.approvals import Approvals
-    from fedsurv_client.home import Home
+    from fedsurv_client.home.approvals import Approvals
+    from fedsurv_client.home.home import Home
 
     site, study = Home(home), load_study(study_file, overrides)
     with site.lock:
         withdrawn = Approvals(site).withdraw(study)
     if not withdrawn:
         raise InputError(f"no study named {study.name!r} is approved")
-    purposes = ", ".join(approval.task.purpose for approval in withdrawn)
+    purposes = ", ".join(approval.plan.purpose for approval in withdrawn)
     print(f"Withdrawn from {study.name!r}: {purposes}. Its frozen rows are deleted.")

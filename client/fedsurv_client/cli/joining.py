@@ -23,7 +23,7 @@ def init(
 ) -> None:
     """Make a site's home and its private keys, which never leave it."""
     from fedsurv.files import check_new_file, write_atomically
-    from fedsurv_client.home import CARD, Home
+    from fedsurv_client.home.home import CARD, Home
 
     check_new_file(out)
     # For a home that exists this only writes its request again.
@@ -39,7 +39,7 @@ def init(
 @app.command(rich_help_panel=PANEL)
 def join(home: HomeArgument, invitation: Annotated[Path, Argument(metavar="INVITE")]) -> None:
     """Join a federation, or take a renewed certificate or a changed roster."""
-    from fedsurv_client.home import Home
+    from fedsurv_client.home.home import Home
 
     joined = Home(home).join(invitation)
     print(f"Joined. Coordinator: {joined.address or 'none'}. Sites:\n{joined.roster.describe()}")

@@ -16,15 +16,17 @@ PANEL = "See the records"
 def status(home: HomeArgument) -> None:
     """Show what is approved. Fails if `fedsurv-site run` is not running, so it serves as a health check."""
     from fedsurv.locks import is_held
-    from fedsurv_client.approvals import Approvals
-    from fedsurv_client.home import SERVICE_LOCK, Home
+    from fedsurv_client.home.approvals import Approvals
+    from fedsurv_client.home.home import SERVICE_LOCK, Home
 
     site = Home(home)
     for approval in Approvals(site).all():
-        task = approval.task
+        plan = approval.plan
         use = f"given to run {approval.run[:12]}" if approval.run else "not used yet"
-        study = f"{task.study.name!r} ({task.study.hash[:12]})"
-        print(f"{approval.approved:%Y-%m-%d %H:%M}  {study}, {task.purpose}: {use}")
+        if approval.must_be_given_again:
+            use = "void, since sites now see the totals; approve it again for a new run"
+        study = f"{plan.study.name!r} ({plan.study.hash[:12]})"
+        print(f"{approval.approved:%Y-%m-%d %H:%M}  {study}, {plan.purpose}: {use}")
     if not is_held(home / SERVICE_LOCK):
         raise FedsurvError(f"`fedsurv-site run` is not running for {home}")
     print("The site is running.")
@@ -35,7 +37,7 @@ def log(
     home: HomeArgument, verify: Annotated[bool, Option("--verify", help="Only check the hash chain.")] = False
 ) -> None:
     """Show every approval, request, refusal and reply."""
-    from fedsurv_client.home import Home
+    from fedsurv_client.home.home import Home
 
     audit_log = Home(home).log
     if verify:
@@ -56,8 +58,8 @@ def log(
 @app.command(rich_help_panel=PANEL)
 def budget(home: HomeArgument) -> None:
     """Show the privacy budget: every charge, and what is left."""
-    from fedsurv_client.home import Home
-    from fedsurv_client.ledger import Ledger, spent
+    from fedsurv_client.home.home import Home
+    from fedsurv_client.home.ledger import Ledger, spent
 
     site = Home(home)
     charges, policy = Ledger(site).charges(), site.policy

@@ -23,7 +23,7 @@ def run(
     proxy: ProxyOption = None,
 ) -> None:
     """Dial the coordinator and answer what has been approved, until stopped."""
-    from fedsurv_client.service import serve
+    from fedsurv_client.answering.service import serve
 
     serve(home, proxy, once=once)
 
@@ -49,10 +49,10 @@ def peer(
     overrides: SetOption = None,
 ) -> None:
     """Run an approved adfed study with the other sites, without a coordinator."""
-    from fedsurv.protocol.plan import Task
+    from fedsurv.protocol.plan import Plan
     from fedsurv.study import load_study
-    from fedsurv_client.home import Home
-    from fedsurv_client.peer import run_peer
+    from fedsurv_client.home.home import Home
+    from fedsurv_client.peer.peer import run_peer
 
-    task = Task(study=load_study(study_file, overrides))
-    run_peer(Home(home), task, out, seed, deadline or (120 if task.min_sites else 24 * 3600), proxy, listen)
+    plan = Plan(study=load_study(study_file, overrides))
+    run_peer(Home(home), plan, out, seed, deadline or (120 if plan.min_sites else 24 * 3600), proxy, listen)

@@ -1,7 +1,8 @@
 """The dialling end of the link. It opens one outbound connection and listens on nothing."""
 
 import queue
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 
 import grpc
 from flwr.app import Message
@@ -11,6 +12,9 @@ from fedsurv.link import wire
 from fedsurv.link.channel import METHOD, OPTIONS, SERVICE
 from fedsurv.link.keys import Credentials
 
+Answerer = Callable[[Message], Message]
+SHORTEST_WAIT = 0.5
+
 
 class LinkError(FedsurvError):
     def __init__(self, address: str, status: grpc.StatusCode, details: str) -> None:
@@ -18,10 +22,32 @@ class LinkError(FedsurvError):
         self.status, self.details = status, details
 
 
+def keep_dialling(
+    dial: Callable[[Answerer], None], answer: Answerer, longest_wait: float, stop: threading.Event
+) -> Iterator[LinkError | None]:
+    """Yields how each connection ended. The wait before the next doubles until a request comes."""
+    wait = SHORTEST_WAIT
+
+    def answer_and_note(message: Message) -> Message:
+        nonlocal wait
+        wait = SHORTEST_WAIT
+        return answer(message)
+
+    while not stop.is_set():
+        try:
+            dial(answer_and_note)
+        except LinkError as error:
+            yield error
+        else:
+            yield None
+        stop.wait(wait)
+        wait = min(2 * wait, longest_wait)
+
+
 def answer_requests(
     address: str,
     credentials: Credentials,
-    answer: Callable[[Message], Message],
+    answer: Answerer,
     proxy: str | None = None,
     host_name: str | None = None,
 ) -> None:

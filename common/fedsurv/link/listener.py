@@ -18,8 +18,8 @@ from fedsurv.link.channel import METHOD, OPTIONS, SERVICE
 from fedsurv.link.keys import Credentials
 from fedsurv.link.roster import split_address
 from fedsurv.link.roster_grid import RosterGrid
-from fedsurv.protocol.records import FINAL
-from fedsurv.protocol.refusals import Refusal
+from fedsurv.protocol.messages import FINAL
+from fedsurv.protocol.refusals import Refusal, Refused
 
 WATCH_SECONDS = 0.2
 CLOSING_SECONDS = 2.0
@@ -203,9 +203,9 @@ def _as_reply_to(request: Message, content: bytes) -> Message:
     try:
         reply = wire.decode(content)
     except ValueError:
-        return Refusal.BAD_REPLY.reply_to(request)
+        return Refused(Refusal.BAD_REPLY).reply_to(request)
     asked, told = request.metadata, reply.metadata
     expected = (asked.dst_node_id, asked.message_id, asked.message_type, asked.group_id)
     if (told.src_node_id, told.reply_to_message_id, told.message_type, told.group_id) != expected:
-        return Refusal.BAD_REPLY.reply_to(request)
+        return Refused(Refusal.BAD_REPLY).reply_to(request)
     return reply

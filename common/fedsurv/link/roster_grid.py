@@ -25,7 +25,7 @@ class RosterGrid(Grid):
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         ids = []
         for message in messages:
-            ids.append(secrets.token_hex(8))
+            ids.append(secrets.token_hex(wire.MESSAGE_ID_DIGITS // 2))
             wire.set_message_id(message, ids[-1])
             self._push(message)
         return ids

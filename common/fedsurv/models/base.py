@@ -75,7 +75,15 @@ class GradientLearner(Learner):
 
     @abstractmethod
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
-        """Take a few steps from the coordinator's weights."""
+        """Take a few steps from the round's weights."""
+
+    @abstractmethod
+    def could_reach(self, start: Weights, end: Weights, plan: LocalPlan, starting_loss: float) -> bool:
+        """Whether ``end`` and ``starting_loss`` can be the means of honest sites' results from ``start``."""
+
+    def confine(self, weights: Weights) -> Weights:
+        """The nearest weights that a round may start from."""
+        return weights
 
 
 class CurveLearner(Learner):

@@ -4,16 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.design.design import Encoder, Moments, model_terms, stratum_of
+from fedsurv.design.design import Design
+from fedsurv.design.moments import Moments
+from fedsurv.design.terms import model_terms, stratum_of
 from fedsurv.models import learner_for
 from fedsurv.models.base import BASELINE, ProportionalLearner, Settings, TrainingSet
 from fedsurv.models.model import Model
-from fedsurv.stats.baseline import Grids, baseline_sums, cumulative_hazards
+from fedsurv.stats.baseline import baseline_sums, cumulative_hazards
 from fedsurv.stats.cox import CoxData
 from fedsurv.stats.metrics.concordance import antolini_c
 from fedsurv.stats.newton import maximise
 from fedsurv.stats.timegrid import quantile_edges
-from fedsurv.study import AdFed, ExactCox, Study, Syndsurv
+from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
 
 INTERVALS = 50
@@ -30,48 +32,43 @@ class CentralFit:
 
 def fit_central(study: Study, cohort: Cohort, seed: int, *, clip: bool = False) -> CentralFit:
     """The model's time grid comes from the rows, so only a model of synthetic patients may be saved."""
-    trials = study.method.trials if isinstance(study.method, Syndsurv) else 0
-    tuned = (
-        _tune(study, cohort, trials, seed, clip)
-        if trials and cohort.event.sum() >= FEWEST_EVENTS_TO_TUNE
-        else {}
-    )
-    return _fit(study, cohort, tuned, seed, clip)
+    trials = study.method.tuning_trials
+    can_tune = trials and cohort.event.sum() >= FEWEST_EVENTS_TO_TUNE
+    return _fit(study, cohort, _tune(study, cohort, trials, seed, clip) if can_tune else {}, seed, clip)
 
 
 def _settings(study: Study) -> Settings:
-    assert not isinstance(study.method, AdFed)
-    own = {"ridge": study.method.ridge, "lasso": 0.0, "interactions": 0.0}
-    if isinstance(study.method, Syndsurv):
-        own |= {"lasso": study.method.lasso, "interactions": study.method.interactions}
-    return learner_for(study.method.model).defaults | own
+    return learner_for(study.method.model).defaults | study.method.penalties
 
 
 def _fit(study: Study, cohort: Cohort, tuned: Settings, seed: int, clip: bool) -> CentralFit:
-    method, terms, learner = study.method, model_terms(study), learner_for(study.method.model)
+    method = study.method
+    learner = learner_for(method.model)
+    terms = model_terms(study)
     moments = Moments.of(cohort.values, study.covariates, terms)
-    encoder = Encoder.from_moments(moments, study.covariates, terms, clip=clip)
-    encoder = encoder.with_genes(~np.isnan(cohort.values[:, len(study.covariates) :].sum(axis=0)))
+    shared_genes = ~np.isnan(cohort.values[:, len(study.covariates) :].sum(axis=0))
+    design = Design.of(terms, moments, study.covariates, shared_genes, clip=clip)
     edges = quantile_edges(cohort.time[cohort.event], INTERVALS, study.outcome.max_time)
     if study.classifies:
         edges = np.array(study.horizon_edges)
-    features, stratum = encoder(cohort.values), stratum_of(study, cohort.values)
+    features = design.matrix(cohort.values)
+    stratum = stratum_of(study, cohort.values)
+    settings = _settings(study) | tuned
 
     losses: list[float] = []
-    if isinstance(method, ExactCox):
-        sums_at = CoxData(features, cohort.response, stratum, method.ties).newton_sums
-        weights = {"coef": maximise(sums_at, len(terms), cohort.event.sum(), method.ridge * len(cohort)).coef}
+    if method.exact:
+        data = CoxData(features, cohort.response, stratum, method.tie_rule)
+        weights = {
+            "coef": maximise(data.sums, len(terms), cohort.event.sum(), settings["ridge"] * len(cohort))
+        }
     else:
-        weights, losses = learner.fit(
-            TrainingSet(features, cohort.time, cohort.event, edges), _settings(study) | tuned, seed
-        )
+        weights, losses = learner.fit(TrainingSet(features, cohort.time, cohort.event, edges), settings, seed)
     if isinstance(learner, ProportionalLearner):
-        grids: Grids = [
-            edges.tolist() if np.any(stratum == number) else [] for number in range(study.stratum_count)
-        ]
-        sums = baseline_sums(learner.log_risk(weights, features), cohort.response, stratum, grids, study.ties)
-        weights[BASELINE] = cumulative_hazards(sums, grids, edges)
-    return CentralFit(Model(study, encoder, edges, weights), losses, tuned)
+        grids = dict.fromkeys(np.unique(stratum).tolist(), edges)
+        log_risk = learner.log_risk(weights, features)
+        sums = baseline_sums(log_risk, cohort.response, stratum, grids, method.tie_rule)
+        weights[BASELINE] = cumulative_hazards(sums, grids, study.stratum_count, edges)
+    return CentralFit(Model(study, design, edges, weights), losses, tuned)
 
 
 def _tune(study: Study, cohort: Cohort, trials: int, seed: int, clip: bool) -> Settings:

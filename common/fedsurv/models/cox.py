@@ -7,17 +7,16 @@ import numpy as np
 from fedsurv.arrays import Floats, Weights
 from fedsurv.models.base import (
     Fit,
-    GradientLearner,
     LocalPlan,
     LocalResult,
     ProportionalLearner,
     Settings,
     TrainingSet,
 )
-from fedsurv.models.linear import descend, linear_predictor, penalised
+from fedsurv.models.linear import LinearLearner, descend, linear_predictor, penalised
 
 
-class Cox(GradientLearner, ProportionalLearner):
+class Cox(LinearLearner, ProportionalLearner):
     search_space: ClassVar = {"ridge": (1e-4, 1.0), "lasso": (1e-5, 0.1)}
 
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:

@@ -8,17 +8,16 @@ from fedsurv.arrays import Floats, Weights
 from fedsurv.models.base import (
     CurveLearner,
     Fit,
-    GradientLearner,
     LocalPlan,
     LocalResult,
     Settings,
     TrainingSet,
 )
-from fedsurv.models.linear import descend, linear_predictor, logistic_loss, penalised
+from fedsurv.models.linear import LinearLearner, descend, linear_predictor, logistic_loss, penalised
 from fedsurv.stats.curves import ProportionalCurves
 
 
-class Logistic(GradientLearner, CurveLearner):
+class Logistic(LinearLearner, CurveLearner):
     search_space: ClassVar = {"ridge": (1e-4, 1.0)}
 
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:

@@ -9,11 +9,12 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 from safetensors import SafetensorError
 
 from fedsurv.arrays import Floats, Weights, pack, shapes_of, unpack
-from fedsurv.design.design import Encoder, stratum_of
+from fedsurv.design.design import Design
+from fedsurv.design.terms import stratum_of
 from fedsurv.errors import InputError, some_of
 from fedsurv.files import write_atomically
 from fedsurv.models import learner_for
@@ -33,7 +34,7 @@ WEIGHTS_FILE = "weights.safetensors"
 class Description(Schema):
     format: Literal[1]
     study: Study
-    encoder: Encoder
+    design: Design = Field(alias="encoder")
     edges: list[float]
     weights_sha256: str
     shapes: dict[str, tuple[NonNegativeInt, ...]]
@@ -45,13 +46,13 @@ class Description(Schema):
     def with_weights(self, weights: Weights) -> "Model":
         if _digest(weights) != self.weights_sha256:
             raise ValueError("the weights are not those of the model")
-        return Model(self.study, self.encoder, np.array(self.edges), weights)
+        return Model(self.study, self.design, np.array(self.edges), weights)
 
 
 @dataclass(frozen=True)
 class Model:
     study: Study
-    encoder: Encoder
+    design: Design
     edges: Floats
     weights: Weights
 
@@ -78,8 +79,8 @@ class Model:
             )
         genes = np.full_like(table.genes, np.nan)
         genes[usable] = standardise(table.genes[usable], batch[usable])
-        used = self.weights["coef"][len(self.encoder.terms) :] != 0
-        absent = used & np.isnan(genes[usable.argmax(), self.encoder.kept_genes])
+        used = self.weights["coef"][len(self.design.terms) :] != 0
+        absent = used & np.isnan(genes[usable.argmax(), self.design.kept_genes])
         if absent.any():
             lacking = [self.genes[position] for position in np.flatnonzero(absent)]
             raise InputError(
@@ -90,7 +91,7 @@ class Model:
     @cached_property
     def genes(self) -> list[str]:
         """Those that all sites had."""
-        return [self.study.genes[position] for position in self.encoder.kept_genes]
+        return [self.study.genes[position] for position in self.design.kept_genes]
 
     def predict_values(self, values: Floats, times: Sequence[float] | Floats) -> tuple[Floats, Floats]:
         at, outcome = np.array(times, dtype=np.float64, ndmin=1), self.study.outcome
@@ -110,7 +111,7 @@ class Model:
         return np.where(unknown, np.nan, curves.risk), np.where(unknown[:, None], np.nan, curves.survival(at))
 
     def curves(self, values: Floats) -> Curves:
-        learner, features = learner_for(self.study.method.model), self.encoder(values)
+        learner, features = learner_for(self.study.method.model), self.design.matrix(values)
         if isinstance(learner, CurveLearner):
             return learner.curves(self.weights, features, self.edges)
         assert isinstance(learner, ProportionalLearner)
@@ -123,13 +124,13 @@ class Model:
         """A linear model's log hazard or odds ratios, per unit of each covariate."""
         if "coef" not in self.weights:
             return None
-        terms = [term.name(self.study.covariates) for term in self.encoder.terms]
-        coef, scale = self.weights["coef"][: len(terms)] / self.encoder.scale, self.encoder.scale
+        terms = self.design.names(self.study.covariates)
+        coef, scale = self.weights["coef"][: len(terms)] / self.design.scale, self.design.scale
         if "interactions" in self.weights:
             # Multiplying out the centred products moves part of each into the main effects.
             products = self.weights["interactions"] / np.outer(scale, scale)
             pairs = np.nonzero(products)
-            coef = np.concatenate([coef - (products + products.T) @ self.encoder.centre, products[pairs]])
+            coef = np.concatenate([coef - (products + products.T) @ self.design.centre, products[pairs]])
             terms += [f"{terms[first]}:{terms[second]}" for first, second in zip(*pairs, strict=True)]
         return pd.DataFrame({"term": terms, "coef": coef})
 
@@ -138,7 +139,7 @@ class Model:
         return Description(
             format=1,
             study=self.study,
-            encoder=self.encoder,
+            encoder=self.design,
             edges=self.edges.tolist(),
             weights_sha256=_digest(self.weights),
             shapes=dict(sorted(shapes_of(self.weights).items())),

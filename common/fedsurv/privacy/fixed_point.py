@@ -1,50 +1,45 @@
 """Numbers as 128-bit integers with 64 binary places, so that sums are exact and masks cancel.
 
-Each is four base 2^32 digits, lowest first, in two's complement. A message ends with a zero, whose
-total shows whether the masks cancelled.
+Each is a row of four base 2^32 digits, lowest first, in two's complement.
 """
-
-import math
-from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedsurv.arrays import Ints, Shapes, Weights
+from fedsurv.arrays import Bools, Floats, Ints
 
 Digits = NDArray[np.uint32]
 
 DIGITS = 4
 BASE = 2**32
+NUMBER_BYTES = 4 * DIGITS
 # Thousands of sites can add values this large without wrapping around.
 LARGEST = 2.0**50
-_PLACES = np.array([2.0**-64, 2.0**-32, 1.0, 2.0**32])
 
 
-def length(shapes: Shapes) -> int:
-    return sum(math.prod(shape) for shape in shapes.values()) + 1
-
-
-def encode(arrays: Weights) -> Digits:
-    values = np.concatenate([*(arrays[name].ravel() for name in sorted(arrays)), [0.0]])
+def encode(values: Floats) -> Digits:
+    """From (n,) to (n, 4), rounding towards zero."""
     if not (abs(values) < LARGEST).all():
         raise OverflowError("a value is too large or not finite")
-    digits = np.floor(abs(values)[:, None] / _PLACES) % BASE
-    return carry(digits.astype(np.int64) * np.where(values < 0, -1, 1)[:, None])
+    fraction, whole = np.modf(abs(values))
+    halves = np.column_stack([fraction * 2.0**64, whole]).astype("<u8")
+    return _negated(halves, values < 0).view("<u4")
 
 
-def decode_total(shares: Iterable[Digits], shapes: Shapes) -> Weights:
-    total, count = np.zeros((length(shapes), DIGITS), dtype=np.int64), 0
-    for share in shares:
-        total, count = total + share, count + 1
-    sign = np.where(carry(total)[:, -1] < BASE // 2, 1, -1)
-    digits = carry(total * sign[:, None]) * _PLACES
-    values = sign * (digits[:, 0] + digits[:, 1] + digits[:, 2] + digits[:, 3])
-    if values[-1] or abs(values).max() > count * LARGEST:
-        raise ValueError("the masks did not cancel, or the total is out of range")
-    names = sorted(shapes)
-    parts = np.split(values, np.cumsum([math.prod(shapes[name]) for name in names], dtype=int))
-    return {name: part.reshape(shapes[name]) for name, part in zip(names, parts, strict=False)}
+def decode(digits: Digits) -> Floats:
+    negative = is_negative(digits)
+    fraction, whole = _negated(digits.view("<u8"), negative).astype(np.float64).T
+    return np.asarray((whole + fraction * 2.0**-64) * np.where(negative, -1, 1))
+
+
+def is_negative(digits: Digits) -> Bools:
+    return digits[:, -1] >= BASE // 2
+
+
+def from_bytes(content: bytes, numbers: int) -> Digits:
+    if len(content) != numbers * NUMBER_BYTES:
+        raise ValueError(f"it holds {len(content):,} bytes where {numbers * NUMBER_BYTES:,} are due")
+    return np.frombuffer(content, "<u4").reshape(numbers, DIGITS)
 
 
 def carry(digits: Ints) -> Digits:
@@ -52,4 +47,12 @@ def carry(digits: Ints) -> Digits:
     digits = digits.copy()
     for place in range(DIGITS - 1):
         digits[:, place + 1] += digits[:, place] >> 32
-    return (digits & (BASE - 1)).astype(np.uint32)
+    return digits.astype("<u4")
+
+
+def _negated(halves: NDArray[np.uint64], where: Bools) -> NDArray[np.uint64]:
+    """In two's complement: flip every bit, and add one."""
+    flipped = halves ^ (-where.astype(np.int64)).view(np.uint64)[:, None]
+    flipped[:, 0] += where
+    flipped[:, 1] += where & (flipped[:, 0] == 0)
+    return flipped

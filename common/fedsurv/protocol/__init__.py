@@ -1,1 +1,1 @@
-"""Every request that a coordinator can make, and every reply that a site can give."""
+"""How parties work through an analysis together, each on its own copy, by verified totals."""

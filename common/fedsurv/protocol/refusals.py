@@ -4,11 +4,13 @@ from enum import IntEnum
 
 from flwr.app import Error, Message
 
+# Only a site of protocol 1 gives this code, which is how it answers a handshake.
+PROTOCOL_1_CODE = 102
+
 
 class Refusal(IntEnum):
     FAILED = 100
     NOT_APPROVED = 101
-    PAST_APPROVAL = 102
     BAD_REQUEST = 103
     BAD_REPLY = 104
     POLICY = 105
@@ -17,20 +19,29 @@ class Refusal(IntEnum):
     ANSWERED = 108
     STORAGE = 109
     OVERFLOW = 110
+    OTHER_PROTOCOL = 111
+    OTHER_SETTINGS = 112
+    OLD_APPROVAL = 113
+    OUT_OF_STEP = 114
+    OUT_OF_TURN = 115
+    UNVERIFIED = 116
+    IMPOSSIBLE = 117
+    WITHDRAWN = 118
 
     @property
     def reason(self) -> str:
         return _REASONS[self]
 
-    def reply_to(self, message: Message) -> Message:
-        return Message(Error(self.value, self.reason), reply_to=message)
+    @property
+    def ends_the_run(self) -> bool:
+        """These are stored like a reply, so that trying again tells nothing more."""
+        return self in (Refusal.FAILED, Refusal.OVERFLOW, Refusal.UNVERIFIED, Refusal.IMPOSSIBLE)
 
 
 _REASONS = {
     Refusal.FAILED: "it could not work out its reply; the cause is in the site's own output",
     Refusal.NOT_APPROVED: "it has not approved this exact study or validation, or has withdrawn",
-    Refusal.PAST_APPROVAL: "the request goes past what it approved",
-    Refusal.BAD_REQUEST: "the request does not fit the study",
+    Refusal.BAD_REQUEST: "the message is not a request, or has something extra in it",
     Refusal.BAD_REPLY: "it sent something other than its own reply to the request",
     Refusal.POLICY: "its policy does not allow this",
     Refusal.OTHER_RUN: "its approval went to another run; resume that one, or ask the site to approve again",
@@ -38,10 +49,28 @@ _REASONS = {
     Refusal.ANSWERED: "it has already answered this step, and only resends that reply",
     Refusal.STORAGE: "it could not read or write its own records; its disk may be full",
     Refusal.OVERFLOW: "its sums are too large or not finite, as when a fit diverges",
+    Refusal.OTHER_PROTOCOL: "it speaks another protocol",
+    Refusal.OTHER_SETTINGS: (
+        "it approved this study with other defaults in force; all must run one release, and approve again"
+    ),
+    Refusal.OLD_APPROVAL: (
+        "it approved this study under fedsurv 0.1.0, when sites did not see the totals; it must approve again"
+    ),
+    Refusal.OUT_OF_STEP: "it has not been given the totals of all earlier steps",
+    Refusal.OUT_OF_TURN: "it is another peer's turn to add this step",
+    Refusal.UNVERIFIED: "the total that it was given is not the sum of the sites' shares",
+    Refusal.IMPOSSIBLE: "honest sites could not have given the total that it was given",
+    Refusal.WITHDRAWN: "it withdrew from this run, which cannot go on; start a new one",
 }
 
 
 class Refused(Exception):
-    def __init__(self, refusal: Refusal) -> None:
-        super().__init__(refusal.reason)
+    """``reason`` leaves the site, so it must not depend on a patient."""
+
+    def __init__(self, refusal: Refusal, reason: str | None = None) -> None:
         self.refusal = refusal
+        self.reason = reason or refusal.reason
+        super().__init__(self.reason)
+
+    def reply_to(self, message: Message) -> Message:
+        return Message(Error(self.refusal.value, self.reason), reply_to=message)

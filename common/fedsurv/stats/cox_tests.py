@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
-from fedsurv.arrays import Bools, Floats, Ints, Weights
-from fedsurv.stats.newton import Maximum, newton_step
+from fedsurv.arrays import Bools, Floats, Ints
+from fedsurv.stats.cox import CoxDiagnostics
+from fedsurv.stats.newton import Newton, eliminate
 
 # At a true maximum the next step is rounding error. One that stays this large is heading for infinity.
 RUNAWAY_STEP = 1e-4
@@ -14,81 +15,91 @@ RUNAWAY_STEP = 1e-4
 
 @dataclass(frozen=True)
 class ChiSquare:
-    statistic: float
+    chi_square: float
     df: int
+    p: float
 
     @staticmethod
-    def of(estimate: Floats, variance: Floats) -> "ChiSquare":
-        """``variance`` may be singular, which costs degrees of freedom."""
+    def of(chi_square: float, df: int) -> "ChiSquare":
+        return ChiSquare(chi_square, df, float(chdtrc(df, chi_square)) if df else np.nan)
+
+    @staticmethod
+    def quadratic(estimate: Floats, variance: Floats) -> "ChiSquare":
+        """estimate' variance^+ estimate, for (n,) and (n, n). The degrees of freedom are the rank."""
         values, vectors = np.linalg.eigh(variance)
         kept = values > max(1e-10 * values.max(initial=0), 1e-13)
-        return ChiSquare(float(np.sum((estimate @ vectors[:, kept]) ** 2 / values[kept])), int(kept.sum()))
+        return ChiSquare.of(float(np.sum((estimate @ vectors[:, kept]) ** 2 / values[kept])), int(kept.sum()))
 
-    @property
-    def p(self) -> float:
-        return float(chdtrc(self.df, self.statistic)) if self.df else np.nan
 
-    @property
-    def figures(self) -> dict[str, float]:
-        return {"chi_square": self.statistic, "df": self.df, "p": self.p}
+@dataclass(frozen=True)
+class Proportionality:
+    overall: ChiSquare
+    by_covariate: dict[int, ChiSquare]
 
 
 @dataclass(frozen=True)
 class CoxInference:
-    """On the scale of the standardised features. An error is NaN where there is no valid one."""
+    """Arrays have shape (terms,), on the scale of the standardised features. NaN is no valid error."""
 
     log_likelihood: float
     null_log_likelihood: float
     aliased: Bools
     separated: Bools
-    model_se: Floats
-    robust_se: Floats
-    tests: dict[str, ChiSquare]
-    proportionality: dict[int | None, ChiSquare]  # by covariate, and None for all together
+    # A penalised estimate is biased, so the usual errors and tests do not hold for it, and it has none.
+    se: Floats | None = None  # one of the next two, as the study asks
+    model_se: Floats | None = None
+    robust_se: Floats | None = None
+    likelihood_ratio: ChiSquare | None = None
+    wald: ChiSquare | None = None
+    proportionality: Proportionality | None = None
 
 
-def infer(maximum: Maximum, sums: Weights, owner: Ints, *, penalty: float, robust: bool) -> CoxInference:
-    """``sums`` are the final sums at the maximum, and ``owner`` is each term's covariate."""
-    free, coef = maximum.estimable, maximum.coef
-    separated = abs(newton_step(sums, coef, free, penalty)) > RUNAWAY_STEP
-    log_likelihood = float(sums["log_likelihood"][0])
-    model_se, robust_se = np.full((2, len(coef)), np.nan)
-    tests: dict[str, ChiSquare] = {}
-    proportionality: dict[int | None, ChiSquare] = {}
-    # A penalised estimate is biased, so the usual errors and tests do not hold for it.
-    if not penalty:
-        among = np.ix_(free, free)
-        variance = np.linalg.inv(sums["information"][among]).astype(np.float64)
-        sandwich = variance @ sums["residual_squares"][among] @ variance
-        for errors, matrix in ((model_se, variance), (robust_se, sandwich)):
-            errors[free] = np.sqrt(abs(np.diag(matrix)))
-            errors[separated] = np.nan
-        gain = 2 * (log_likelihood - maximum.null_log_likelihood)
-        tests["Likelihood ratio"] = ChiSquare(max(gain, 0.0), int(free.sum()))
-        if not separated.any():
-            tests["Wald"] = ChiSquare.of(coef[free], sandwich if robust else variance)
-        proportionality = _proportionality(sums, free & ~separated, owner)
+def infer(maximum: Newton, at_maximum: CoxDiagnostics, covariate: Ints, *, robust: bool) -> CoxInference:
+    """``covariate`` (terms,) says which covariate each term belongs to.
+
+    The model's variance is A, the inverse of the information. The robust one is A B A, with B the products
+    of the score residuals (Lin and Wei 1989).
+    """
+    estimable = maximum.estimable
+    sums = at_maximum.sums
+    separated = abs(maximum.step_from(sums)) > RUNAWAY_STEP
+    if maximum.penalty:
+        return CoxInference(sums.log_likelihood, maximum.null_log_likelihood, ~estimable, separated)
+    elimination = eliminate(sums.information, estimable)
+    separated |= estimable & ~elimination.kept  # no information is left about it
+    finite = estimable & ~separated
+    variance = elimination.solve(np.eye(len(estimable)))
+    sandwich = variance @ at_maximum.residual_products @ variance
+    model_se = np.where(finite, np.sqrt(abs(np.diag(variance))), np.nan)
+    robust_se = np.where(finite, np.sqrt(abs(np.diag(sandwich))), np.nan)
+    chosen = (sandwich if robust else variance)[np.ix_(estimable, estimable)]
+    gain = max(2 * (sums.log_likelihood - maximum.null_log_likelihood), 0.0)
     return CoxInference(
-        log_likelihood,
-        maximum.null_log_likelihood,
-        ~free,
-        separated,
-        model_se,
-        robust_se,
-        tests,
-        proportionality,
+        log_likelihood=sums.log_likelihood,
+        null_log_likelihood=maximum.null_log_likelihood,
+        aliased=~estimable,
+        separated=separated,
+        se=robust_se if robust else model_se,
+        model_se=model_se,
+        robust_se=robust_se,
+        likelihood_ratio=ChiSquare.of(gain, int(estimable.sum())),
+        wald=None if separated.any() else ChiSquare.quadratic(maximum.coef[estimable], chosen),
+        proportionality=_proportionality(at_maximum, finite, covariate) if finite.any() else None,
     )
 
 
-def _proportionality(sums: Weights, used: Bools, owner: Ints) -> dict[int | None, ChiSquare]:
-    """The score test for effects that change linearly in time: R's ``cox.zph(transform = "identity")``."""
-    if not used.any():
-        return {}
-    among = np.ix_(used, used)
-    cross, score, owner = sums["time_information"][among], sums["time_score"][used], owner[used]
-    variance = sums["time_squared_information"][among] - cross @ np.linalg.solve(
-        sums["information"][among], cross
-    )
-    groups: dict[int | None, Bools] = {int(covariate): owner == covariate for covariate in np.unique(owner)}
-    groups[None] = owner >= 0
-    return {key: ChiSquare.of(score[terms], variance[np.ix_(terms, terms)]) for key, terms in groups.items()}
+def _proportionality(at_maximum: CoxDiagnostics, used: Bools, covariate: Ints) -> Proportionality:
+    """The score test for adding x g(t) to the model, as in R's ``cox.zph`` (Grambsch and Therneau 1994).
+
+    The score is ``time_gradient``. Its variance is I(g^2) - I(g) I(1)^-1 I(g), where I(f) is the
+    information with each event's term multiplied by f.
+    """
+    cross = at_maximum.time_information
+    explained = cross @ eliminate(at_maximum.sums.information, used).solve(cross)
+    variance = at_maximum.time_squared_information - explained
+
+    def test(terms: Bools) -> ChiSquare:
+        return ChiSquare.quadratic(at_maximum.time_gradient[terms], variance[np.ix_(terms, terms)])
+
+    by_covariate = {int(each): test(used & (covariate == each)) for each in np.unique(covariate[used])}
+    return Proportionality(test(used), by_covariate)

@@ -1,61 +1,81 @@
 """Maximising the partial likelihood from its sums, wherever they are worked out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.arrays import Bools, Floats, Weights
+from fedsurv.arrays import Bools, Floats
+from fedsurv.stats.cox import CoxSums
+from fedsurv.stats.reproducible import Elimination, dot
 
 MAX_EVALUATIONS = 40
 # Stop when a step promises less gain than this. It is still taken, which squares the remaining error.
 SMALLEST_GAIN = 1e-8
 # A feature is aliased when earlier ones leave it less than this information per event.
 SMALLEST_INFORMATION = 1e-9
+# A pivot that is this small beside the largest is rounding error.
+SMALLEST_PIVOT = 1e-15
 LARGEST_STEP = 10.0  # per standard deviation of a feature
 
 
-@dataclass(frozen=True)
-class Maximum:
-    coef: Floats
-    estimable: Bools
-    null_log_likelihood: float
-    converged: bool
+class Newton:
+    """Newton's method with step halving, for log_likelihood(coef) - penalty |coef|^2 / 2.
 
+    Give ``advance`` the sums at ``coef`` until ``finished``. ``coef`` is then the maximum. The same sums
+    lead to the same bits on every processor.
+    """
 
-def maximise(sums_at: Callable[[Floats], Weights], terms: int, events: float, penalty: float) -> Maximum:
-    """Newton's method with step halving, on standardised features. ``penalty`` is a ridge on the total."""
-    coef, ridge = np.zeros(terms), penalty * np.eye(terms)
-    sums = sums_at(coef)
-    null = best = float(sums["log_likelihood"][0])
-    free = _estimable(sums["information"] + ridge, events)
-    step = newton_step(sums, coef, free, penalty)
-    for _ in range(MAX_EVALUATIONS - 1):
-        if newton_step(sums, coef, free, penalty) @ (sums["score"] - penalty * coef) < SMALLEST_GAIN:
-            return Maximum(coef + step, free, null, converged=True)
-        step *= LARGEST_STEP / max(LARGEST_STEP, abs(step).max())
-        tried = sums_at(coef + step)
-        reached = float(tried["log_likelihood"][0] - penalty / 2 * np.sum((coef + step) ** 2))
-        if reached >= best - 1e-12 * abs(best):
-            coef, sums, best = coef + step, tried, reached
-            step = newton_step(sums, coef, free, penalty)
+    def __init__(self, terms: int, events: float, penalty: float) -> None:
+        self.coef = np.zeros(terms)
+        self.estimable: Bools = np.ones(terms, dtype=bool)
+        self.null_log_likelihood = np.nan
+        self.evaluations = 0
+        self.converged = False
+        self.penalty = penalty
+        self._events = events
+        self._best_coef = self.coef
+        self._best_objective = -np.inf
+        self._step = self.coef
+
+    @property
+    def finished(self) -> bool:
+        return self.converged or self.evaluations == MAX_EVALUATIONS
+
+    def advance(self, sums: CoxSums) -> None:
+        self.evaluations += 1
+        if self.evaluations == 1:
+            self.null_log_likelihood = sums.log_likelihood
+            smallest = SMALLEST_INFORMATION * np.maximum(self._events, np.diag(sums.information))
+            self.estimable = Elimination(self._penalised_information(sums), smallest).kept
+        objective = sums.log_likelihood - self.penalty / 2 * dot(self.coef, self.coef)
+        if objective >= self._best_objective - 1e-12 * abs(self._best_objective):
+            self._best_coef = self.coef
+            self._best_objective = objective
+            self._step = self.step_from(sums)
+            self.converged = dot(self._step, sums.gradient - self.penalty * self.coef) < SMALLEST_GAIN
+            self._step *= LARGEST_STEP / max(LARGEST_STEP, abs(self._step).max(initial=0))
         else:
-            step /= 2
-    return Maximum(coef, free, null, converged=False)
+            self._step = self._step / 2
+        gave_up = self.finished and not self.converged
+        self.coef = self._best_coef if gave_up else self._best_coef + self._step
+
+    def step_from(self, sums: CoxSums) -> Floats:
+        """The full step, given the sums at ``coef``."""
+        information = self._penalised_information(sums)
+        return eliminate(information, self.estimable).solve(sums.gradient - self.penalty * self.coef)
+
+    def _penalised_information(self, sums: CoxSums) -> Floats:
+        return sums.information + self.penalty * np.eye(len(self.coef))
 
 
-def newton_step(sums: Weights, coef: Floats, free: Bools, penalty: float) -> Floats:
-    information = (sums["information"] + penalty * np.eye(len(coef)))[np.ix_(free, free)]
-    step = np.zeros(len(coef))
-    step[free] = np.linalg.lstsq(information, (sums["score"] - penalty * coef)[free], rcond=1e-15)[0]
-    return step
+def eliminate(information: Floats, among: Bools) -> Elimination:
+    smallest = SMALLEST_PIVOT * np.diag(information).max(initial=0)
+    return Elimination(information, np.where(among, smallest, np.inf))
 
 
-def _estimable(information: Floats, events: float) -> Bools:
-    """Of collinear features the earliest is kept, as in R."""
-    left, free = information.copy(), np.zeros(len(information), dtype=bool)
-    for term in range(len(left)):
-        if left[term, term] > SMALLEST_INFORMATION * max(events, information[term, term]):
-            free[term] = True
-            left -= np.outer(left[term], left[term]) / left[term, term]
-    return free
+def maximise(sums_at: Callable[[Floats], CoxSums], terms: int, events: float, penalty: float) -> Floats:
+    """For rows that are all in one place."""
+    newton = Newton(terms, events, penalty)
+    while not newton.finished:
+        newton.advance(sums_at(newton.coef))
+    return newton.coef

@@ -2,78 +2,79 @@
 
 Each measure is a ratio of two sums. Pairs are formed within a site. A site also sends the variances of its
 two sums, which add too and so give an interval for the total. They are from the infinitesimal jackknife, as
-in R's ``concordance``: a patient's influence is the slope of a sum in that patient's weight.
+in R's ``concordance``: a patient's influence is the derivative of a sum by that patient's weight.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.arrays import Floats, Ints, Weights
+from fedsurv.arrays import Floats, Ints
 from fedsurv.stats.censoring import Horizon
 from fedsurv.stats.curves import Curves
-from fedsurv.stats.life_table import Z_95, life_table_counts
+from fedsurv.stats.life_table import Z_95
 from fedsurv.stats.metrics.concordance import Comparable
 from fedsurv.stats.response import Response
 
 MEASURES = ("c_index", "harrell_c", "td_auc", "brier", "observed_over_expected")
-RATIO_SUMS = 5
-CALIBRATION_SUMS = 6
 RISK_BINS = 100
 INFLUENCE_READINGS = 12  # enough for a standard error, and far quicker
 
-Ratio = tuple[Floats, Floats]  # two sums, and each patient's influence on them
+Ratio = tuple[Floats, Floats]  # a numerator and denominator (2,), and each patient's influence (2, rows)
 
 
 @dataclass(frozen=True)
 class Measured:
     value: float
     se: float
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True)
+class RatioSums:
+    """Each has shape (measures,)."""
+
+    numerator: Floats
+    denominator: Floats
+    numerator_variance: Floats
+    covariance: Floats
+    denominator_variance: Floats
 
     @staticmethod
-    def of(sums: Floats) -> "Measured":
-        top, bottom, top_variance, covariance, bottom_variance = sums
-        if bottom <= 0:
-            return Measured(np.nan, np.nan)
-        ratio = top / bottom
-        variance = top_variance - 2 * ratio * covariance + ratio**2 * bottom_variance
-        return Measured(float(ratio), float(np.sqrt(max(variance, 0)) / bottom))
+    def zeros() -> "RatioSums":
+        return RatioSums(*np.zeros((5, len(MEASURES))))
 
-    def interval(self, highest: float = 1.0) -> tuple[float, float]:
-        low, high = np.clip(self.value + Z_95 * self.se * np.array([-1, 1]), 0, highest)
-        return float(low), float(high)
+    @staticmethod
+    def of(response: Response, curves: Curves, horizon: Horizon, unit: float = 1.0) -> "RatioSums":
+        """Sums are in units of ``unit``, which changes no ratio. Their variances grow as rows cubed."""
+        sums = RatioSums.zeros()
+        ratios = [*_concordances(response, curves), *_at_horizon(response, curves, horizon)]
+        for row, (both, influence) in enumerate(ratios):
+            covariance = influence @ influence.T / unit**2
+            sums.numerator[row], sums.denominator[row] = both / unit
+            sums.numerator_variance[row], sums.denominator_variance[row] = np.diag(covariance)
+            sums.covariance[row] = covariance[0, 1]
+        return sums
 
-
-def ratio_sums(response: Response, curves: Curves, horizon: Horizon) -> Floats:
-    """A row per measure: both sums, then their variances and covariance."""
-    sums = np.zeros((len(MEASURES), RATIO_SUMS))
-    measures = [*_concordances(response, curves), *_at_horizon(response, curves, horizon)]
-    for row, (both, (top, bottom)) in enumerate(measures):
-        sums[row] = *both, top @ top, top @ bottom, bottom @ bottom
-    return sums
+    def measures(self) -> dict[str, Measured]:
+        """By the delta method: var(a / b) = (var a - 2 r cov(a, b) + r^2 var b) / b^2, with r = a / b."""
+        denominator = np.where(self.denominator > 0, self.denominator, np.nan)
+        ratio = self.numerator / denominator
+        variance = (
+            self.numerator_variance - 2 * ratio * self.covariance + ratio**2 * self.denominator_variance
+        )
+        se = np.sqrt(np.maximum(variance, 0)) / denominator
+        highest = [np.inf if name == "observed_over_expected" else 1 for name in MEASURES]
+        lower, upper = np.clip([ratio - Z_95 * se, ratio + Z_95 * se], 0, highest)
+        rows = np.column_stack([ratio, se, lower, upper]).tolist()
+        return {name: Measured(*row) for name, row in zip(MEASURES, rows, strict=True)}
 
 
 def risk_bin(curves: Curves, horizon: float) -> Ints:
     """Public bins of the predicted chance of an event by the horizon, narrow where it is small."""
     bins = np.sqrt(curves.failure_at(horizon).clip(0)) * RISK_BINS
     return np.asarray(bins, dtype=np.int64).clip(0, RISK_BINS - 1)
-
-
-def calibration_sums(response: Response, curves: Curves, horizon: Horizon, cuts: list[int]) -> Floats:
-    """A row per risk group, as ``CalibrationGroup.of`` reads it."""
-    group = np.searchsorted(cuts, risk_bin(curves, horizon.time), side="right")
-    sums = np.zeros((len(cuts) + 1, CALIBRATION_SUMS))
-    if (known := horizon.status(response)) is not None:
-        failed, weight = known
-        columns = (
-            np.ones(len(response)),
-            curves.failure_at(horizon.time),
-            weight,
-            weight * failed,
-            weight**2,
-        )
-        np.add.at(sums, group, np.column_stack([*columns, weight**2 * failed]))
-    return sums
 
 
 @dataclass(frozen=True)
@@ -84,24 +85,56 @@ class CalibrationGroup:
     lower: float
     upper: float
 
+
+@dataclass(frozen=True)
+class CalibrationSums:
+    """Each has shape (groups,). w is a patient's weight for censoring, and y is 1 for an event."""
+
+    patients: Floats
+    predicted: Floats
+    weight: Floats  # of w
+    failed: Floats  # of w y
+    weight_squared: Floats  # of w^2
+    failed_squared: Floats  # of w^2 y
+
     @staticmethod
-    def of(sums: Floats) -> "CalibrationGroup":
-        """With Wilson's interval, at the sample size that the censoring weights leave."""
-        patients, predicted, weight, failed, squares, failed_squares = sums
-        share = min(failed / weight, 1.0)
-        variance = (failed_squares * (1 - 2 * share) + share**2 * squares) / weight**2
+    def zeros(groups: int) -> "CalibrationSums":
+        return CalibrationSums(*np.zeros((6, groups)))
+
+    @staticmethod
+    def of(response: Response, curves: Curves, horizon: Horizon, cuts: Ints) -> "CalibrationSums":
+        """``cuts`` are the risk bins at which a new group begins."""
+        groups = len(cuts) + 1
+        if (status := horizon.status(response)) is None:
+            return CalibrationSums.zeros(groups)
+        failed, weight = status
+        group = np.searchsorted(cuts, risk_bin(curves, horizon.time), side="right")
+
+        def summed(per_row: Floats) -> Floats:
+            return np.bincount(group, per_row, groups).astype(np.float64)
+
+        return CalibrationSums(
+            patients=summed(np.ones(len(response))),
+            predicted=summed(curves.failure_at(horizon.time)),
+            weight=summed(weight),
+            failed=summed(weight * failed),
+            weight_squared=summed(weight**2),
+            failed_squared=summed(weight**2 * failed),
+        )
+
+    def group(self, number: int) -> CalibrationGroup:
+        """The weighted share of events, with Wilson's interval at the sample size that the weights leave."""
+        patients = self.patients[number]
+        weight = self.weight[number]
+        squares = self.weight_squared[number]
+        share = min(self.failed[number] / weight, 1.0)
+        variance = (self.failed_squared[number] * (1 - 2 * share) + share**2 * squares) / weight**2
         size = share * (1 - share) / variance if variance > 1e-15 and 0 < share < 1 else weight**2 / squares
-        pull = Z_95**2 / size
-        centre, half = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-        bounds = (centre - half) / (1 + pull), (centre + half) / (1 + pull)
-        return CalibrationGroup(round(patients), predicted / patients, share, *bounds)
-
-
-def validation_counts(response: Response, curves: Curves, horizon: float, edges: Floats) -> Weights:
-    return {
-        "life_table": life_table_counts(response, edges),
-        "by_risk": np.bincount(risk_bin(curves, horizon), minlength=RISK_BINS).astype(np.float64),
-    }
+        shrinkage = Z_95**2 / size
+        centre = (share + shrinkage / 2) / (1 + shrinkage)
+        margin = np.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4) / (1 + shrinkage)
+        predicted = self.predicted[number] / patients
+        return CalibrationGroup(round(patients), predicted, share, centre - margin, centre + margin)
 
 
 def _concordances(response: Response, curves: Curves) -> list[Ratio]:
@@ -116,10 +149,13 @@ def _concordances(response: Response, curves: Curves) -> list[Ratio]:
 
 
 def _at_horizon(response: Response, curves: Curves, horizon: Horizon) -> list[Ratio]:
-    if (known := horizon.status(response)) is None:
+    """The AUC (Uno et al. 2007), the Brier score (Graf et al. 1999), and observed over expected events."""
+    if (status := horizon.status(response)) is None:
         return []
-    (failed, weight), predicted = known, curves.failure_at(horizon.time)
-    cases, controls = weight * failed, weight * ~failed
+    failed, weight = status
+    predicted = curves.failure_at(horizon.time)
+    cases = weight * failed
+    controls = weight * ~failed
     rank = np.unique(curves.risk_at(horizon.time), return_inverse=True)[1]
 
     def lower(weights: Floats) -> Floats:
@@ -128,7 +164,8 @@ def _at_horizon(response: Response, curves: Curves, horizon: Horizon) -> list[Ra
         return np.asarray((by_rank.cumsum() - by_rank / 2)[rank])
 
     concordant = cases * lower(controls) + controls * (cases.sum() - lower(cases))
-    paired, error = cases * controls.sum() + controls * cases.sum(), weight * (failed - predicted) ** 2
+    paired = cases * controls.sum() + controls * cases.sum()
+    error = weight * (failed - predicted) ** 2
     influence = horizon.influence(response, np.column_stack([concordant, paired, error, cases])).T
     return [
         (np.array([concordant.sum(), paired.sum()]) / 2, influence[:2]),

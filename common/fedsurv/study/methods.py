@@ -1,6 +1,6 @@
 """The ``[method]`` table of a study."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Discriminator,
@@ -17,13 +17,61 @@ from fedsurv.schema import Schema
 from fedsurv.study.models import MODELS, Rates
 
 SMALLEST_EPSILON = 0.001
+MAX_INTERACTING_TERMS = 60
+MAX_UPLOAD_CELLS = 5_000_000
 
 Ties = Literal["efron", "breslow"]
 Positive = Annotated[StrictFloat, Field(gt=0)]
 Penalty = Annotated[StrictFloat, Field(ge=0)]
 
 
-class _Settings(Schema):
+class _Method(Schema):
+    """What all else needs to know of a method. Each overrides what it differs in."""
+
+    among_peers: ClassVar[bool] = False
+    exact: ClassVar[bool] = False  # it maximises the likelihood by Newton's method
+    takes_entry: ClassVar[bool] = False
+    takes_genes: ClassVar[bool] = False
+
+    @property
+    def upload(self) -> "Syndsurv | None":
+        """Itself, if each site makes one upload."""
+        return None
+
+    @property
+    def held_out_share(self) -> float:
+        return 0.0
+
+    @property
+    def at_own_pace(self) -> bool:
+        return False
+
+    @property
+    def stratified_by(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def tie_rule(self) -> Ties:
+        return "efron"
+
+    @property
+    def tuning_trials(self) -> int:
+        return 0
+
+    @property
+    def penalties(self) -> dict[str, float]:
+        """For fitting the model to rows in one place."""
+        given = self.model_dump()
+        return {key: float(given.get(key, 0)) for key in ("ridge", "lasso", "interactions")}
+
+    def settings_in_force(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def check_size(self, columns: int, terms: int) -> None:
+        """Raise ValueError if the study is too large for these settings."""
+
+
+class _Settings(_Method):
     model: str = "cox"
     ridge: Penalty = 0.01
     min_sites: Annotated[StrictInt, Field(ge=1)] | None = None
@@ -48,6 +96,20 @@ class Syndsurv(_Settings):
     trials: Annotated[StrictInt, Field(ge=0, le=1000)] = 0
 
     @property
+    def upload(self) -> Self:
+        return self
+
+    @property
+    def tuning_trials(self) -> int:
+        return self.trials
+
+    def check_size(self, columns: int, terms: int) -> None:
+        if self.rows * columns > MAX_UPLOAD_CELLS:
+            raise ValueError(f"method.rows times the number of columns must be at most {MAX_UPLOAD_CELLS:,}")
+        if self.interactions and terms > MAX_INTERACTING_TERMS:
+            raise ValueError(f"method.interactions takes at most {MAX_INTERACTING_TERMS} terms, not {terms}")
+
+    @property
     def upload_settings(self) -> dict[str, Any]:
         """Those that shape an upload. The others only say what is fitted to it."""
         return self.model_dump(include={"epsilon", "delta", "generator", "rows", "parents"})
@@ -66,10 +128,19 @@ class Syndsurv(_Settings):
 class Rounds(_Settings):
     """Methods in which sites train locally and the coordinator combines their weights."""
 
+    takes_genes = True
+
     rounds: Annotated[StrictInt, Field(ge=1, le=100_000)] = 50
     local_steps: Annotated[StrictInt, Field(ge=1, le=10_000)] = 5
     learning_rate: Positive | None = None
     holdout: Annotated[StrictFloat, Field(ge=0, le=0.5)] = 0.2
+
+    @property
+    def held_out_share(self) -> float:
+        return self.holdout
+
+    def settings_in_force(self) -> dict[str, Any]:
+        return super().settings_in_force() | {"learning_rate": self.local_rate}
 
     @property
     def default_rates(self) -> Rates:
@@ -107,8 +178,14 @@ class FedAdam(Rounds):
     def server_rate(self) -> float:
         return self.server_learning_rate or self.default_rates.server
 
+    def settings_in_force(self) -> dict[str, Any]:
+        return super().settings_in_force() | {"server_learning_rate": self.server_rate}
+
 
 class ExactCox(_Settings):
+    exact = True
+    takes_entry = True
+
     name: Literal["cox"]
     model: Literal["cox"] = "cox"
     ridge: Penalty = 0.0
@@ -116,8 +193,19 @@ class ExactCox(_Settings):
     strata: tuple[str, ...] = ()
     robust: StrictBool = False
 
+    @property
+    def stratified_by(self) -> tuple[str, ...]:
+        return self.strata
 
-class AdFed(Schema):
+    @property
+    def tie_rule(self) -> Ties:
+        return self.ties
+
+
+class AdFed(_Method):
+    among_peers = True
+    takes_genes = True
+
     name: Literal["adfed"]
     model: Literal["logistic", "cox"] = "logistic"
     min_sites: Annotated[StrictInt, Field(ge=1)] | None = None
@@ -125,6 +213,14 @@ class AdFed(Schema):
     local_steps: Annotated[StrictInt, Field(ge=1, le=1000)] = 1
     holdout: Annotated[StrictFloat, Field(ge=0, le=0.5)] = 0.2
     asynchronous: StrictBool = False
+
+    @property
+    def held_out_share(self) -> float:
+        return self.holdout
+
+    @property
+    def at_own_pace(self) -> bool:
+        return self.asynchronous
 
 
 METHODS: dict[str, type[Schema]] = {

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Iterable
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from fedsurv.schema import Schema
 from fedsurv.study.columns import Categorical, Covariates, Expression, Outcome
-from fedsurv.study.methods import ExactCox, Method, Syndsurv, Ties
+from fedsurv.study.methods import Method
 
 MAX_STRATA = 200
-MAX_INTERACTING_TERMS = 60
-MAX_UPLOAD_CELLS = 5_000_000
 DEFAULT_CURVES, DEFAULT_CURVE_LEVELS = 4, 6
 
 
@@ -43,11 +41,7 @@ class Study(Schema):
     @property
     def strata(self) -> dict[int, int]:
         """For each covariate that stratifies the model: its position, and its number of levels."""
-        return self._level_counts(self.method.strata if isinstance(self.method, ExactCox) else ())
-
-    @property
-    def ties(self) -> Ties:
-        return self.method.ties if isinstance(self.method, ExactCox) else "efron"
+        return self._level_counts(self.method.stratified_by)
 
     @property
     def stratum_count(self) -> int:
@@ -84,6 +78,13 @@ class Study(Schema):
         """The grid of such a model."""
         return sorted({0.0, self.outcome.horizon, self.outcome.max_time})
 
+    def settings_in_force(self) -> dict[str, Any]:
+        """Every key, with each default worked out. The genes are left out, since the hash covers them."""
+        settings = self.model_dump(mode="json", exclude={"expression": {"genes"}})
+        settings["outcome"]["grid"] = self.outcome.edges[1:]
+        settings["curves_by"] = [list(self.covariates)[position] for position in self.groupings]
+        return settings | {"method": self.method.settings_in_force()}
+
     def with_model(self, model: str) -> "Study":
         return self.model_copy(update={"method": self.method.model_copy(update={"model": model})})
 
@@ -112,22 +113,17 @@ class Study(Schema):
         method = self.method
         if not (self.covariates or self.expression):
             raise ValueError("give [covariates], [expression] or both")
-        if self.expression and (
-            isinstance(method, Syndsurv | ExactCox) or method.model not in ("cox", "logistic")
-        ):
+        if self.expression and not (method.takes_genes and method.model in ("cox", "logistic")):
             raise ValueError(
                 "an expression study needs the cox or logistic model, under adfed or in rounds like fedavg"
             )
         if self.expression and (both := seen.intersection(self.expression.genes)):
             raise ValueError(f"{both.pop()!r} is both a gene and another column")
-        if self.outcome.entry and not isinstance(method, ExactCox):
+        if self.outcome.entry and not method.takes_entry:
             raise ValueError("outcome.entry is set, but only the cox method handles delayed entry")
         if self.stratum_count > MAX_STRATA or 0 < len(self.strata) == len(self.covariates):
             raise ValueError(f"method.strata must leave a covariate, and make at most {MAX_STRATA} strata")
-        if isinstance(method, Syndsurv) and method.rows * len(self.columns) > MAX_UPLOAD_CELLS:
-            raise ValueError(f"method.rows times the number of columns must be at most {MAX_UPLOAD_CELLS:,}")
         terms = sum(len(c.levels) - 1 if isinstance(c, Categorical) else 1 for c in self.covariates.values())
-        if isinstance(method, Syndsurv) and method.interactions and terms > MAX_INTERACTING_TERMS:
-            raise ValueError(f"method.interactions takes at most {MAX_INTERACTING_TERMS} terms, not {terms}")
+        method.check_size(len(self.columns), terms)
         self._level_counts(self.curves_by or ())
         return self

@@ -20,7 +20,7 @@ from DataSynthesizer.DataGenerator import DataGenerator
 from DataSynthesizer.lib import PrivBayes
 
 from fedsurv.arrays import Floats
-from fedsurv.design.design import all_terms, expand
+from fedsurv.design.terms import all_terms, expand
 from fedsurv.study import Categorical, Numeric, Study, Syndsurv
 from fedsurv.tables.cohort import Cohort
 

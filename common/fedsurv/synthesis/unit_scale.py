@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedsurv.arrays import Floats, Ints
-from fedsurv.design.design import all_terms, expand, term_bounds
+from fedsurv.design.terms import all_terms, expand, term_bounds
 from fedsurv.study import Covariates, Numeric
 
 # What is assumed of a term before any statistic is seen.

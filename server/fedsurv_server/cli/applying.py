@@ -54,9 +54,9 @@ def importance(
     from fedsurv import load_model
     from fedsurv.csv_files import write_csv
     from fedsurv.files import check_new_file
+    from fedsurv.results import tables
     from fedsurv.tables.expression import Source
     from fedsurv.tables.intake import read_cohort
-    from fedsurv_server.report import tables
 
     check_new_file(out)
     model = load_model(model_folder)

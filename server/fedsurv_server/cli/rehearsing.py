@@ -80,20 +80,22 @@ def simulate(
     ] = False,
 ) -> None:
     """Rehearse a study on one table, beside pooled and isolated training."""
+    from fedsurv.output.folder import check_unused, write_output
     from fedsurv.progress import progress_bars
+    from fedsurv.report.terminal import print_results
+    from fedsurv.results.rehearsal import SplitOptions
     from fedsurv.study import load_study
     from fedsurv.tables.expression import Source
-    from fedsurv_server.output import check_unused, write_output
     from fedsurv_server.simulation.simulate import simulate as rehearse
-    from fedsurv_server.simulation.splits import Design
-    from fedsurv_server.terminal import print_results
 
-    design = Design(sites, site_column, test_fraction, split_column, repeats, seed, network, leave_site_out)
+    options = SplitOptions(
+        sites, site_column, test_fraction, split_column, repeats, seed, network, leave_site_out
+    )
     study = load_study(study_file, overrides)
     check_unused(out)
-    rows = Source(table, matrix, mapping).read(study, [*study.columns, *design.columns])
+    rows = Source(table, matrix, mapping).read(study, [*study.columns, *options.columns])
     with progress_bars() as progress:
-        results = rehearse(study, rows, design, progress)
+        results = rehearse(study, rows, options, progress)
     write_output(out, results)
     print_results(results, out)
 
@@ -116,20 +118,20 @@ def compare(
     ] = None,
 ) -> None:
     """Compare models on one table, and say whether any beats Cox."""
+    from fedsurv.output.folder import check_unused
     from fedsurv.progress import progress_bars
+    from fedsurv.report.terminal import print_comparison
+    from fedsurv.results.rehearsal import SplitOptions
     from fedsurv.tables.expression import Source
     from fedsurv_server.comparison import output, trials
-    from fedsurv_server.output import check_unused
-    from fedsurv_server.simulation.splits import Design
-    from fedsurv_server.terminal import print_comparison
 
     study = trials.load_for_comparison(study_file, overrides or [])
     chosen = trials.choose_models(models)
-    design = Design(sites=1, test_fraction=test_fraction, repeats=repeats, seed=seed)
+    options = SplitOptions(sites=1, test_fraction=test_fraction, repeats=repeats, seed=seed)
     check_unused(out)
     with progress_bars() as progress:
         comparison = trials.compare(
-            study, Source(table, mapping=mapping), chosen, design, jobs or -1, progress
+            study, Source(table, mapping=mapping), chosen, options, jobs or -1, progress
         )
     output.write_comparison(out, comparison)
     print_comparison(output.estimates(comparison), comparison.verdict, out)

@@ -38,15 +38,15 @@ def run(
     seed: SeedOption = 0,
 ) -> None:
     """Run a study with the enrolled sites."""
-    from fedsurv.protocol.plan import Task
+    from fedsurv.coordination.job import Job
+    from fedsurv.protocol.plan import Plan
     from fedsurv.study import load_study
     from fedsurv_server.deployment import deploy
     from fedsurv_server.federation.registry import Federation
-    from fedsurv_server.job import Job
 
-    federation, task = Federation(folder), Task(study=load_study(study_file, overrides))
+    federation, plan = Federation(folder), Plan(study=load_study(study_file, overrides))
     deploy(
-        federation, Job(task, federation.roster.names, seed, deadline=deadline), out, listen, resume=resume
+        federation, Job(plan, federation.roster.names, seed, deadline=deadline), out, listen, resume=resume
     )
 
 
@@ -63,17 +63,17 @@ def validate(
 ) -> None:
     """Score a model on the sites' real patients. Each site approves that very model first."""
     from fedsurv import load_model
-    from fedsurv.protocol.plan import Task
+    from fedsurv.coordination.job import Job
+    from fedsurv.protocol.plan import Plan
     from fedsurv.study import load_study
     from fedsurv_server.deployment import deploy
     from fedsurv_server.federation.registry import Federation
-    from fedsurv_server.job import Job
 
     federation, model = Federation(folder), load_model(model_folder)
-    task = Task.validating(load_study(study_file, overrides), model)
+    plan = Plan.validating(load_study(study_file, overrides), model)
     deploy(
         federation,
-        Job(task, federation.roster.names, deadline=deadline, model=model),
+        Job(plan, federation.roster.names, deadline=deadline, model=model),
         out,
         listen,
         resume=resume,
@@ -89,16 +89,15 @@ def fit(
     seed: SeedOption = 0,
 ) -> None:
     """Fit another model to stored uploads. No site is asked, and no privacy is spent."""
+    from fedsurv.coordination.job import Job
+    from fedsurv.coordination.traffic import Traffic
+    from fedsurv.coordination.uploads import fit_stored, load_uploads
+    from fedsurv.output.folder import check_unused, write_output
     from fedsurv.progress import progress_bars
-    from fedsurv.protocol.plan import Task
+    from fedsurv.protocol.plan import Plan
+    from fedsurv.report.terminal import print_results
+    from fedsurv.results.results import Results
     from fedsurv.study import load_study
-    from fedsurv_server.app import Finished
-    from fedsurv_server.methods.syndsurv import fit_uploads
-    from fedsurv_server.output import check_unused, write_output
-    from fedsurv_server.results import Results
-    from fedsurv_server.stored_uploads import load_uploads
-    from fedsurv_server.terminal import print_results
-    from fedsurv_server.traffic import Traffic
 
     study = load_study(study_file, overrides)
     check_unused(out)
@@ -106,8 +105,9 @@ def fit(
     if not uploads:
         raise InputError(f"{earlier} has no uploads; give the output folder of a syndsurv run")
     with progress_bars() as progress:
-        fitted = fit_uploads(study, uploads, seed, progress)
-    finished = Finished(Task(study=study), fitted, None, Traffic(fitted.uploads), {})
+        finished = fit_stored(
+            Job(Plan(study=study), list(uploads), seed, progress), uploads, Traffic(uploads)
+        )
     results = Results(finished, "stored uploads")
     write_output(out, results)
     print_results(results, out)

@@ -1,17 +1,21 @@
 """A comparison's report and files."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 from fedsurv.csv_files import write_csv
 from fedsurv.files import write_atomically
+from fedsurv.report import REPORT_FILE
+from fedsurv.report.page import render
+from fedsurv.results.results import Estimate, Privacy
+from fedsurv.results.summary import RESULTS_FILE, Summary
 from fedsurv.stats.metrics import SURVIVAL_LABELS
 from fedsurv_server.comparison import plots
 from fedsurv_server.comparison.trials import BETTER, Comparison
-from fedsurv_server.output import REPORT_FILE
-from fedsurv_server.report.page import render
-from fedsurv_server.results import Estimate
-from fedsurv_server.results_file import plain_metrics, write_results
+
+
+class ComparisonSummary(Summary):
+    fit_seconds: dict[str, float]
+    verdict: str
 
 
 def estimates(comparison: Comparison) -> dict[str, dict[str, Estimate]]:
@@ -46,12 +50,14 @@ def write_comparison(out: Path, comparison: Comparison) -> None:
         differences=differences.to_dict("records"),
     )
     write_atomically(out / REPORT_FILE, page)
-    summary = {
-        "simulation": asdict(comparison.design),
-        "sites": [],
-        "privacy": {"differentially_private": False, "masked": False},
-        "metrics": plain_metrics(metrics),
-        "fit_seconds": seconds,
-        "verdict": comparison.verdict,
-    }
-    write_results(out, study, summary)
+    summary = ComparisonSummary(
+        study_hash=study.hash,
+        study=study,
+        simulation=comparison.options,
+        sites=[],
+        privacy=Privacy(differentially_private=False, masked=False),
+        metrics=metrics,
+        fit_seconds={str(model): median for model, median in seconds.items()},
+        verdict=comparison.verdict,
+    )
+    write_atomically(out / RESULTS_FILE, summary.to_json())

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from fedsurv.report.canvas import BLUE, GREY, ORANGE, figure, image, label_rows, short
 from fedsurv.stats.metrics import SURVIVAL_LABELS
 from fedsurv_server.comparison.trials import BETTER, REFERENCE
-from fedsurv_server.report.canvas import BLUE, GREY, ORANGE, figure, image, label_rows, short
 
 MAX_COVARIATES = 25
 

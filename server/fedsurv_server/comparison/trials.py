@@ -14,13 +14,14 @@ from fedsurv.errors import InputError
 from fedsurv.models.central import fit_central
 from fedsurv.models.importance import permutation_importance
 from fedsurv.progress import Progress
+from fedsurv.results.rehearsal import SplitOptions
 from fedsurv.stats.metrics import score
 from fedsurv.study import Study, load_study
 from fedsurv.study.models import MODELS
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.expression import Source
 from fedsurv.tables.intake import Intake, validate_cohort
-from fedsurv_server.simulation.splits import Design, Splitter
+from fedsurv_server.simulation.splits import Splitter
 
 REFERENCE = "cox"
 BETTER = {"c_index": 1, "brier": -1}  # the sign of a gain
@@ -31,14 +32,14 @@ SURVIVAL_MODELS = [name for name in MODELS if name != "logistic"]
 @dataclass(frozen=True)
 class Comparison:
     study: Study
-    design: Design
+    options: SplitOptions
     intake: Intake
     splits: pd.DataFrame  # a row per model and split
     importance: pd.DataFrame
 
     @property
     def differences(self) -> pd.DataFrame:
-        rows, test_share = [], self.design.test_share
+        rows, test_share = [], self.options.test_share
         for metric, sign in BETTER.items():
             wide = self.splits.pivot(index="split", columns="model", values=metric)
             others = [model for model in self.splits.model.unique() if model != REFERENCE]
@@ -93,20 +94,20 @@ def choose_models(names: str) -> list[str]:
 
 
 def compare(
-    study: Study, source: Source, models: list[str], design: Design, jobs: int, progress: Progress
+    study: Study, source: Source, models: list[str], options: SplitOptions, jobs: int, progress: Progress
 ) -> Comparison:
     table = source.read(study, study.columns)
     intake = validate_cohort(study, table)
-    splitter = Splitter(design, table, intake)
+    splitter = Splitter(options, table, intake)
     splitter.split(0)  # any complaint about the table comes before a process is started
     work = (
         delayed(_trial)(
-            study.with_model(model), Cohort.join(list(split.sites.values())), split.test, number, design.seed
+            study.with_model(model), Cohort.join(list(split.sites.values())), split.test, number, options.seed
         )
-        for number, split in enumerate(map(splitter.split, range(design.repeats)))
+        for number, split in enumerate(map(splitter.split, range(options.repeats)))
         for model in models
     )
-    rows, importance, total = [], [], design.repeats * len(models)
+    rows, importance, total = [], [], options.repeats * len(models)
     progress("Fits", 0, total)
     # joblib takes a worker that has just imported torch for one that leaks, and replaces it.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs")
@@ -118,7 +119,7 @@ def compare(
         ]
         progress("Fits", len(rows), total)
     mean_falls = pd.DataFrame(importance).groupby(["model", "covariate"], sort=False).fall.mean()
-    return Comparison(study, design, intake, pd.DataFrame(rows), mean_falls.reset_index(name="importance"))
+    return Comparison(study, options, intake, pd.DataFrame(rows), mean_falls.reset_index(name="importance"))
 
 
 def _trial(

@@ -9,13 +9,14 @@ import pandas as pd
 
 from fedsurv.csv_files import write_csv
 from fedsurv.files import check_new_file, write_atomically
+from fedsurv.output.folder import check_unused, write_output
 from fedsurv.progress import progress_bars
+from fedsurv.report import REPORT_FILE
+from fedsurv.report.terminal import print_metrics, print_notices
+from fedsurv.results.rehearsal import SplitOptions
 from fedsurv.study import Study, load_study
 from fedsurv.tables.table import Table
-from fedsurv_server.output import REPORT_FILE, check_unused, write_output
 from fedsurv_server.simulation.simulate import simulate
-from fedsurv_server.simulation.splits import Design
-from fedsurv_server.terminal import print_metrics, print_notices
 
 DEFAULT_FOLDER = "fedsurv-demo"
 METHODS = ("syndsurv", "fedavg")
@@ -55,7 +56,7 @@ def run_demo(out: Path | None) -> None:
     for method in METHODS:
         print(f"{method} on FLCHAIN, with {SITES} site processes over mutual TLS", file=sys.stderr)
         with progress_bars() as progress:
-            results = simulate(demo_study(method), table, Design(sites=SITES, network=True), progress)
+            results = simulate(demo_study(method), table, SplitOptions(sites=SITES, network=True), progress)
         write_output(out / method, results)
         print_notices(results)
         metrics[method], costs[method] = results.metrics["federated"], results.cost

@@ -1,13 +1,13 @@
-"""Sites as ClientApps in this process. Messages are serialised just as on the link."""
+"""Sites in this process. Messages are serialised just as on the link."""
 
 from collections.abc import Iterable, Iterator
 
 from flwr.app import Message
 
 from fedsurv.link import wire
+from fedsurv.link.dialler import Answerer
 from fedsurv.link.roster_grid import RosterGrid
-from fedsurv_client.app import Answerer
-from fedsurv_client.rehearsal import Part
+from fedsurv_client.answering.rehearsal import Part
 
 
 class InProcessGrid(RosterGrid):

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedsurv.errors import FedsurvError
-from fedsurv_client.approvals import Approvals
-from fedsurv_client.home import Home
-from fedsurv_client.peer import Peer
-from fedsurv_client.rehearsal import end_with_parent
+from fedsurv_client.answering.rehearsal import end_with_parent
+from fedsurv_client.home.approvals import Approvals
+from fedsurv_client.home.home import Home
+from fedsurv_client.peer.peer import Peer
 
 RUN_FOLDER = "run"
 DEADLINE = 600
@@ -20,7 +20,7 @@ def main(path: Path, seed: int) -> None:
     home = Home(path)
     [approval] = Approvals(home).all()
     try:
-        peer = Peer(home, approval.task, seed, DEADLINE, proxy=None, listen=None)
+        peer = Peer(home, approval.plan, seed, DEADLINE, proxy=None, listen=None)
         with peer:
             peer.run(replace(peer.job, out=path / RUN_FOLDER))
             peer.linger()

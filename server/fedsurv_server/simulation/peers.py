@@ -8,17 +8,18 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
+from fedsurv.coordination.adder import Finished
+from fedsurv.coordination.job import Job
 from fedsurv.errors import FedsurvError
 from fedsurv.files import write_atomically
+from fedsurv.protocol.site import Rows
 from fedsurv.tables.mapping import Mapping
-from fedsurv_client.approvals import Approvals
-from fedsurv_client.holding import Rows
-from fedsurv_client.home import POLICY, Home
-from fedsurv_client.policy import Policy
-from fedsurv_client.rehearsal import Part
-from fedsurv_server.app import Finished, run_job
+from fedsurv_client.answering.rehearsal import Part
+from fedsurv_client.home.approvals import Approvals
+from fedsurv_client.home.home import POLICY, Home
+from fedsurv_client.home.policy import Policy
+from fedsurv_server.app import run_job
 from fedsurv_server.federation.registry import Federation
-from fedsurv_server.job import Job
 from fedsurv_server.simulation import peer_process
 from fedsurv_server.simulation.in_process import in_process
 from fedsurv_server.simulation.processes import LOOPBACK, check_process_count, child_process
@@ -40,10 +41,10 @@ def run_peers(job: Job, parts: dict[str, Part]) -> Finished:
             home.join(home.path / "invite")
             write_atomically(
                 home.path / POLICY,
-                Policy(allow_unmasked=True).to_toml() if not job.task.is_masked(len(parts)) else "",
+                Policy(allow_unmasked=True).to_toml() if not job.plan.is_masked(len(parts)) else "",
             )
             Approvals(home).grant(
-                job.task, federation.roster.fingerprint, Rows.from_bytes(parts[name].rows), Mapping()
+                job.plan, federation.roster.fingerprint, Rows.from_bytes(parts[name].rows), Mapping()
             )
         processes = {
             name: running.enter_context(child_process(peer_process.__name__, str(home.path), str(job.seed)))

@@ -10,7 +10,7 @@ from datetime import timedelta
 from fedsurv.errors import FedsurvError, InputError
 from fedsurv.link.keys import Credentials, new_key
 from fedsurv.link.listener import LinkGrid
-from fedsurv_client import rehearsal
+from fedsurv_client.answering import rehearsal
 from fedsurv_server.federation.certificates import Authority
 
 LOOPBACK = "127.0.0.1"

@@ -5,53 +5,55 @@ from contextlib import nullcontext
 
 import numpy as np
 
+from fedsurv.coordination.adder import Finished
+from fedsurv.coordination.job import Job
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
 from fedsurv.progress import Progress, silent
-from fedsurv.protocol.plan import Task
+from fedsurv.protocol.plan import Plan
+from fedsurv.protocol.site import Rows
+from fedsurv.results.rehearsal import Rehearsal, Scores, Split, SplitOptions
+from fedsurv.results.results import Results
 from fedsurv.stats.censoring import own_status
 from fedsurv.stats.metrics import METRIC_LABELS, score
-from fedsurv.study import AdFed, Study
+from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.expression import SMALLEST_BATCH
 from fedsurv.tables.intake import Tally, validate_cohort
 from fedsurv.tables.table import Table
-from fedsurv_client.holding import Rows
-from fedsurv_client.policy import Policy
-from fedsurv_client.rehearsal import Part
-from fedsurv_server.app import Finished, run_job
-from fedsurv_server.job import Job
-from fedsurv_server.results import Rehearsal, Results, Scores
+from fedsurv_client.answering.rehearsal import Part
+from fedsurv_client.home.policy import Policy
+from fedsurv_server.app import run_job
 from fedsurv_server.simulation.in_process import in_process
 from fedsurv_server.simulation.peers import run_peers
 from fedsurv_server.simulation.processes import site_processes
-from fedsurv_server.simulation.splits import Design, Split, Splitter
+from fedsurv_server.simulation.splits import Splitter
 
 
-def simulate(study: Study, table: Table, design: Design, progress: Progress = silent) -> Results:
+def simulate(study: Study, table: Table, options: SplitOptions, progress: Progress = silent) -> Results:
     """Metrics cover every split with test rows. The model and all else come from the first split."""
-    intake = validate_cohort(study, table, design.site_column)
-    splitter = Splitter(design, table, intake)
+    intake = validate_cohort(study, table, options.site_column)
+    splitter = Splitter(options, table, intake)
     scores: dict[str, dict[str, Scores]] = {}
     for number in range(len(splitter)):
         if len(splitter) > 1:
             progress("Splits", number, len(splitter))
-        split, seed = splitter.split(number), design.seed + number
+        split, seed = splitter.split(number), options.seed + number
         held_out = {} if number else split.held_out
-        finished = federate(study, split.sites, seed, held_out, intake.tally, design.network, progress)
+        finished = federate(study, split.sites, seed, held_out, intake.tally, options.network, progress)
         if not number:
             first, first_split = finished, split
         if len(split.test):
-            scores[split.label] = _score_arms(finished.fitted.model, split, seed, progress)
+            scores[split.label] = _score_arms(finished.findings.fit.model, split, seed, progress)
     if len(splitter) > 1:
         progress("Splits", len(splitter), len(splitter))
     notices = (
         intake.warnings
         + _notices(study, first_split, list(scores.values()))
-        + _policy_notices(first.task, first_split)
+        + _policy_notices(first.plan, first_split)
     )
-    rehearsal = Rehearsal(design, intake, first_split, scores, notices)
-    return Results(first, "link" if design.network else "in-process", rehearsal)
+    rehearsal = Rehearsal(options, intake, first_split, scores, notices)
+    return Results(first, "link" if options.network else "in-process", rehearsal)
 
 
 def cast(
@@ -66,7 +68,7 @@ def cast(
             cohort, (held_out or {}).get(name, cohort[np.arange(0)]), tally or Tally.empty(study)
         )
         tally = None  # only its total is used, so the first site carries the whole table's
-    return Part.cast(Task(study=study), rows)
+    return Part.cast(Plan(study=study), rows)
 
 
 def federate(
@@ -79,8 +81,9 @@ def federate(
     progress: Progress = silent,
 ) -> Finished:
     parts = cast(study, cohorts, held_out, tally)
-    job = Job(Task(study=study), list(parts), seed, progress)
-    if network and job.task.among_peers:
+    plan = Plan(study=study)
+    job = Job(plan, list(parts), seed, progress, among_peers=network and plan.among_peers)
+    if job.among_peers:
         return run_peers(job, parts)
     with site_processes(parts) if network else nullcontext(in_process(parts)) as grid:
         return run_job(job, grid)
@@ -109,14 +112,14 @@ def _score_arms(federated: Model, split: Split, seed: int, progress: Progress) -
 
 
 def _fit_alone(study: Study, cohort: Cohort, seed: int) -> Model:
-    if isinstance(study.method, AdFed):
-        return federate(study, {"alone": cohort}, seed).fitted.model
+    if study.method.among_peers:
+        return federate(study, {"alone": cohort}, seed).findings.fit.model
     return fit_central(study, cohort, seed).model
 
 
 def _can_fit_alone(study: Study, site: Cohort) -> bool:
     """adfed's own checks on the counts are those of a whole study."""
-    enough = not isinstance(study.method, AdFed) or len(site) >= SMALLEST_BATCH
+    enough = not study.method.among_peers or len(site) >= SMALLEST_BATCH
     return (
         bool(site.event.any())
         and enough
@@ -147,11 +150,11 @@ def _notices(study: Study, split: Split, scores: list[dict[str, Scores]]) -> lis
     return notices
 
 
-def _policy_notices(task: Task, split: Split) -> list[str]:
+def _policy_notices(plan: Plan, split: Split) -> list[str]:
     policy = Policy()
-    objections = policy.objections(task, len(split.sites), min(map(len, split.sites.values())))
-    if task.upload and task.upload.generator == "private":
-        objections += policy.overspending(task.upload.epsilon, task.upload.delta)
+    objections = policy.objections(plan, len(split.sites), min(map(len, split.sites.values())))
+    if plan.upload and plan.upload.generator == "private":
+        objections += policy.overspending(plan.upload.epsilon, plan.upload.delta)
     return [f"A real site's default policy would refuse this study: {objection}." for objection in objections]
 
 

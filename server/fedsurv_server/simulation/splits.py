@@ -1,110 +1,64 @@
 """Dividing one table into sites' training rows and common test rows."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
 from fedsurv.arrays import Bools, Ints
 from fedsurv.errors import InputError
 from fedsurv.link.roster import MAX_SITES
+from fedsurv.results.rehearsal import Split, SplitOptions
 from fedsurv.tables.cells import Cells
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.intake import Intake
 from fedsurv.tables.table import Table
 
-DEFAULT_TEST_FRACTION = 0.25
-
-
-@dataclass(frozen=True)
-class Design:
-    """The options of ``fedsurv simulate``."""
-
-    sites: int | None = None
-    site_column: str | None = None
-    test_fraction: float | None = None
-    split_column: str | None = None
-    repeats: int = 1
-    seed: int = 0
-    network: bool = False
-    leave_site_out: bool = False
-
-    def __post_init__(self) -> None:
-        if (self.sites is None) == (self.site_column is None):
-            raise InputError("give either --sites or --site-column")
-        if (self.test_fraction is not None) + (self.split_column is not None) + self.leave_site_out > 1:
-            raise InputError("give only one of --test-fraction, --split-column and --leave-site-out")
-        if self.leave_site_out and self.repeats > 1:
-            raise InputError("--leave-site-out makes one split per site, so it takes no --repeats")
-        if not 0 <= self.test_share < 1:
-            raise InputError("--test-fraction must be at least 0 and below 1")
-        if self.repeats > 1 and not self.test_share:
-            raise InputError("--repeats needs test rows, but --test-fraction is 0")
-
-    @property
-    def test_share(self) -> float:
-        if self.leave_site_out:
-            return 0.0
-        return DEFAULT_TEST_FRACTION if self.test_fraction is None else self.test_fraction
-
-    @property
-    def columns(self) -> list[str]:
-        return [column for column in (self.site_column, self.split_column) if column is not None]
-
-
-@dataclass(frozen=True)
-class Split:
-    label: str
-    sites: dict[str, Cohort]
-    held_out: dict[str, Cohort]  # each site's share of the test rows
-    test: Cohort
-    without_rows: list[str]  # sites of the table that have test rows only
-
 
 class Splitter:
-    def __init__(self, design: Design, table: Table, intake: Intake) -> None:
-        self._design, self._cohort = design, intake.cohort
+    def __init__(self, options: SplitOptions, table: Table, intake: Intake) -> None:
+        self._options, self._cohort = options, intake.cohort
         self._site: Ints = np.zeros(len(intake.cohort), dtype=np.int64)
         self._is_test: Bools | None = None
         cells = Cells(table)
-        if design.site_column is not None:
-            labels = cells.text(design.site_column)
-            cells.flag(design.site_column, (labels == "").to_numpy(dtype=bool) & intake.kept, "names no site")
+        if options.site_column is not None:
+            labels = cells.text(options.site_column)
+            cells.flag(
+                options.site_column, (labels == "").to_numpy(dtype=bool) & intake.kept, "names no site"
+            )
             codes, names = pd.factorize(labels[intake.kept], sort=True)
             self._site, self._names = np.asarray(codes, dtype=np.int64), [str(name) for name in names]
         else:
-            assert design.sites
-            self._names = [f"site {n:0{len(str(design.sites))}}" for n in range(1, design.sites + 1)]
-        if design.split_column is not None:
-            part = cells.text(design.split_column).str.lower()
+            assert options.sites
+            self._names = [f"site {n:0{len(str(options.sites))}}" for n in range(1, options.sites + 1)]
+        if options.split_column is not None:
+            part = cells.text(options.split_column).str.lower()
             neither = ~part.isin(["train", "test"]).to_numpy(dtype=bool) & intake.kept
-            cells.flag(design.split_column, neither, "is neither 'train' nor 'test'")
+            cells.flag(options.split_column, neither, "is neither 'train' nor 'test'")
             self._is_test = (part == "test").to_numpy(dtype=bool)[intake.kept]
         cells.raise_problems()
         if len(self._names) > MAX_SITES:
             raise InputError(f"{len(self._names):,} sites are too many; the limit is {MAX_SITES:,}")
-        if design.leave_site_out and len(self._names) < 2:
+        if options.leave_site_out and len(self._names) < 2:
             raise InputError("--leave-site-out needs at least two sites")
 
     def __len__(self) -> int:
-        return 1 + len(self._names) if self._design.leave_site_out else self._design.repeats
+        return 1 + len(self._names) if self._options.leave_site_out else self._options.repeats
 
     def split(self, number: int) -> Split:
         """Under ``leave_site_out`` the first has every site, and each later one tests on a site."""
-        design = self._design
-        random = np.random.default_rng([design.seed, 0 if design.leave_site_out else number])
+        options = self._options
+        random = np.random.default_rng([options.seed, 0 if options.leave_site_out else number])
         is_test = self._draw_test_rows(random) if self._is_test is None else self._is_test
         site, label = self._site.copy(), str(number + 1)
-        if design.site_column is None:
+        if options.site_column is None:
             if (rows := np.sum(~is_test)) < len(self._names):
                 raise InputError(f"{rows:,} training rows cannot be dealt to {len(self._names):,} sites")
             for part in (~is_test, is_test):
                 site[part] = random.permutation(part.sum()) % len(self._names)
-        if design.leave_site_out and number:
+        if options.leave_site_out and number:
             is_test, label = site == number - 1, self._names[number - 1]
         if not self._cohort.event[~is_test].any():
             raise InputError("the training rows have no event; check outcome.event_values")
-        if design.test_share and not is_test.any():
+        if options.test_share and not is_test.any():
             raise InputError("there is no test row; use --test-fraction 0 to train on every row")
         training = self._by_site(~is_test, site)
         absent = [name for name in self._names if name not in training]
@@ -119,5 +73,5 @@ class Splitter:
         """Evenly spaced picks from rows shuffled within site and status, so each group gives its share."""
         rows = len(self._cohort)
         order = np.lexsort((random.random(rows), self._cohort.event, self._site))
-        picked = np.diff(np.floor(random.random() + self._design.test_share * np.arange(rows + 1))) > 0
+        picked = np.diff(np.floor(random.random() + self._options.test_share * np.arange(rows + 1))) > 0
         return picked[np.argsort(order)]

@@ -2,20 +2,20 @@
 
 import numpy as np
 import pytest
+from fedsurv.analyses.assess import choose_releases
+from fedsurv.protocol.requests import Offer
 from hypothesis import given
 from hypothesis import strategies as st
 from lifelines import KaplanMeierFitter
 from sksurv import metrics as oracle
 from sksurv.util import Surv
 
-from fedsurv.protocol.requests import Offer
+from fedsurv.results.cohort_table import WITHHELD, cohort_table, suppress
 from fedsurv.stats.censoring import Horizon, censoring_survival
 from fedsurv.stats.curves import GridCurves, ProportionalCurves
 from fedsurv.stats.life_table import LifeTableCurve, life_table_counts
 from fedsurv.stats.response import Response
 from fedsurv.stats.validation import MEASURES, CalibrationGroup, Measured, calibration_sums, ratio_sums
-from fedsurv_server.methods.assess import choose_releases
-from fedsurv_server.report.cohort_table import WITHHELD, cohort_table, suppress
 from fedsurv_server.simulation.simulate import federate
 from support import cohort_of, dealt, patients, study_with
 
@@ -111,7 +111,7 @@ def test_tiny_sites_do_not_bias_the_measures_at_a_late_horizon():
 def test_nothing_is_measured_at_a_horizon_that_nobody_reaches():
     study, frame = study_with("cox"), patients(400)
     sites = dealt(study, frame.assign(days=frame.days / 5), 20)
-    measures = federate(study, sites, 0).assessment.validation.measures
+    measures = federate(study, sites, 0).findings.assessment.performance.measures
     assert [name for name, each in measures.items() if not np.isnan(each.value)] == ["c_index", "harrell_c"]
 
 
@@ -124,8 +124,8 @@ def test_validation_uses_the_held_out_rows_alone():
         0,
         dealt(study, flipped[:-1]) | {"site2": cohort_of(study, test[:1])},
     )
-    assert finished.assessment.validation.patients == 401
-    assert finished.assessment.validation.measures["c_index"].value < 0.55
+    assert finished.findings.assessment.performance.patients == 401
+    assert finished.findings.assessment.performance.measures["c_index"].value < 0.55
 
 
 @given(st.lists(st.integers(0, 30), min_size=2, max_size=6))
@@ -158,7 +158,7 @@ def test_a_site_with_none_at_a_level_does_not_hide_anothers_small_count():
         "c": frame[600:].query("stage != 'III'"),
     }
     finished = federate(study, {name: cohort_of(study, part) for name, part in parts.items()}, 0)
-    row = cohort_table(finished.assessment, list(parts)).set_index("Characteristic").loc["stage=III"]
+    row = cohort_table(finished.findings.assessment, list(parts)).set_index("Characteristic").loc["stage=III"]
     assert [row.a, row.b, row.c] == [WITHHELD, WITHHELD, "0 (0%)"]
 
 
@@ -173,10 +173,10 @@ def test_the_cohort_table_is_exact_where_it_shows_anything():
         "tiny": frame[1195:],
     }
     finished = federate(study, {name: cohort_of(study, part) for name, part in parts.items()}, 0)
-    table = cohort_table(finished.assessment, list(parts)).set_index("Characteristic")
+    table = cohort_table(finished.findings.assessment, list(parts)).set_index("Characteristic")
     assert table["All sites"]["Patients"] == f"{sum(map(len, parts.values())):,}"
     assert set(table.tiny) == set(table.d) == {WITHHELD}
     assert set(table.a["stage=I":"stage=III"]) == {WITHHELD}
     assert table.b["stage=III"].split()[0] == str((parts["b"].stage == "III").sum())
     assert table.a["age, mean (SD)"] == f"{few_iii.age.mean():.1f} ({few_iii.age.std():.1f})"
-    assert "tiny" not in finished.assessment.by_site
+    assert "tiny" not in finished.findings.assessment.by_site

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from lifelines import CoxPHFitter
 
 from fedsurv.errors import InputError
+from fedsurv.results.rehearsal import SplitOptions
+from fedsurv.results.summary import summary
+from fedsurv.results.tables import build_tables
 from fedsurv.study import Study
 from fedsurv.tables.table import Table
-from fedsurv_server.report.tables import build_tables
-from fedsurv_server.results_file import summary
 from fedsurv_server.simulation.simulate import simulate
-from fedsurv_server.simulation.splits import Design
 
 REFERENCE = Path(__file__).parents[2] / "reference"
 PATIENTS = pd.read_csv(REFERENCE / "patients.csv")
@@ -43,7 +43,7 @@ def fit(frame=PATIENTS, covariates=COVARIATES, entry=None, masked=True, **method
     study = Study.model_validate(
         {"name": "r", "outcome": outcome, "covariates": covariates, "method": {"name": "cox", **method}}
     )
-    results = simulate(study, Table("r", frame), Design(site_column="site", test_fraction=0))
+    results = simulate(study, Table("r", frame), SplitOptions(site_column="site", test_fraction=0))
     assert results.privacy["masked"] == masked
     return results, build_tables(results)
 
@@ -119,7 +119,7 @@ def test_predicted_survival_is_near_a_pooled_fits(case):
     frame = PATIENTS.query("start < time").assign(
         site=lambda frame: frame.index % 3, big=lambda frame: frame.big - 19_000
     )
-    model = fit(frame, **CASES[case])[0].finished.fitted.model
+    model = fit(frame, **CASES[case])[0].finished.findings.fit.model
     options = {"strata": "stage"} if case == "strata" else {"entry_col": "start"}
     formula = "age + big + treated" + (" + stage" if case == "entry" else "")
     pooled = CoxPHFitter().fit(frame, "time", "status", formula=formula, **options)
@@ -148,7 +148,7 @@ def test_survival_under_heavy_ties_matches_r():
     """At one site, whose baseline is then exactly R's."""
     frame = PATIENTS.assign(time=np.maximum(np.ceil(PATIENTS.time / 12), 1) * 12, site="one")
     for ties in ("efron", "breslow"):
-        model = fit(frame, masked=False, ties=ties)[0].finished.fitted.model
+        model = fit(frame, masked=False, ties=ties)[0].finished.findings.fit.model
         agree(model.predict_survival(frame[:1], [12, 24, 36])[0], R["survival", ties])
 
 

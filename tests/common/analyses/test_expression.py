@@ -73,7 +73,10 @@ def test_logistic_regression_matches_scikit_learn_with_censoring_weights():
     expected = LogisticRegression(C=np.inf, tol=1e-12, max_iter=9999).fit(
         design_matrix(frame), failed, weight
     )
-    for model in (fit_central(study, cohort, 0).model, federate(study, {"one": cohort}, 0).fitted.model):
+    for model in (
+        fit_central(study, cohort, 0).model,
+        federate(study, {"one": cohort}, 0).findings.fit.model,
+    ):
         np.testing.assert_allclose(model.coefficients().coef, expected.coef_[0], atol=1e-4)
         np.testing.assert_allclose(
             model.predict_survival(frame, [1000])[:, 0],
@@ -89,7 +92,7 @@ def test_adfed_reaches_the_elastic_nets_optimum(files, model):
     study_file, table = files(samples(500), model=model, rounds=400)
     study = load_study(study_file)
     cohort = untied(read_cohort(study, Source(table)).cohort)
-    fitted = federate(study, {"one": cohort}, 0).fitted
+    fitted = federate(study, {"one": cohort}, 0).findings.fit
     lasso, penalty = fitted.tuned["lasso"], fitted.tuned["lasso"] + fitted.tuned["ridge"]
     if model == "cox":
         oracle = CoxnetSurvivalAnalysis(alphas=[penalty], l1_ratio=lasso / penalty, tol=1e-12)

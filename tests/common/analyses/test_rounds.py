@@ -18,7 +18,9 @@ def test_cox_converges_to_the_site_stratified_fit(method, tolerance):
     cohort, features = cohort_of(study, frame), design_matrix(frame)
     rows = features.assign(t=cohort.time, e=cohort.event, site=frame.index % 3)
     expected = CoxPHFitter().fit(rows, "t", "e", strata="site").params_
-    fitted = federate(study, dealt(study, frame), seed=0).fitted.model.coefficients().set_index("term").coef
+    fitted = (
+        federate(study, dealt(study, frame), seed=0).findings.fit.model.coefficients().set_index("term").coef
+    )
     assert ((fitted - expected) * features.std()).abs().max() < tolerance
 
 
@@ -26,7 +28,7 @@ def test_federated_cox_curves_match_a_pooled_fit():
     study, frame = study_with(ridge=0.0), patients(1500)
     cohort, features, times = cohort_of(study, frame), design_matrix(frame), [300, 1000, 2400]
     pooled = CoxPHFitter().fit(features.assign(t=cohort.time, e=cohort.event), "t", "e")
-    model = federate(study, dealt(study, frame, 5), seed=0).fitted.model
+    model = federate(study, dealt(study, frame, 5), seed=0).findings.fit.model
     expected = pooled.predict_survival_function(features[:50], times).T
     np.testing.assert_allclose(model.predict_survival(frame[:50], times), expected, atol=0.015)
     assert set(model.edges) <= set(study.outcome.edges)
@@ -35,7 +37,7 @@ def test_federated_cox_curves_match_a_pooled_fit():
 def test_sites_with_different_patients_share_one_scale():
     study, frame = study_with(rounds=1), patients(600).sort_values("age")
     sites = {"young": cohort_of(study, frame[:100]), "old": cohort_of(study, frame[100:])}
-    encoder = federate(study, sites, seed=0).fitted.model.encoder
+    encoder = federate(study, sites, seed=0).findings.fit.model.design
     np.testing.assert_allclose(encoder.centre, design_matrix(frame).mean())
     np.testing.assert_allclose(encoder.scale, design_matrix(frame).std(ddof=0))
 
@@ -43,7 +45,7 @@ def test_sites_with_different_patients_share_one_scale():
 @pytest.mark.parametrize("method", ["fedavg", "fedadam"])
 def test_deephit_learns_across_sites(method):
     study = study_with(method, model="deephit", rounds=20)
-    model = federate(study, dealt(study, patients(1500)), seed=0).fitted.model
+    model = federate(study, dealt(study, patients(1500)), seed=0).findings.fit.model
     test = cohort_of(study, patients(1000, seed=1))
     assert score(test.response, model.curves(test.values), 1000)["c_index"] > 0.65
 
@@ -60,7 +62,7 @@ def test_awkward_sites_work(method, model, seeded_noise):
         "one patient": cohort_of(study, frame[600:601]),
         "plain": cohort_of(study, frame[601:]),
     }
-    fitted = federate(study, sites, seed=0).fitted
+    fitted = federate(study, sites, seed=0).findings.fit
     test = cohort_of(study, patients(1000, seed=1))
     assert score(test.response, fitted.model.curves(test.values), 1000)["c_index"] > 0.6
     if (method, model) == ("fedavg", "cox"):
@@ -71,7 +73,7 @@ def test_awkward_sites_work(method, model, seeded_noise):
 def test_a_rare_level_is_dropped_with_a_notice(rare, terms):
     study, frame = study_with(rounds=2), patients(300)
     frame = pd.concat([frame[frame.stage != rare], frame[frame.stage == rare][:2]])
-    fitted = federate(study, dealt(study, frame), seed=0).fitted
+    fitted = federate(study, dealt(study, frame), seed=0).findings.fit
     assert [term for term in fitted.model.coefficients().term if term.startswith("stage")] == terms
     assert any(f"have {rare!r}" in notice for notice in fitted.notices)
 

@@ -94,7 +94,7 @@ def test_models_without_proportional_hazards_find_curves_that_cross(name):
 @pytest.mark.parametrize("name", [name for name in BY_GRADIENT if name != "cox"])
 def test_models_trained_by_gradient_learn_across_sites(name):
     study = study_with("fedprox", model=name, rounds=25)
-    model = federate(study, dealt(study, patients(900)), seed=0).fitted.model
+    model = federate(study, dealt(study, patients(900)), seed=0).findings.fit.model
     assert scores(model, patients(1000, seed=1))["c_index"] > 0.64
 
 

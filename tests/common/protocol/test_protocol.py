@@ -8,15 +8,15 @@ from flwr.app import Array, Message
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedsurv.coordination.job import Job
 from fedsurv.design.design import Encoder, all_terms
 from fedsurv.errors import FedsurvError
 from fedsurv.link import wire
 from fedsurv.models.central import fit_central
 from fedsurv.protocol import records, requests
-from fedsurv.protocol.plan import Task
+from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.refusals import Refusal
 from fedsurv_server.app import run_job
-from fedsurv_server.job import Job
 from fedsurv_server.simulation.in_process import InProcessGrid
 from fedsurv_server.simulation.simulate import cast
 from support import cohort_of, dealt, patients, study_with
@@ -30,8 +30,8 @@ def answerers(study, frame=None, sites=3):
 def first_reply(site_study, asked_study, request, weights=None):
     sites = answerers(site_study)
     wire.act_as_coordinator()
-    task = Task(study=asked_study).hash
-    envelope = records.Envelope(task=task, run="a" * 32, step=1, roster="", participants=list(sites))
+    plan = Plan(study=asked_study).hash
+    envelope = records.Envelope(plan=plan, run="a" * 32, step=1, roster="", participants=list(sites))
     content = envelope.around(records.request_content(request, weights))
     return sites["site0"](Message(content, 2, request.message_type))
 
@@ -93,7 +93,7 @@ def run_watching(study, watch, frame=None, sites=3):
         watch(message.metadata.message_type, reply.content)
         return reply
 
-    return run_job(Job(Task(study=study), list(answering)), InProcessGrid(answering | {"site1": answer}))
+    return run_job(Job(Plan(study=study), list(answering)), InProcessGrid(answering | {"site1": answer}))
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ import pytest
 from lifelines import CoxPHFitter
 from scipy import stats
 
+from fedsurv.analyses.syndsurv import fit_uploads
 from fedsurv.stats.metrics import antolini_c
 from fedsurv.stats.timegrid import kaplan_meier
 from fedsurv.study import Numeric
 from fedsurv.synthesis.upload import check_upload, make_upload
-from fedsurv_server.methods.syndsurv import fit_uploads
 from fedsurv_server.simulation.simulate import federate
 from processes import cli
 from support import STUDY, TRUE_COEFFICIENTS, cohort_of, dealt, design_matrix, patients, study_with
@@ -25,7 +25,7 @@ def with_outcome(frame, death, leaves=3000):
 
 
 def synthetic_frame(study, frame):
-    return federate(study, dealt(study, frame), seed=0).fitted.synthetic.to_frame(study)
+    return federate(study, dealt(study, frame), seed=0).findings.fit.synthetic.rows.to_frame(study)
 
 
 def cox(frame):

@@ -1,0 +1,115 @@
+"""A real site's steps in one run. Each is used up before it is computed, and answered once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property, partial
+
+from fedsurv.analyses import analysis_of
+from fedsurv.arrays import Floats
+from fedsurv.protocol.analysis import Run
+from fedsurv.protocol.messages import Opening, Total
+from fedsurv.protocol.participant import Participant, Reply
+from fedsurv.protocol.refusals import Refusal, Refused
+from fedsurv.protocol.replica import Replica
+from fedsurv.protocol.site import Rows, Site
+from fedsurv_client.answering.app import refusal_for
+from fedsurv_client.home.approvals import Approval, Approvals
+from fedsurv_client.home.home import Home
+from fedsurv_client.home.runs import Answer, RunRecord, RunState
+
+NeighboursByStep = Callable[[int, Floats], list[Floats]]
+
+
+class Steps:
+    """``still_approved`` is entered around every write. What is in memory can be worked out again."""
+
+    def __init__(
+        self,
+        home: Home,
+        approval: Approval,
+        opening: Opening,
+        still_approved: Callable[[], AbstractContextManager[object]],
+        neighbours: NeighboursByStep | None,
+    ) -> None:
+        self.approval = approval
+        self.opening = opening
+        self._home = home
+        self._still_approved = still_approved
+        self._neighbours = neighbours
+        self._record = RunRecord(home, opening.run)
+        self._participant: Participant | None = None
+
+    def answer(self, step: int, total: Total) -> Reply:
+        """``total`` is that of the step before."""
+        with self._working() as (state, participant):
+            if step < participant.replica.number:
+                raise Refused(Refusal.ANSWERED)
+            if step:
+                self._accept(participant, step - 1, total)
+            if state.answer and state.answer.step == step:
+                return state.answer.header, state.answer.body
+            policy = self._home.policy
+            neighbours = self._neighbours and partial(self._neighbours, step)
+            site = Site(self._home.card.name, self._rows, policy.min_cohort, policy.min_cell, neighbours)
+            header, body = participant.reply(site)
+            self._save(state.model_copy(update={"answer": Answer(step=step, header=header, body=body)}))
+            return header, body
+
+    def accept(self, step: int, total: Total) -> None:
+        with self._working() as (_, participant):
+            self._accept(participant, step, total)
+
+    def _accept(self, participant: Participant, step: int, total: Total) -> None:
+        if step > participant.replica.number:
+            raise Refused(Refusal.OUT_OF_STEP)
+        if step < participant.replica.number:
+            if total != self._record.totals.load(step):
+                raise Refused(Refusal.ANSWERED)
+            return
+        participant.verify(total)
+        with self._still_approved():
+            self._record.totals.save(step, total)
+        participant.advance(total)
+
+    @contextmanager
+    def _working(self) -> Iterator[tuple[RunState, Participant]]:
+        with self._record.lock:
+            state = self._record.state()
+            if not state or (state.opening, state.rows) != (self.opening, self.approval.rows):
+                raise Refused(Refusal.OTHER_RUN)
+            if state.refusal:
+                raise Refused(state.refusal)
+            try:
+                yield state, self._replayed(state)
+            except Exception as error:
+                refusal = refusal_for(error).refusal
+                if refusal.ends_the_run or refusal == Refusal.STORAGE:
+                    self._participant = None
+                if refusal.ends_the_run:
+                    self._save(state.model_copy(update={"refusal": refusal}))
+                raise
+
+    def _replayed(self, state: RunState) -> Participant:
+        """After a restart, and on a SuperNode at every message, it is handed the stored totals."""
+        participant = self._participant or self._new_participant()
+        self._participant = participant
+        while total := self._record.totals.load(participant.replica.number):
+            participant.verify(total)
+            participant.advance(total)
+        if state.answer and state.answer.step > participant.replica.number:
+            raise Refused(Refusal.WITHDRAWN)
+        return participant
+
+    def _new_participant(self) -> Participant:
+        plan = self.approval.plan
+        model = Approvals(self._home).frozen_model(self.approval)
+        run = Run(self._home.invitation.roster.names, self.opening.seed, model, plan.among_peers)
+        return Participant(Replica(analysis_of(plan), self.opening, run), self._home.secrets())
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return Approvals(self._home).frozen_rows(self.approval)
+
+    def _save(self, state: RunState) -> None:
+        with self._still_approved():
+            self._record.save(state)

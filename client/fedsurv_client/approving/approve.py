@@ -1,0 +1,115 @@
+"""``fedsurv-site approve``: every check, a person's consent, and then the charge or the frozen copy."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from fedsurv.errors import InputError
+from fedsurv.models.model import Model
+from fedsurv.protocol.plan import Plan
+from fedsurv.protocol.site import Rows
+from fedsurv.synthesis.upload import make_upload
+from fedsurv.tables.cohort import Cohort
+from fedsurv.tables.expression import Source
+from fedsurv.tables.intake import Intake, read_cohort
+from fedsurv_client.approving.summary import summarise
+from fedsurv_client.home.approvals import Approvals
+from fedsurv_client.home.digests import cohort_digests, combined, patient_digests, rows_apart
+from fedsurv_client.home.home import Home
+from fedsurv_client.home.ledger import Charge, Ledger, layout_of, question_of, spent
+
+
+def approve(
+    home: Home,
+    plan: Plan,
+    table: Source,
+    confirm: Callable[[str], None],
+    *,
+    model: Model | None = None,
+    redraw: bool = False,
+    allow_small_change: bool = False,
+) -> None:
+    """``confirm`` shows the summary, and raises if the answer is no. ``model`` is the one to validate."""
+    intake = read_cohort(plan.study, table)
+    rows = freeze(intake, plan.holdout)
+
+    home.log.verify()
+
+    def review() -> tuple[str, Charge | None]:
+        objections = home.policy.objections(plan, len(home.invitation.roster.cards), len(rows.training))
+        if objections:
+            raise InputError(
+                "\n  ".join([f"{home.path / 'policy.toml'} does not allow this study:", *objections])
+            )
+        if plan.upload:
+            stored, cost = _price(home, plan, rows.training, redraw)
+        else:
+            stored, cost = None, "none is charged, because these sums are not differentially private."
+            if not allow_small_change:
+                _check_not_too_close(home, plan, rows)
+        return summarise(home, plan, intake, rows, cost), stored
+
+    with home.lock:
+        shown, stored = review()
+    confirm(shown)
+    # Nobody sees this upload unless it is charged below.
+    upload = make_upload(plan.study, rows.training) if plan.upload and not stored else None
+    # The lock was not held meanwhile, so the same checks run again.
+    with home.lock:
+        summary, stored = review()
+        if summary != shown and not stored:
+            raise InputError("the site's budget, policy or roster changed meanwhile; run approve again")
+        if upload and not stored:
+            stored = Ledger(home).charge(plan.study, rows.training, upload)
+        source = stored.id if stored else rows
+        Approvals(home).grant(plan, home.invitation.roster.fingerprint, source, intake.mapping, model)
+
+
+def freeze(intake: Intake, holdout: float) -> Rows:
+    """A row's own hash places it, so the table's order does not matter and no patient ever changes sides."""
+    digests = patient_digests(intake.cohort)
+    order = np.argsort(digests)
+    held = digests[order] < holdout * 2.0**64
+    held &= not held.all()
+    return Rows(intake.cohort[order[~held]], intake.cohort[order[held]], intake.tally)
+
+
+def _price(home: Home, plan: Plan, cohort: Cohort, redraw: bool) -> tuple[Charge | None, str]:
+    assert plan.upload
+    charges, question, policy = Ledger(home).charges(), question_of(plan.study), home.policy
+    layout, patients = layout_of(plan.study, cohort), combined(patient_digests(cohort))
+    epsilon, delta = spent(charges)
+    if not redraw:
+        alike = [charge for charge in charges if charge.question == question]
+        if same := [charge for charge in alike if charge.layout == layout]:
+            return same[-1], f"none. The upload made on {same[-1].made:%Y-%m-%d} is sent again."
+        if any(charge.study_name == plan.study.name or charge.patients == patients for charge in alike):
+            raise InputError(
+                "this study already has an upload, from other rows or another order of its covariates. "
+                "To make a new one and pay for it from the privacy budget, add --redraw"
+            )
+    if plan.upload.generator == "paper":
+        return None, "UNBOUNDED. The paper generator can leak patients' own values."
+    epsilon, delta = epsilon + plan.upload.epsilon, delta + plan.upload.delta
+    if objections := policy.overspending(epsilon, delta):
+        raise InputError(
+            "\n  ".join([f"{home.path / 'policy.toml'} does not allow this upload:", *objections])
+        )
+    return None, (
+        f"epsilon {plan.upload.epsilon:g} and delta {plan.upload.delta:g}, never refunded. "
+        f"This site will then have spent epsilon {epsilon:g} of {policy.lifetime_epsilon:g}, "
+        f"and delta {delta:g} of {policy.lifetime_delta:g}."
+    )
+
+
+def _check_not_too_close(home: Home, plan: Plan, rows: Rows) -> None:
+    policy = home.policy
+    for digests, earlier in itertools.product(cohort_digests(rows), Approvals(home).earlier_cohorts(plan)):
+        if abs(len(digests) - len(earlier)) >= policy.min_cell:
+            continue
+        if policy.is_small(apart := rows_apart(digests, earlier)) and apart < len(digests):
+            raise InputError(
+                f"these rows differ by only {apart} from those of an earlier approval, so the two runs "
+                "together could give those patients away. To accept that, add --allow-small-change"
+            )

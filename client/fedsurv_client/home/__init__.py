@@ -1,0 +1,1 @@
+"""A site's home folder: its keys, policy, approvals, ledger, runs and audit log."""

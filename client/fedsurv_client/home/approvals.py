@@ -1,0 +1,189 @@
+"""What a site has approved, each with the frozen rows or the stored upload that it answers from."""
+
+import hashlib
+import secrets
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import safetensors.numpy
+from pydantic import Field
+
+from fedsurv.errors import FedsurvError, InputError
+from fedsurv.files import write_atomically
+from fedsurv.models.model import Model
+from fedsurv.protocol.messages import Opening, RunId
+from fedsurv.protocol.plan import Plan
+from fedsurv.protocol.refusals import Refusal, Refused
+from fedsurv.protocol.site import Rows
+from fedsurv.schema import Schema, read_json, reread
+from fedsurv.study import Study
+from fedsurv.tables.mapping import Mapping
+from fedsurv_client.home.digests import Digests, cohort_digests
+from fedsurv_client.home.home import Home
+from fedsurv_client.home.runs import RunRecord, RunState, forget_totals
+
+
+class Approval(Schema):
+    """Format 1 has no ``settings`` and no ``patients``."""
+
+    format: Literal[1, 2]
+    id: str
+    approved: datetime
+    plan: Plan = Field(alias="task")
+    settings: dict[str, Any] | None = None  # those in force when it was given
+    roster: str
+    charge: str | None  # the ledger entry with the upload
+    rows: str | None  # otherwise the hash of the frozen rows
+    patients: int | None = None  # and how many of them are trained on
+    mapping: Mapping
+    run: RunId | None = None  # set by the first request
+
+    @property
+    def source(self) -> str | None:
+        return self.charge or self.rows
+
+    @property
+    def must_be_given_again(self) -> bool:
+        """Whoever approved sums under format 1 was not told that the other sites see the totals."""
+        return self.format == 1 and not self.charge
+
+
+class Approvals:
+    """Call these with the home's lock held."""
+
+    def __init__(self, home: Home) -> None:
+        self._home, self._folder = home, home.path / "approvals"
+
+    def all(self) -> list[Approval]:
+        return [read_json(path, Approval) for path in sorted(self._folder.glob("*.json"))]
+
+    def find(self, plan_hash: str) -> Approval | None:
+        path = self._path(plan_hash)
+        return reread(path, Approval) if path.is_file() else None
+
+    def grant(
+        self, plan: Plan, roster: str, source: Rows | str, mapping: Mapping, model: Model | None = None
+    ) -> Approval:
+        """``source`` is the rows to freeze, or the charge whose upload is to be sent."""
+        identifier = secrets.token_hex(8)
+        replaced = self.find(plan.hash)
+        approval = Approval(
+            format=2,
+            id=identifier,
+            approved=datetime.now(UTC),
+            task=plan,
+            settings=plan.settings,
+            roster=roster,
+            charge=source if isinstance(source, str) else None,
+            rows=self._freeze(identifier, source) if isinstance(source, Rows) else None,
+            patients=len(source.training) if isinstance(source, Rows) else None,
+            mapping=mapping,
+        )
+        if model:
+            model.save(self._model_path(identifier))
+        self._home.log.append(
+            "approved",
+            **_about(approval),
+            settings=plan.settings_hash,
+            roster=roster,
+            charge=approval.charge,
+            rows=approval.rows,
+            mapping=mapping.digest(),
+        )
+        self._save(approval)
+        if replaced:
+            self._discard_rows(replaced)
+        return approval
+
+    def give_to_run(self, approval: Approval, opening: Opening, step: int) -> None:
+        """That may be a run which an earlier approval of the same rows began."""
+        if approval.rows:
+            record = RunRecord(self._home, opening.run)
+            state = record.state()
+            if state and (state.opening, state.rows) != (opening, approval.rows):
+                raise Refused(Refusal.OTHER_RUN)
+            if state and state.refusal:
+                raise Refused(state.refusal)
+            if state and state.answer and state.answer.step and not record.totals.has(0):
+                raise Refused(Refusal.WITHDRAWN)
+            if not state and step > 1:
+                raise Refused(Refusal.OUT_OF_STEP)
+            if not state:
+                record.save(RunState(format=2, opening=opening, rows=approval.rows))
+            forget_totals(self._home, opening.plan, but=opening.run)
+        self._save(approval.model_copy(update={"run": opening.run}))
+
+    def withdraw(self, study: Study) -> list[Approval]:
+        """By name, so that it works even if the study file has been edited since."""
+        withdrawn = [approval for approval in self.all() if approval.plan.study.name == study.name]
+        for approval in withdrawn:
+            # Removed first, so that a full disk cannot block a withdrawal.
+            self._path(approval.plan.hash).unlink()
+            self._discard_rows(approval)
+            forget_totals(self._home, approval.plan.hash)
+        try:
+            for approval in withdrawn:
+                self._home.log.append("withdrawn", **_about(approval))
+        except (OSError, FedsurvError) as error:
+            raise FedsurvError(
+                f"the study is withdrawn, but the log could not record that: {error}"
+            ) from error
+        return withdrawn
+
+    def frozen_rows(self, approval: Approval) -> Rows:
+        content = self._rows_path(approval.id).read_bytes()
+        if hashlib.sha256(content).hexdigest() != approval.rows:
+            raise InputError(f"{self._rows_path(approval.id)} was changed after it was approved")
+        return Rows.from_bytes(content)
+
+    def frozen_model(self, approval: Approval) -> Model | None:
+        if not approval.plan.model:
+            return None
+        model = Model.load(self._model_path(approval.id))
+        if model.description.hash != approval.plan.model:
+            raise InputError(f"{self._model_path(approval.id)} was changed after it was approved")
+        return model
+
+    def earlier_cohorts(self, plan: Plan) -> list[Digests]:
+        """Those whose sums have left or still can, once ``plan`` is approved anew."""
+        replaced = self.find(plan.hash)
+        unused = self._digests_path(replaced.id) if replaced and not replaced.run else None
+        paths = (self._home.path / "cohorts").glob("*.digests")
+        return [
+            each for path in paths if path != unused for each in safetensors.numpy.load_file(path).values()
+        ]
+
+    def _freeze(self, identifier: str, rows: Rows) -> str:
+        content = rows.to_bytes()
+        write_atomically(self._rows_path(identifier), content, private=True)
+        digests = {str(number): each for number, each in enumerate(cohort_digests(rows))}
+        write_atomically(self._digests_path(identifier), safetensors.numpy.save(digests), private=True)
+        return hashlib.sha256(content).hexdigest()
+
+    def _save(self, approval: Approval) -> None:
+        write_atomically(self._path(approval.plan.hash), approval.model_dump_json(indent=2), private=True)
+
+    def _discard_rows(self, approval: Approval) -> None:
+        shutil.rmtree(self._model_path(approval.id), ignore_errors=True)
+        self._rows_path(approval.id).unlink(missing_ok=True)
+        if not approval.run:
+            self._digests_path(approval.id).unlink(missing_ok=True)
+
+    def _path(self, plan_hash: str) -> Path:
+        return self._folder / f"{plan_hash}.json"
+
+    def _rows_path(self, identifier: str) -> Path:
+        return self._home.path / "cohorts" / f"{identifier}.safetensors"
+
+    def _model_path(self, identifier: str) -> Path:
+        return self._home.path / "models" / identifier
+
+    def _digests_path(self, identifier: str) -> Path:
+        return self._home.path / "cohorts" / f"{identifier}.digests"
+
+
+def _about(approval: Approval) -> dict[str, object]:
+    plan = approval.plan
+    return {"study": plan.study.name, "study_hash": plan.study.hash, "model": plan.model, "task": plan.hash}

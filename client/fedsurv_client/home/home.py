@@ -1,0 +1,107 @@
+"""A site's home folder: its keys, its federation, its policy and its records."""
+
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from fedsurv.errors import InputError
+from fedsurv.files import check_new_folder, write_atomically
+from fedsurv.link.keys import Credentials, key_text, new_key, read_key
+from fedsurv.link.roster import Card, Invitation, check_name, expiry, has_expired, key_id, split_address
+from fedsurv.locks import SharedLock
+from fedsurv.privacy.pairwise import PairwiseSecrets
+from fedsurv.schema import read_json, reread
+from fedsurv_client.home.audit_log import AuditLog
+from fedsurv_client.home.policy import Policy
+
+CARD, INVITATION, POLICY = "site.json", "invitation.json", "policy.toml"
+LINK_KEY, MASK_KEY = "link.key", "mask.key"
+LOCK, SERVICE_LOCK = "records.lock", "run.lock"
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        if not (path / CARD).is_file():
+            raise InputError(f"{path} is not a site's home; make one with `fedsurv-site init`")
+        self.path, self.card = path, read_json(path / CARD, Card)
+        # Held while records are read and then written, by whichever process does it.
+        self.lock = SharedLock(path / LOCK)
+        self.log = AuditLog(path, self.lock)
+
+    @staticmethod
+    def create(path: Path, name: str, address: str | None = None) -> "Home":
+        try:
+            check_name(name)
+            if address:
+                split_address(address)
+        except ValueError as error:
+            raise InputError(str(error)) from error
+        check_new_folder(path)
+        path.mkdir(parents=True, exist_ok=True)
+        path.chmod(0o700)
+        key, mask_key = new_key(), X25519PrivateKey.generate()
+        card = Card.signed(name, key, mask_key.public_key().public_bytes_raw(), address)
+        write_atomically(path / LINK_KEY, key_text(key), private=True)
+        write_atomically(path / MASK_KEY, mask_key.private_bytes_raw().hex(), private=True)
+        write_atomically(path / POLICY, Policy().to_toml(), private=True)
+        AuditLog(path, SharedLock(path / LOCK)).start(site=name, fingerprint=card.fingerprint)
+        write_atomically(path / CARD, card.model_dump_json(indent=2), private=True)
+        return Home(path)
+
+    def join(self, file: Path) -> Invitation:
+        invitation = read_json(file, Invitation)
+        certificate = x509.load_pem_x509_certificate(invitation.certificate.encode())
+        if key_id(certificate.public_key()) != self.card.link_key or self.card not in invitation.roster.cards:
+            raise InputError(f"{file} was not made for the site {self.card.name!r} and its keys")
+        try:
+            certificate.verify_directly_issued_by(
+                x509.load_pem_x509_certificate(invitation.roster.authority.encode())
+            )
+        except (ValueError, InvalidSignature) as error:
+            raise InputError(f"{file}: its certificate is not signed by its own authority") from error
+        _check_current(invitation)
+        with self.lock:
+            self.log.append("joined", address=invitation.address, roster=invitation.roster.fingerprint)
+            write_atomically(self.path / INVITATION, invitation.model_dump_json(indent=2), private=True)
+        return invitation
+
+    @property
+    def invitation(self) -> Invitation:
+        path = self.path / INVITATION
+        if not path.is_file():
+            raise InputError(
+                f"the site at {self.path} is in no federation yet; run `fedsurv-site join` first"
+            )
+        return reread(path, Invitation)
+
+    @property
+    def policy(self) -> Policy:
+        return reread(self.path / POLICY, Policy)
+
+    def credentials(self) -> Credentials:
+        invitation = self.invitation
+        _check_current(invitation)
+        return Credentials(
+            invitation.roster.authority, invitation.certificate, key_text(read_key(self.path / LINK_KEY))
+        )
+
+    def secrets(self) -> PairwiseSecrets:
+        try:
+            key = X25519PrivateKey.from_private_bytes(bytes.fromhex((self.path / MASK_KEY).read_text()))
+        except ValueError:
+            raise InputError(f"{self.path / MASK_KEY} is damaged; restore it from a backup") from None
+        return PairwiseSecrets(
+            self.card.name,
+            key,
+            {each.name: bytes.fromhex(each.mask_key) for each in self.invitation.roster.cards},
+        )
+
+
+def _check_current(invitation: Invitation) -> None:
+    if has_expired(invitation.certificate):
+        raise InputError(
+            f"this site's certificate expired on {expiry(invitation.certificate):%Y-%m-%d}. Ask the "
+            "coordinator to renew it and send a new invitation, then run `fedsurv-site join`"
+        )

@@ -1,0 +1,23 @@
+"""The analyses. Each module has one's queries, its procedure and its result."""
+
+from fedsurv.analyses.adfed import AdFedAnalysis
+from fedsurv.analyses.exact_cox import ExactCoxAnalysis
+from fedsurv.analyses.fitting import Findings
+from fedsurv.analyses.rounds import FedAdamAnalysis, FedAvgAnalysis, FedProxAnalysis
+from fedsurv.analyses.syndsurv import SyndsurvAnalysis
+from fedsurv.analyses.validation import ValidationAnalysis
+from fedsurv.protocol.analysis import Analysis
+from fedsurv.protocol.plan import Plan
+
+ANALYSES: dict[str, type[Analysis[Findings]]] = {
+    "syndsurv": SyndsurvAnalysis,
+    "fedavg": FedAvgAnalysis,
+    "fedprox": FedProxAnalysis,
+    "fedadam": FedAdamAnalysis,
+    "cox": ExactCoxAnalysis,
+    "adfed": AdFedAnalysis,
+}
+
+
+def analysis_of(plan: Plan) -> Analysis[Findings]:
+    return (ValidationAnalysis if plan.model else ANALYSES[plan.study.method.name])(plan)

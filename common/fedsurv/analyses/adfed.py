@@ -1,0 +1,225 @@
+"""AdFed: sparse linear models, with penalties and learning rate chosen by folds within every site.
+
+A round has two halves: gradient steps with a ridge at each site, and the lasso's soft threshold on their
+mean. With one local step that is proximal gradient descent on the pooled elastic net.
+
+All candidates and folds are trained side by side in the same rounds. To keep those messages small, each
+fold uses only the features that its own training rows rank highest. The final fit uses every feature.
+"""
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logit
+
+from fedsurv.analyses.baseline import baseline_quotas, finish_model
+from fedsurv.analyses.census import Census
+from fedsurv.analyses.fitting import Fit, FromSums
+from fedsurv.arrays import Bools, Floats, Ints
+from fedsurv.models.linear import Loss, logistic_loss
+from fedsurv.models.logistic import split_intercept
+from fedsurv.models.steepness import confined, limit_notices, tempered
+from fedsurv.protocol.analysis import Procedure, Quotas, Run, total_of
+from fedsurv.protocol.layout import flatten, unflatten
+from fedsurv.protocol.peers import LATEST
+from fedsurv.protocol.query import Disclosure, Sum, require, require_counts
+from fedsurv.protocol.site import Site
+from fedsurv.stats.life_table import LifeTableCurve
+from fedsurv.stats.response import Response
+from fedsurv.stats.risk_sets import RiskSets
+from fedsurv.study import AdFed, Study
+
+FOLDS = 5
+SEARCH_ROUNDS = 40
+SCREENED_FEATURES = 400
+# Of the penalty that would select nothing. Rounded, since the last bits of a power differ between processors.
+LASSO_SHARES = np.geomspace(0.8, 0.03, 10).round(10)
+RIDGES = (0.01, 0.5)
+RATES = {"logistic": (2.0, 0.4), "cox": (0.8, 0.2)}
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Each has shape (candidates,)."""
+
+    learning_rate: Floats
+    ridge: Floats
+    lasso: Floats
+
+    @staticmethod
+    def of(settings: list[tuple[float, float, float]]) -> "Candidates":
+        return Candidates(*np.array(settings).T)
+
+    @property
+    def shrinkage(self) -> Floats:
+        """The ridge is applied implicitly, by dividing by this, which is stable at any rate."""
+        return 1 + self.learning_rate * self.ridge
+
+
+@dataclass(frozen=True)
+class DescentSums:
+    weights: Floats  # (folds, features + 1, candidates), times the patients; the last is the intercept
+    patients: Floats  # (folds,): those trained on
+    loss: Floats  # (folds, candidates): at the start, on the rows that the fold leaves out, if any
+
+    @property
+    def mean_weights(self) -> Floats:
+        return self.weights / np.maximum(self.patients, 1)[:, None, None]
+
+
+@dataclass(frozen=True)
+class _Fold:
+    trained: Bools
+    training_loss: Loss
+    scored: Bools
+    scoring_loss: Loss
+
+
+class LatestSums(Disclosure):
+    kind = LATEST
+    sentence = "this site's own model weights after each round, with their losses, to each other peer"
+
+
+@dataclass(frozen=True)
+class DescentQuery(Sum[DescentSums]):
+    kind = "query.descent"
+    sentence = "model weights after local training, for each fold and candidate, with their losses"
+
+    census: Census
+    start: Floats  # (folds, features + 1, candidates); with one fold, every row is trained on
+    columns: Ints | None  # (folds, features), or None for all features
+    candidates: Candidates
+    steps: int
+    free_rounds: int = 0  # in the asynchronous mode, those that each site takes before this one
+
+    def blank(self) -> DescentSums:
+        folds, _, candidates = self.start.shape
+        return DescentSums(np.zeros(self.start.shape), np.zeros(folds), np.zeros((folds, candidates)))
+
+    def compute(self, site: Site) -> DescentSums:
+        query = self
+        for _ in range(self.free_rounds):
+            assert site.neighbours
+            own = flatten(query._one_round(site))
+            query = query.after(unflatten(self.blank(), sum(site.neighbours(own), own)))
+        return query._one_round(site)
+
+    def check(self, total: DescentSums) -> None:
+        """Among n patients no standardised feature is beyond sqrt(n), nor a gradient beyond twice that."""
+        require_counts(total.patients)
+        self.census.require_patients(total.patients.sum() / max(len(total.patients) - 1, 1))
+        require(total.loss >= -1e-6 * total.patients.sum(), "a loss is not negative")
+        if self.census.same_sites and not self.free_rounds:
+            counts = self.census.counts
+            per_step = self.candidates.learning_rate * 2 * np.sqrt(counts.patients + counts.held_out)
+            reachable = abs(total.mean_weights) <= abs(self.start) + self.steps * per_step
+            require(reachable, "the approved optimiser cannot take so long a step")
+
+    def after(self, total: DescentSums) -> "DescentQuery":
+        """The next round's query."""
+        weights = total.mean_weights
+        threshold = self.candidates.learning_rate * self.candidates.lasso / self.candidates.shrinkage
+        coef = np.sign(weights[:, :-1]) * np.maximum(abs(weights[:, :-1]) - threshold, 0)
+        weights[:, :-1] = confined(coef, axis=1) + 0.0  # no negative zeros
+        return replace(self, start=weights)
+
+    def _one_round(self, site: Site) -> DescentSums:
+        everything = site.rows.features(self.census.design)
+        count = len(self.start)
+        response = site.rows.training.response
+        folds = site.rows.cached(
+            f"{count} folds", self.census, lambda: _folds(self.census.study, response, count)
+        )
+        sums = self.blank()
+        for number, (weights, fold) in enumerate(zip(self.start, folds, strict=True)):
+            features = everything if self.columns is None else everything[:, self.columns[number]]
+            training = features if fold.trained.all() else features[fold.trained]
+            predictors = tempered(features @ weights[:-1] + weights[-1])
+            sums.weights[number] = len(training) * self._descend(training, fold.training_loss, weights)
+            sums.patients[number] = len(training)
+            sums.loss[number] = fold.scoring_loss(predictors[fold.scored])[0]
+        return sums
+
+    def _descend(self, features: Floats, loss: Loss, weights: Floats) -> Floats:
+        for _ in range(self.steps if len(features) else 0):
+            gradient = loss(tempered(features @ weights[:-1] + weights[-1]))[1]
+            by_patient = gradient * self.candidates.learning_rate / len(features)
+            coef = (weights[:-1] - features.T @ by_patient) / self.candidates.shrinkage
+            weights = np.vstack([coef, weights[-1] - by_patient.sum(axis=0)])
+        return weights
+
+
+class AdFedAnalysis(FromSums[AdFed]):
+    def fitting_quotas(self) -> Quotas:
+        rounds = SEARCH_ROUNDS + self.method.rounds
+        quotas: Quotas = {DescentQuery: 1 + rounds}
+        if self.method.asynchronous:
+            quotas[LatestSums] = rounds
+        return quotas | baseline_quotas(self.study)
+
+    def fit(self, run: Run, census: Census) -> Procedure[Fit]:
+        method = self.method
+        # One plain step from zero gives each feature's gradient.
+        screening = yield from total_of(_first_round(census, FOLDS, None, Candidates.of([(1, 0, 0)]), 1))
+        strength = abs(screening.mean_weights[:, :-1, 0])
+        columns = np.sort(np.argsort(-strength, axis=1, kind="stable")[:, :SCREENED_FEATURES], axis=1)
+        lassos = LASSO_SHARES * strength.mean(axis=0).max()
+        settings = list(itertools.product(RATES[method.model], RIDGES, lassos.tolist()))
+
+        search = _first_round(census, FOLDS, columns, Candidates.of(settings), method.local_steps)
+        _, losses = yield from self._rounds(run, "Cross-validation", search, SEARCH_ROUNDS)
+        best = settings[losses[-1].argmin()]
+
+        final = _first_round(census, 1, None, Candidates.of([best]), method.local_steps)
+        fitted, losses = yield from self._rounds(run, "Rounds", final, method.rounds)
+        weights = split_intercept(fitted[0, :, 0])
+        if not self.study.classifies:
+            del weights["intercept"]
+        notices = census.notices + limit_notices(weights)
+        if not weights["coef"].any():
+            notices.append(f"Cross-validation kept none of the {census.design.width:,} features.")
+        return Fit(
+            (yield from finish_model(census, weights)),
+            [float(loss[0]) for loss in losses],
+            notices,
+            tuned=dict(zip(("learning_rate", "ridge", "lasso"), best, strict=True)),
+        )
+
+    def _rounds(
+        self, run: Run, stage: str, query: DescentQuery, rounds: int
+    ) -> Procedure[tuple[Floats, list[Floats]]]:
+        """The last weights, and each candidate's loss in each common round, per patient trained on."""
+        if self.method.asynchronous and run.among_peers:
+            query = replace(query, free_rounds=rounds - 1)
+        losses = []
+        for done in range(query.free_rounds + 1, rounds + 1):
+            total = yield from total_of(query)
+            query = query.after(total)
+            losses.append(total.loss.sum(axis=0) / total.patients.sum())
+            run.progress(stage, done, rounds)
+        return query.start, losses
+
+
+def _first_round(
+    census: Census, folds: int, columns: Ints | None, candidates: Candidates, steps: int
+) -> DescentQuery:
+    """It starts from no effects, and the log odds of an event by the horizon."""
+    survival = LifeTableCurve.of(census.counts.life_table).survival[census.study.outcome.horizon_edge]
+    features = census.design.width if columns is None else columns.shape[1]
+    start = np.zeros((folds, features + 1, len(candidates.lasso)))
+    start[:, -1] = logit(np.clip(1 - np.nan_to_num(survival), 0.01, 0.99))
+    return DescentQuery(census, start, columns, candidates, steps)
+
+
+def _folds(study: Study, response: Response, count: int) -> list[_Fold]:
+    def loss_of(rows: Bools) -> Loss:
+        if study.classifies:
+            return logistic_loss(response[rows], study.outcome.horizon)
+        return RiskSets(response[rows], "breslow").loss
+
+    folds = []
+    for scored in response.folds(count, seed=0) == np.arange(count)[:, None]:
+        trained = ~scored if count > 1 else scored
+        folds.append(_Fold(trained, loss_of(trained), scored, loss_of(scored)))
+    return folds

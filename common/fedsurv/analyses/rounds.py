@@ -1,0 +1,152 @@
+"""FedAvg, FedProx and FedAdam. Every party runs Flower's strategy on each round's total."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
+from flwr.serverapp import strategy as strategies
+
+from fedsurv.analyses.baseline import baseline_quotas, finish_model
+from fedsurv.analyses.census import Census
+from fedsurv.analyses.fitting import Fit, FromSums
+from fedsurv.arrays import Weights
+from fedsurv.link import wire
+from fedsurv.models import gradient_learner_for
+from fedsurv.models.base import GradientLearner, LocalPlan, TrainingSet
+from fedsurv.models.steepness import limit_notices
+from fedsurv.protocol.analysis import Procedure, Quotas, Run, total_of
+from fedsurv.protocol.query import Sum, require
+from fedsurv.protocol.site import Site
+from fedsurv.study import FedAdam, FedAvg, FedProx, Rounds
+
+Method = TypeVar("Method", bound=Rounds)
+
+
+@dataclass(frozen=True)
+class RoundSums:
+    """Each is multiplied by the site's patients, so that the total gives their mean."""
+
+    patients: float
+    starting_loss: float
+    idle: float
+    weights: Weights
+
+    @property
+    def mean_weights(self) -> Weights:
+        return {name: array / self.patients for name, array in self.weights.items()}
+
+
+@dataclass(frozen=True)
+class TrainQuery(Sum[RoundSums]):
+    kind = "train"
+    sentence = "model weights after local training, with the loss and the number of patients"
+
+    census: Census
+    learner: GradientLearner
+    start: Weights
+    plan: LocalPlan
+
+    def blank(self) -> RoundSums:
+        return RoundSums(0.0, 0.0, 0.0, {name: np.zeros(array.shape) for name, array in self.start.items()})
+
+    def compute(self, site: Site) -> RoundSums:
+        cohort = site.rows.training
+
+        def prepare() -> TrainingSet:
+            return TrainingSet(
+                site.rows.features(self.census.design), cohort.time, cohort.event, self.census.edges
+            )
+
+        result = self.learner.train_locally(
+            self.start, site.rows.cached("training", self.census, prepare), self.plan
+        )
+        patients = len(cohort)
+        weights = {name: patients * array for name, array in result.weights.items()}
+        return RoundSums(patients, patients * result.starting_loss, patients * result.idle, weights)
+
+    def check(self, total: RoundSums) -> None:
+        self.census.require_patients(total.patients)
+        require(0 <= total.idle <= total.patients, "only its patients can be idle")
+        starting_loss = total.starting_loss / total.patients
+        reachable = self.learner.could_reach(self.start, total.mean_weights, self.plan, starting_loss)
+        require(reachable, "the approved optimiser cannot take so long a step")
+
+
+class _RoundsAnalysis(FromSums[Method]):
+    @abstractmethod
+    def strategy(self) -> strategies.FedAvg:
+        """It is driven round by round, since its own ``start`` would choose the requests."""
+
+    @property
+    def proximal_mu(self) -> float:
+        return 0.0
+
+    def begin_round(self, strategy: strategies.FedAvg, weights: Weights) -> None:
+        """Tell a strategy that has state where the round starts."""
+
+    def fitting_quotas(self) -> Quotas:
+        training: Quotas = {TrainQuery: self.method.rounds}
+        return training | baseline_quotas(self.study)
+
+    def fit(self, run: Run, census: Census) -> Procedure[Fit]:
+        method = self.method
+        learner = gradient_learner_for(method.model)
+        strategy = self.strategy()
+        weights = learner.initial_weights(census.design.width, census.edges, run.seed)
+        losses = []
+        run.progress("Rounds", 0, method.rounds)
+        for number in range(1, method.rounds + 1):
+            seed = int(np.random.SeedSequence([run.seed, number]).generate_state(1)[0])
+            plan = LocalPlan(method.local_steps, method.local_rate, method.ridge, self.proximal_mu, seed)
+            total = yield from total_of(TrainQuery(census, learner, weights, plan))
+            self.begin_round(strategy, weights)
+            weights = learner.confine(_aggregate(strategy, number, total))
+            losses.append(total.starting_loss / total.patients)
+            run.progress("Rounds", number, method.rounds)
+
+        notices = census.notices + limit_notices(weights)
+        if idle := total.idle / total.patients:
+            notices.append(
+                f"{idle:.1%} of patients are at sites without events, and inform only the baseline."
+            )
+        return Fit((yield from finish_model(census, weights)), losses, notices)
+
+
+class FedAvgAnalysis(_RoundsAnalysis[FedAvg]):
+    """McMahan et al. (2017)."""
+
+    def strategy(self) -> strategies.FedAvg:
+        return strategies.FedAvg()
+
+
+class FedProxAnalysis(_RoundsAnalysis[FedProx]):
+    """Li et al. (2020)."""
+
+    @property
+    def proximal_mu(self) -> float:
+        return self.method.proximal_mu
+
+    def strategy(self) -> strategies.FedAvg:
+        return strategies.FedProx(proximal_mu=self.proximal_mu)
+
+
+class FedAdamAnalysis(_RoundsAnalysis[FedAdam]):
+    """Reddi et al. (2020)."""
+
+    def strategy(self) -> strategies.FedAvg:
+        return strategies.FedAdam(eta=self.method.server_rate)
+
+    def begin_round(self, strategy: strategies.FedAvg, weights: Weights) -> None:
+        assert isinstance(strategy, strategies.FedAdam)
+        strategy.current_arrays = weights
+
+
+def _aggregate(strategy: strategies.FedAvg, number: int, total: RoundSums) -> Weights:
+    """Masks hide each site's reply, so the strategy is handed their mean as if it came from one site."""
+    mean = ArrayRecord({name: Array(array) for name, array in total.mean_weights.items()})
+    reply = RecordDict({"arrays": mean, "metrics": MetricRecord({strategy.weighted_by_key: total.patients})})
+    arrays, _ = strategy.aggregate_train(number, [wire.unsent_message(reply)])
+    assert arrays is not None
+    return {name: array.numpy() for name, array in arrays.items()}

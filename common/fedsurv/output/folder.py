@@ -1,0 +1,55 @@
+"""Writing a finished run's files."""
+
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from fedsurv.coordination.uploads import StoredUpload, store_upload
+from fedsurv.csv_files import write_csv
+from fedsurv.errors import InputError
+from fedsurv.files import check_new_folder, write_atomically
+from fedsurv.report import REPORT_FILE
+from fedsurv.report.page import render_report
+from fedsurv.results.illustrations import illustrate
+from fedsurv.results.results import Results
+from fedsurv.results.summary import RESULTS_FILE, summary
+from fedsurv.results.tables import build_tables
+from fedsurv.study import Study
+from fedsurv.tables.cohort import Cohort
+
+
+def check_unused(out: Path) -> None:
+    """Called before the work starts, so that neither old results nor new ones are lost."""
+    check_new_folder(out)
+    try:
+        tempfile.TemporaryFile(dir=next(folder for folder in (out, *out.parents) if folder.exists())).close()
+    except OSError as error:
+        raise InputError(f"{out} cannot be written: {error.strerror}") from error
+
+
+def write_output(out: Path, results: Results) -> None:
+    """``results.json`` comes last: a folder that has it is complete."""
+    study = results.study
+    results.fit.model.save(out / "model")
+    tables = build_tables(results)
+    for name, table in tables.items():
+        write_csv(out / f"{name}.csv", table)
+    if synthetic := results.fit.synthetic:
+        for site, upload in synthetic.uploads.items():
+            release = results.finished.releases[site]
+            store_upload(out, StoredUpload(format=1, site=site, study=study, upload=upload, release=release))
+        write_csv(out / "synthetic.csv", _by_site(study, synthetic.uploaded))
+        if synthetic.redrawn:
+            write_csv(out / "synthetic-pooled.csv", _by_site(study, synthetic.redrawn))
+    write_atomically(out / REPORT_FILE, render_report(results, tables, illustrate(results)))
+    write_atomically(out / RESULTS_FILE, summary(results).to_json())
+
+
+def _by_site(study: Study, cohorts: dict[str, Cohort]) -> pd.DataFrame:
+    frame = Cohort.join(list(cohorts.values())).to_frame(study)
+    label = "site"
+    while label in frame:  # a tumour's site is a common covariate
+        label = f"_{label}"
+    frame.insert(0, label, [site for site, cohort in cohorts.items() for _ in range(len(cohort))])
+    return frame

@@ -1,0 +1,92 @@
+"""The output folder of a real run, which can be resumed."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from fedsurv.coordination.adder import Finished
+from fedsurv.coordination.checkpoints import Checkpoints
+from fedsurv.coordination.exchange import SiteRefused
+from fedsurv.coordination.job import Job
+from fedsurv.errors import FedsurvError, InputError
+from fedsurv.files import write_atomically
+from fedsurv.link.roster import Roster
+from fedsurv.locks import only_process
+from fedsurv.output.folder import check_unused, write_output
+from fedsurv.protocol.messages import RunId
+from fedsurv.results.results import Results, Transport
+from fedsurv.results.summary import RESULTS_FILE
+from fedsurv.schema import Schema, read_json
+
+log = logging.getLogger(__name__)
+
+RUN_FILE, LOCK_FILE = "run.json", ".lock"
+
+
+class RosterChanged(FedsurvError):
+    """A run that cannot be resumed."""
+
+
+class _Run(Schema):
+    format: Literal[1, 2]  # the checkpoints of format 1 have no tags, so no site could verify them
+    id: RunId
+    plan: str = Field(alias="task")
+    roster: str
+    seed: int
+
+
+def run_into(
+    out: Path,
+    job: Job,
+    roster: Roster,
+    run: Callable[[Job], Finished],
+    transport: Transport,
+    *,
+    resume: bool,
+    once_written: Callable[[], None] = lambda: None,
+) -> Results | None:
+    """None if the run had finished already."""
+    if not (out / RUN_FILE).is_file():
+        check_unused(out)
+        if resume and transport != "peers":
+            log.info("There is no run to resume in %s, so a new one begins.", out)
+        fresh = _Run(format=2, id=job.run, task=job.plan.hash, roster=roster.fingerprint, seed=job.seed)
+        write_atomically(out / RUN_FILE, fresh.model_dump_json(indent=2))
+    elif not resume:
+        raise InputError(f"{out} holds a run already; add --resume to go on with it, or give a new folder")
+    with only_process(out / LOCK_FILE, f"another coordinator is using {out}"):
+        begun = read_json(out / RUN_FILE, _Run)
+        if begun.plan != job.plan.hash:
+            raise InputError(f"the run in {out} was begun with another study or model")
+        results = None
+        if not (out / RESULTS_FILE).is_file():
+            if begun.format == 1 and not job.plan.upload:
+                raise InputError(
+                    f"the run in {out} was begun by fedsurv 0.1.0, and cannot go on, because sites now "
+                    "verify every total. Have the sites approve the study again, and start in a new folder"
+                )
+            if begun.roster != roster.fingerprint:
+                raise InputError(
+                    f"the roster has changed since the run in {out} began; start one in a new folder"
+                )
+            try:
+                results = Results(
+                    run(replace(job, run=begun.id, roster=begun.roster, seed=begun.seed, out=out)), transport
+                )
+                write_output(out, results)
+            except (InputError, RosterChanged):
+                raise
+            except (FedsurvError, OSError) as error:
+                if isinstance(error, SiteRefused) and error.refusal and error.refusal.ends_the_run:
+                    raise FedsurvError(
+                        f"{error}\nThis run cannot go on. A new one needs new approvals."
+                    ) from error
+                advice = "Run the same command to go on." if transport == "peers" else "Go on with --resume."
+                raise FedsurvError(f"{error}\nWhat has arrived is kept in {out}. {advice}") from error
+        once_written()
+        Checkpoints(out).discard()
+        return results

@@ -1,0 +1,40 @@
+"""A typed reply as one vector, and back. A reply is arrays and floats, in dataclasses and dicts."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fedsurv.arrays import Floats
+
+Reply = TypeVar("Reply")
+
+
+def flatten(reply: object) -> Floats:
+    parts = [np.zeros(0)]
+    _rebuild(reply, lambda leaf: parts.append(np.ravel(leaf)))
+    return np.concatenate(parts)
+
+
+def unflatten(blank: Reply, values: Floats) -> Reply:
+    """``values`` in the type and shapes of ``blank``."""
+    start = 0
+
+    def fill(leaf: Any) -> Any:
+        nonlocal start
+        part = values[start : start + np.size(leaf)]
+        start += len(part)
+        return part.reshape(leaf.shape) if isinstance(leaf, np.ndarray) else float(part[0])
+
+    filled: Reply = _rebuild(blank, fill)
+    return filled
+
+
+def _rebuild(reply: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(reply, dict):
+        return {key: _rebuild(reply[key], change) for key in sorted(reply)}
+    if dataclasses.is_dataclass(reply) and not isinstance(reply, type):
+        fields = dataclasses.fields(reply)
+        return type(reply)(*(_rebuild(getattr(reply, field.name), change) for field in fields))
+    return change(reply)

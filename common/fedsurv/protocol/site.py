@@ -1,0 +1,64 @@
+"""What a query is computed from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from fedsurv.arrays import Floats, pack, unpack
+from fedsurv.design.design import Design
+from fedsurv.stats.response import Response
+from fedsurv.tables.cohort import Cohort
+from fedsurv.tables.intake import Tally
+
+Cached = TypeVar("Cached")
+# Publishes this site's latest sums within a step, and gives the latest that each other peer has published.
+Neighbours = Callable[[Floats], list[Floats]]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A site's patients, as they were frozen at approval."""
+
+    training: Cohort
+    held_out: Cohort
+    tally: Tally
+    _cache: dict[str, tuple[object, Any]] = field(default_factory=dict, compare=False)
+
+    def cached(self, name: str, source: object, work_out: Callable[[], Cached]) -> Cached:
+        """The last result under each name is kept while ``source`` is the same object."""
+        if name not in self._cache or self._cache[name][0] is not source:
+            self._cache[name] = source, work_out()
+        return cast(Cached, self._cache[name][1])
+
+    def features(self, design: Design) -> Floats:
+        """Of the training rows."""
+        return self.cached("features", design, lambda: design.matrix(self.training.values))
+
+    def by_time(self, covariate: int) -> tuple[Response, Floats]:
+        """The training response and one covariate, sorted by time, which makes searching a grid quick."""
+        order = self.cached("order", None, self.training.time.argsort)
+        return self.training.response[order], self.training.values[order, covariate]
+
+    def scored(self, held_out: bool) -> Cohort:
+        return self.held_out if held_out else self.training
+
+    def to_bytes(self) -> bytes:
+        return pack(
+            {"training": self.training.matrix, "held_out": self.held_out.matrix, "tally": self.tally.counts}
+        )
+
+    @staticmethod
+    def from_bytes(content: bytes) -> "Rows":
+        arrays = unpack(content)
+        training = Cohort.from_matrix(arrays["training"])
+        return Rows(training, Cohort.from_matrix(arrays["held_out"]), Tally(arrays["tally"]))
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    rows: Rows
+    # From its policy, for figures about this site alone.
+    min_cohort: int
+    min_cell: int
+    neighbours: Neighbours | None = None

@@ -1,0 +1,3 @@
+"""``report.html``: one file that needs no network."""
+
+REPORT_FILE = "report.html"

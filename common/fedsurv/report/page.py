@@ -1,0 +1,97 @@
+"""Filling the report's template. Its sections follow TRIPOD+AI."""
+
+import jinja2
+import numpy as np
+import pandas as pd
+
+from fedsurv.analyses.census import SMALLEST_CELL
+from fedsurv.report import estimates, plots
+from fedsurv.report.fidelity import MAX_PANELS, fidelity_figures
+from fedsurv.report.genes import top_genes
+from fedsurv.results.illustrations import Illustrations
+from fedsurv.results.results import Results
+from fedsurv.results.summary import versions
+from fedsurv.results.tables import MEASURE_LABELS
+from fedsurv.stats.metrics import METRIC_LABELS
+from fedsurv.study.models import MODELS
+
+SITES_PER_TABLE = 5
+
+
+def render(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(count="{:,}".format, number=_number, p=_p_value, g="{:g}".format)
+    shared = {"metric_labels": METRIC_LABELS, "versions": versions()}
+    return environment.get_template(template).render(**shared, **values)
+
+
+def render_report(results: Results, tables: dict[str, pd.DataFrame], illustrations: Illustrations) -> str:
+    finished = results.finished
+    curves = tables["curves"].groupby("covariate", sort=False) if "curves" in tables else ()
+    return render(
+        "report.html",
+        results=results,
+        finished=finished,
+        fit=results.fit,
+        plan=finished.plan,
+        study=results.study,
+        method=results.fit.model.study.method,
+        rehearsal=results.rehearsal,
+        validation=results.performance,
+        metrics=results.metrics,
+        tables={name: table.to_dict("records") for name, table in tables.items() if name != "cohort"},
+        cohort=_in_pages(tables["cohort"]) if "cohort" in tables else [],
+        figures=_figures(results, tables, illustrations),
+        life_tables={name: estimates.life_table_curves(rows, results.study.outcome) for name, rows in curves},
+        model_name=MODELS[results.fit.model.study.method.model].description,
+        measure_labels=MEASURE_LABELS,
+        max_panels=MAX_PANELS,
+        max_forest_rows=estimates.MAX_FOREST_ROWS,
+        smallest_cell=SMALLEST_CELL,
+    )
+
+
+def _figures(
+    results: Results, tables: dict[str, pd.DataFrame], illustrations: Illustrations
+) -> dict[str, str]:
+    fit = results.fit
+    figures = {}
+    if len(fit.losses) > 1:
+        step = "Optimiser step" if fit.inference or fit.synthetic else "Rounds completed"
+        figures["training"] = plots.training_curve(fit.losses, step)
+    if results.rehearsal and results.rehearsal.scores:
+        figures["arms"] = plots.arms(results.metrics)
+    if illustrations.risk_groups:
+        figures["risk_groups"] = plots.risk_groups(illustrations.risk_groups, fit.model.study)
+    if illustrations.profiles:
+        figures |= fidelity_figures(results.study, illustrations.profiles)
+    drawers = {
+        "coefficients": estimates.forest,
+        "calibration": estimates.calibration,
+        "validation": estimates.by_site,
+        "importance": estimates.importance,
+        "genes": top_genes,
+    }
+    return figures | {name: draw(tables[name]) for name, draw in drawers.items() if name in tables}
+
+
+def _in_pages(cohort: pd.DataFrame) -> list[list[list[str]]]:
+    """A few sites at a time, to fit on paper. Sites that withheld everything are not shown."""
+    columns = [[str(name), *cells] for name, cells in cohort.items()]
+    sites = [column for column in columns[1:] if len(set(column[1:])) > 1 or column is columns[1]]
+    pages = [[columns[0], *sites[at : at + SITES_PER_TABLE]] for at in range(0, len(sites), SITES_PER_TABLE)]
+    return [[list(row) for row in zip(*page, strict=True)] for page in pages]
+
+
+def _number(value: float, pattern: str = ".3f") -> str:
+    return "n/a" if np.isnan(value) else format(value, pattern)
+
+
+def _p_value(p: float) -> str:
+    return "<0.001" if p < 0.001 else _number(p)

@@ -1,0 +1,1 @@
+"""All that a finished run has to tell, as typed figures and tables. The report only renders them."""

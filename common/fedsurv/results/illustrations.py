@@ -1,0 +1,108 @@
+"""The numbers behind the figures that need patients' rows, which are synthetic or from a simulation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsurv.analyses.fitting import Synthetic
+from fedsurv.arrays import Floats
+from fedsurv.design.terms import all_terms, expand, term_bounds
+from fedsurv.models.central import fit_central
+from fedsurv.models.model import Model
+from fedsurv.results.results import Results
+from fedsurv.stats.timegrid import kaplan_meier
+from fedsurv.study import Categorical, Covariate, Study, Syndsurv
+from fedsurv.tables.cohort import Cohort
+
+CURVE_POINTS = 200
+HISTOGRAM_BINS = 13
+MOST_PREDICTED = 20_000  # patients, for a mean curve
+
+
+@dataclass(frozen=True)
+class Curve:
+    time: Floats
+    survival: Floats
+
+
+@dataclass(frozen=True)
+class RiskGroup:
+    third: int  # 0 has the lowest risk
+    patients: int
+    observed: Curve
+    predicted: Curve
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Of one cohort, to be set beside another's."""
+
+    shares: list[Floats]  # by covariate: at each level, or in equal bins of its typical range
+    survival: Curve
+    effects: Floats | None  # a Cox model's, per standard deviation of each real term
+
+
+@dataclass(frozen=True)
+class Illustrations:
+    risk_groups: list[RiskGroup]
+    profiles: dict[str, Profile]  # of the real and the synthetic patients of a simulation
+
+
+def illustrate(results: Results) -> Illustrations:
+    fit = results.fit
+    rows = results.rows_at_hand
+    profiles = {}
+    if results.rehearsal and fit.synthetic:
+        profiles = _profiles(fit.model.study, results.rehearsal.training_rows, fit.synthetic)
+    return Illustrations(_risk_groups(fit.model, rows) if rows else [], profiles)
+
+
+def _risk_groups(model: Model, cohort: Cohort) -> list[RiskGroup]:
+    risk = model.curves(cohort.values).risk
+    thirds = np.searchsorted(np.quantile(risk, [1 / 3, 2 / 3]), risk)
+    groups = []
+    for third in np.unique(thirds):
+        members = cohort[thirds == third]
+        # The last few patients would make the curve jump.
+        observed = _kaplan_meier(members, float(np.quantile(members.time, 0.98, method="lower")))
+        times = np.array([model.study.outcome.horizon]) if model.study.classifies else observed.time
+        predicted = model.curves(members.values[:: 1 + len(members) // MOST_PREDICTED]).survival(times)
+        groups.append(RiskGroup(int(third), len(members), observed, Curve(times, predicted.mean(axis=0))))
+    return groups
+
+
+def _profiles(study: Study, real: Cohort, synthetic: Synthetic) -> dict[str, Profile]:
+    cohorts = {"Real": real, "Uploaded": Cohort.join(list(synthetic.uploaded.values()))}
+    if synthetic.redrawn:
+        cohorts["Redrawn"] = synthetic.rows
+    cox = study.model_copy(
+        update={"method": Syndsurv(name="syndsurv", ridge=study.method.penalties["ridge"])}
+    )
+    terms = all_terms(study.covariates)
+    typical = np.ma.masked_invalid(expand(real.values, terms).clip(*term_bounds(study.covariates, terms)))
+    sd = typical.std(axis=0).filled(0)
+
+    def profile(cohort: Cohort) -> Profile:
+        effects = None
+        if cohort.event.any():
+            model = fit_central(cox, cohort, seed=0, clip=True).model
+            effects = model.weights["coef"] / model.design.scale * sd
+        shares = [_shares(cohort.values[:, at], each) for at, each in enumerate(study.covariates.values())]
+        return Profile(shares, _kaplan_meier(cohort, cohort.time.max()), effects)
+
+    return {label: profile(cohort) for label, cohort in cohorts.items()}
+
+
+def _kaplan_meier(cohort: Cohort, until: float) -> Curve:
+    times = np.linspace(0, until, CURVE_POINTS)
+    return Curve(times, kaplan_meier(cohort.time, cohort.event, times, cohort.response.start))
+
+
+def _shares(cells: Floats, covariate: Covariate) -> Floats:
+    known = cells[~np.isnan(cells)]
+    if isinstance(covariate, Categorical):
+        counts = np.bincount(known.astype(int), minlength=len(covariate.levels))
+    else:
+        bounds = covariate.typical_range
+        counts = np.histogram(known.clip(*bounds), HISTOGRAM_BINS, bounds)[0]
+    return counts / max(len(known), 1)

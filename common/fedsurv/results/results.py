@@ -1,0 +1,152 @@
+"""All that a finished run has to tell."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from fedsurv.analyses.assessment import Assessment
+from fedsurv.analyses.assessment.performance import Performance
+from fedsurv.analyses.fitting import Fit
+from fedsurv.coordination.adder import Finished
+from fedsurv.coordination.traffic import Cost
+from fedsurv.results.rehearsal import Rehearsal
+from fedsurv.stats.metrics import METRIC_LABELS
+from fedsurv.study import Study
+from fedsurv.tables.cohort import Cohort
+
+PAPER_WARNING = (
+    "The paper generator gives no privacy guarantee, whatever its epsilon: "
+    "its uploads can hold real patients' values."
+)
+
+ScoredRows = Literal["held out", "training", "all"]
+Transport = Literal["link", "in-process", "superlink", "peers", "stored uploads"]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """NaN where it is undefined, as the error is for a single split."""
+
+    mean: float
+    se: float
+
+    @staticmethod
+    def of(values: list[float]) -> "Estimate":
+        known = np.array([value for value in values if not np.isnan(value)])
+        mean = float(known.mean()) if len(known) else np.nan
+        return Estimate(mean, float(known.std(ddof=1) / np.sqrt(len(known))) if len(known) > 1 else np.nan)
+
+    def __str__(self) -> str:
+        if np.isnan(self.mean):
+            return "undefined"
+        return f"{self.mean:.3f}" if np.isnan(self.se) else f"{self.mean:.3f} ± {self.se:.3f}"
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+class Privacy(BaseModel):
+    differentially_private: bool
+    # For an upload, and for sums. results.json leaves out what does not apply.
+    generator: str | None = Field(default=None, exclude_if=_is_none)
+    epsilon: float | None = Field(default=None, exclude_if=_is_none)
+    delta: float | None = Field(default=None, exclude_if=_is_none)
+    masked: bool | None = Field(default=None, exclude_if=_is_none)
+
+    @property
+    def odds_factor(self) -> float:
+        """The most that one patient can change the odds of any conclusion."""
+        return math.exp(self.epsilon or 0)
+
+
+@dataclass(frozen=True)
+class Results:
+    finished: Finished
+    transport: Transport
+    rehearsal: Rehearsal | None = None
+
+    @property
+    def study(self) -> Study:
+        return self.finished.plan.study
+
+    @property
+    def fit(self) -> Fit:
+        return self.finished.findings.fit
+
+    @property
+    def assessment(self) -> Assessment | None:
+        return self.finished.findings.assessment
+
+    @property
+    def performance(self) -> Performance | None:
+        return self.assessment.performance if self.assessment else None
+
+    @property
+    def scored_rows(self) -> ScoredRows:
+        if self.finished.plan.model:
+            return "all"
+        return "held out" if self.performance and self.performance.held_out else "training"
+
+    @property
+    def rows_at_hand(self) -> Cohort | None:
+        """Patients that the coordinator can show the model on: test rows, or else those it was fitted to."""
+        rehearsal = self.rehearsal
+        if rehearsal and len(rehearsal.split.test):
+            return rehearsal.split.test
+        if self.fit.synthetic:
+            return self.fit.synthetic.rows
+        return rehearsal.training_rows if rehearsal else None
+
+    @property
+    def notices(self) -> list[str]:
+        finished = self.finished
+        notices = [PAPER_WARNING] if self.privacy.generator == "paper" else []
+        for name, step in finished.missing.items():
+            part = "took no part" if step == 1 else f"took part in the first {step - 1} steps only"
+            notices.append(f"Site {name!r} missed the deadline, and {part}.")
+        if self.assessment and not self.performance:
+            notices.append("The sites have too few patients or events to validate the model on.")
+        return notices + self.fit.notices + (self.rehearsal.notices if self.rehearsal else [])
+
+    @property
+    def metrics(self) -> dict[str, dict[str, Estimate]]:
+        """In a simulation, over its splits. Otherwise from validation at the sites."""
+        if self.rehearsal:
+            splits = list(self.rehearsal.scores.values())
+            return {
+                arm: {
+                    metric: Estimate.of([split[arm][metric] for split in splits]) for metric in splits[0][arm]
+                }
+                for arm in (splits[0] if splits else ())
+            }
+        if not self.performance:
+            return {}
+        measures = self.performance.measures
+        return {
+            "federated": {
+                m: Estimate(measures[m].value, measures[m].se) for m in METRIC_LABELS if m in measures
+            }
+        }
+
+    @property
+    def cost(self) -> Cost | None:
+        """In the asynchronous mode most rounds are no common steps, and nobody has a count of them all."""
+        return None if self.finished.plan.asynchronous else self.finished.traffic.busiest
+
+    @property
+    def privacy(self) -> Privacy:
+        plan = self.finished.plan
+        if not plan.upload:
+            return Privacy(differentially_private=False, masked=plan.is_masked(len(self.finished.sites)))
+        if plan.upload.generator == "paper":
+            return Privacy(differentially_private=False, generator="paper")
+        return Privacy(
+            differentially_private=True,
+            generator="private",
+            epsilon=plan.upload.epsilon,
+            delta=plan.upload.delta,
+        )

@@ -1,0 +1,35 @@
+"""The log-rank test (Mantel 1966), from sums that add across strata."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsurv.arrays import Floats, Ints
+from fedsurv.stats.response import Response
+
+
+@dataclass(frozen=True)
+class LogRankSums:
+    excess: Floats  # (groups,): observed minus expected events
+    variance: Floats  # (groups, groups)
+
+    @staticmethod
+    def zeros(groups: int) -> "LogRankSums":
+        return LogRankSums(np.zeros(groups), np.zeros((groups, groups)))
+
+    @staticmethod
+    def of(response: Response, group: Ints, groups: int) -> "LogRankSums":
+        """In one stratum. ``group`` has shape (rows,).
+
+        Where d of n at risk have the event and the groups' shares of those n are s, d s events are
+        expected, with the hypergeometric variance d (n - d) / (n - 1) (diag(s) - s s').
+        """
+        times, events = np.unique(response.stop[response.event], return_counts=True)
+        by_group = response.at_risk(np.eye(groups)[group], times)
+        at_risk = by_group.sum(axis=1)
+        share = by_group / at_risk[:, None]
+        factor = events * (at_risk - events) / np.maximum(at_risk - 1, 1)
+        return LogRankSums(
+            excess=np.bincount(group[response.event], minlength=groups) - events @ share,
+            variance=np.diag(factor @ share) - (share.T * factor) @ share,
+        )

@@ -1,1 +1,0 @@
-"""The ways to train across sites. Each is written once, against Flower's Grid."""
