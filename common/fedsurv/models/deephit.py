@@ -3,22 +3,34 @@
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedsurv.arrays import Floats, Weights
 from fedsurv.models.base import CurveLearner, Settings, TrainingSet
 from fedsurv.models.interval_masses import curves_of, marginal_logits, negative_log_likelihood
-from fedsurv.models.networks import Batch, Network, Tensors, new_layers, predict_layers, through_layers
+from fedsurv.models.layers import initial_layers, predict
+from fedsurv.models.networks import Batch, Network
 from fedsurv.stats.curves import GridCurves
 
 HIDDEN = (128, 128)
 
 
 def deephit_loss(logits: Tensor, batch: Batch, likelihood_share: float, ranking_scale: float) -> Tensor:
-    time, event = batch.time, batch.event
-    failed_by_end, cases = logits.softmax(dim=1).cumsum(dim=1), torch.arange(len(batch))[event]
-    outlives = (time > time[cases, None]) | ((time == time[cases, None]) & ~event)
-    margin = failed_by_end[cases, batch.interval[cases]][:, None] - failed_by_end[:, batch.interval[cases]].T
+    """Return the loss of Lee et al. (2018) for logits of shape (patients, intervals + 1).
+
+    With a the likelihood's share, s the ranking scale and F the predicted cumulative incidence, it is
+
+        a * negative log likelihood + (1 - a) * sum_ij exp(-(F_i(t_i) - F_j(t_i)) / s) / patients^2
+
+    The sum is over the pairs in which patient i has the event and patient j outlives it.
+    """
+    cases = batch.event.nonzero()[:, 0]
+    case_time = batch.time[cases, None]
+    outlives = (batch.time > case_time) | ((batch.time == case_time) & ~batch.event)
+    case_interval = batch.interval[cases]
+    incidence = logits.softmax(dim=1).cumsum(dim=1)
+    # F_i(t_i) - F_j(t_i), with a row per case i and a column per patient j.
+    margin = incidence[cases, case_interval][:, None] - incidence.index_select(1, case_interval).T
     ranking = (outlives * torch.exp(-margin / ranking_scale)).sum() / len(batch) ** 2
     return likelihood_share * negative_log_likelihood(logits, batch) + (1 - likelihood_share) * ranking
 
@@ -38,14 +50,14 @@ class DeepHit(Network, CurveLearner):
     }
 
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
-        return new_layers("net", (features, *HIDDEN, len(edges)), seed)
+        return initial_layers("net", (features, *HIDDEN, len(edges)), seed)
 
     def starting_weights(self, data: TrainingSet, seed: int) -> Weights:
         return super().starting_weights(data, seed) | {f"net.bias{len(HIDDEN)}": marginal_logits(data)}
 
-    def loss(self, tensors: Tensors, batch: Batch, settings: Settings, *, training: bool) -> Tensor:
-        logits = through_layers(tensors, "net", batch.features, settings["dropout"] * training)
+    def loss(self, network: nn.ModuleDict, batch: Batch, settings: Settings) -> Tensor:
+        logits = network["net"](batch.features)
         return deephit_loss(logits, batch, settings["likelihood_share"], settings["ranking_scale"])
 
     def curves(self, weights: Weights, features: Floats, edges: Floats) -> GridCurves:
-        return curves_of(predict_layers(weights, "net", features), edges)
+        return curves_of(predict(weights, "net", features), edges)

@@ -3,13 +3,12 @@
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedsurv.arrays import Floats, Weights
 from fedsurv.models.base import ProportionalLearner, Settings
-from fedsurv.models.networks import Batch, Network, Tensors, new_layers, predict_layers, through_layers
-from fedsurv.stats.response import Response
-from fedsurv.stats.risk_sets import RiskSets
+from fedsurv.models.layers import initial_layers, predict
+from fedsurv.models.networks import Batch, Network
 
 HIDDEN = (64, 64)
 
@@ -19,21 +18,21 @@ class DeepSurv(Network, ProportionalLearner):
     search_space: ClassVar = {"learning_rate": (5e-4, 0.01), "dropout": (0.05, 0.6)}
 
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
-        return new_layers("net", (features, *HIDDEN, 1), seed)
+        return initial_layers("net", (features, *HIDDEN, 1), seed)
 
-    def loss(self, tensors: Tensors, batch: Batch, settings: Settings, *, training: bool) -> Tensor | None:
-        """Risk sets are those of the batch."""
+    def loss(self, network: nn.ModuleDict, batch: Batch, settings: Settings) -> Tensor | None:
+        """Return Efron's negative log partial likelihood per patient, over the batch's own risk sets."""
         if not batch.event.any():
             return None
-        log_risk = through_layers(tensors, "net", batch.features, settings["dropout"] * training)[:, 0]
-        sets = RiskSets(Response.of(batch.time.numpy(), batch.event.numpy()), "efron")
-        total, slopes = sets.loss(log_risk.detach().double().numpy())
-        # The second term is zero, and carries the slopes into torch's gradient.
-        return (float(total) + torch.tensor(slopes) @ (log_risk - log_risk.detach()).double()) / len(batch)
+        log_risk: Tensor = network["net"](batch.features)[:, 0]
+        total, gradient = batch.risk_sets.loss(log_risk.detach().double().numpy())
+        loss = torch.tensor(float(total) / len(batch), dtype=torch.float64)
+        if not log_risk.requires_grad:
+            return loss
+        # This term is zero, and hands the gradient in the log risks to autograd.
+        return loss + torch.from_numpy(gradient * (1 / len(batch))) @ (log_risk - log_risk.detach()).double()
 
     def log_risk(self, weights: Weights, features: Floats) -> Floats:
         # The loss ignores the output's level, so it can drift. This pins it to the average patient.
-        return (
-            predict_layers(weights, "net", features)[:, 0]
-            - predict_layers(weights, "net", 0 * features[:1])[:, 0]
-        )
+        average_patient = 0 * features[:1]
+        return predict(weights, "net", features)[:, 0] - predict(weights, "net", average_patient)[:, 0]

@@ -13,25 +13,31 @@ from fedsurv.stats.timegrid import kaplan_meier
 
 
 def negative_log_likelihood(logits: Tensor, batch: Batch) -> Tensor:
-    """Per patient.
+    """Return the mean loss for logits of shape (patients, intervals + 1), whose softmax is p.
 
-    The papers count a censored patient as having survived the whole interval. On a coarse public grid
-    that inflates survival, so here they are credited with the part for which they were followed.
+    An event in interval k has the likelihood p_k. A patient censored after a share s of interval k has
+
+        (1 - s) * p_k + sum_{j > k} p_j
+
+    Yu et al. (2011) and Lee et al. (2018) count a censored patient as having survived the whole interval. On
+    a coarse public grid that would inflate survival.
     """
     log_mass = logits.log_softmax(dim=1)
-    mass, rows = log_mass.exp(), torch.arange(len(batch))
-    later = mass.flip(1).cumsum(dim=1).flip(1)[rows, batch.interval + 1]
-    surviving = later + (1 - batch.share_passed) * mass[rows, batch.interval]
-    return -torch.where(batch.event, log_mass[rows, batch.interval], (surviving + 1e-12).log()).mean()
+    mass = log_mass.exp()
+    interval = batch.interval[:, None]
+    later = mass.flip(1).cumsum(dim=1).flip(1).gather(1, interval + 1)
+    surviving = later + (1 - batch.share_passed[:, None]) * mass.gather(1, interval)
+    return -torch.where(batch.event[:, None], log_mass.gather(1, interval), (surviving + 1e-12).log()).mean()
 
 
 def marginal_logits(data: TrainingSet) -> Floats:
-    """Those of the Kaplan-Meier curve."""
+    """Return the logits (intervals + 1,) of the Kaplan-Meier curve, smoothed so that no mass is zero."""
     survival = kaplan_meier(data.time, data.event, data.edges[1:])
     logits = np.log(-np.diff(survival, prepend=1, append=0) + 1 / len(data) / len(data.edges))
     return np.asarray(logits - logits.mean())
 
 
 def curves_of(logits: Floats, edges: Floats) -> GridCurves:
+    """Turn logits (patients, intervals + 1) into survival at the edges: S(edge_k) = sum_{j >= k} p_j."""
     remaining = np.cumsum(softmax(logits, axis=1)[:, ::-1], axis=1)[:, ::-1]
     return GridCurves(edges, remaining / remaining[:, :1])

@@ -1,31 +1,42 @@
-"""What the torch models share: layers, batches, and training in one place or in rounds."""
+"""What the torch models share: batches, and training in one place or in rounds."""
 
-import itertools
+import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
+from torch import Tensor, nn
 
 from fedsurv.arrays import Floats, Ints, Weights
 from fedsurv.models.base import Fit, GradientLearner, LocalPlan, LocalResult, Settings, TrainingSet
+from fedsurv.models.layers import trainable, weights_of
+from fedsurv.stats.response import Response
+from fedsurv.stats.risk_sets import RiskSets
 from fedsurv.stats.timegrid import place_in
 
 BATCH = 256
 VALIDATION_FOLDS = 6  # one of which is set aside to stop early
 STEPS_PER_CHECK = (3, 20)
 MAX_CHECKS = 300
+ADAM_BETAS = (0.9, 0.999)
 
-Tensors = dict[str, Tensor]
+FLOAT32_ROUNDING = 2.0**-24  # the largest relative error of one operation
+FLOAT32_SMALLEST = 2.0**-126
+FLOAT32_LARGEST = 2.0**128
+# Adam's second moment carries up to four roundings from each of its last 1,000 steps or so. They change
+# a step by about 1.2e-4 of its bound at most.
+ADAM_ROUNDING_MARGIN = 1.001
 
 
 @dataclass(frozen=True)
 class Batch:
+    """Patients as tensors. The features have shape (patients, terms), and the rest (patients,)."""
+
     features: Tensor
     time: Tensor  # in units of the middle edge
     event: Tensor
@@ -35,123 +46,161 @@ class Batch:
     @staticmethod
     def of(data: TrainingSet) -> "Batch":
         interval, share = place_in(data.time, data.edges)
-        features = torch.tensor(data.features, dtype=torch.float32)
-        time, event = torch.tensor(data.time / time_unit(data.edges)), torch.tensor(data.event)
-        return Batch(features, time, event, torch.tensor(interval), torch.tensor(share, dtype=torch.float32))
+        return Batch(
+            features=torch.tensor(data.features, dtype=torch.float32),
+            time=torch.tensor(data.time / time_unit(data.edges)),
+            event=torch.tensor(data.event),
+            interval=torch.tensor(interval),
+            share_passed=torch.tensor(share, dtype=torch.float32),
+        )
 
     def __getitem__(self, rows: Tensor | Ints | slice) -> "Batch":
-        return Batch(*(column[rows] for column in vars(self).values()))
+        columns = (self.features, self.time, self.event, self.interval, self.share_passed)
+        if isinstance(rows, slice):
+            return Batch(*(column[rows] for column in columns))
+        index = torch.as_tensor(rows)
+        # Several times faster than ``column[index]``.
+        return Batch(*(column.index_select(0, index) for column in columns))
 
     def __len__(self) -> int:
-        return len(self.time)
+        return self.time.shape[0]
+
+    @cached_property
+    def risk_sets(self) -> RiskSets:
+        """These are kept, because a small site trains on the same batch at every step."""
+        return RiskSets(Response.of(self.time.numpy(), self.event.numpy()), "efron")
 
 
 class Network(GradientLearner):
-    """Trained by AdamW, with the study's ridge as its weight decay."""
+    """A model that is trained by AdamW, with the study's ridge as its weight decay."""
 
     patience: ClassVar[int] = 15  # checks without a gain
 
     @abstractmethod
-    def loss(self, tensors: Tensors, batch: Batch, settings: Settings, *, training: bool) -> Tensor | None:
-        """None, and not zero, if the batch says nothing about the weights."""
+    def loss(self, network: nn.ModuleDict, batch: Batch, settings: Settings) -> Tensor | None:
+        """Return the loss per patient, or None if the batch says nothing about the weights."""
 
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
-        tensors = as_tensors(self.starting_weights(data, seed))
-        optimiser = torch.optim.AdamW(
-            tensors.values(), settings["learning_rate"], weight_decay=settings["ridge"]
-        )
+        """Train until the validation loss stops falling, and return the weights at its minimum."""
+        network = trainable(self.starting_weights(data, seed), settings.get("dropout", 0.0))
+        optimiser = _adamw(network, settings["learning_rate"], settings["ridge"])
         order = np.random.default_rng(seed).permutation(len(data))
-        rows, aside = Batch.of(data)[order], data.response.folds(VALIDATION_FOLDS, seed)[order] == 0
-        training, validation = rows[np.flatnonzero(~aside | aside.all())], rows[np.flatnonzero(aside)]
-        steps, best, losses = int(np.clip(len(training) // BATCH, *STEPS_PER_CHECK)), as_arrays(tensors), []
+        rows = Batch.of(data)[order]
+        aside = data.response.folds(VALIDATION_FOLDS, seed)[order] == 0
+        training = rows[np.flatnonzero(~aside | aside.all())]
+        validation = rows[np.flatnonzero(aside)]
+        steps = int(np.clip(len(training) // BATCH, *STEPS_PER_CHECK))
+        best = weights_of(network)
+        losses = []
         with reproducible(seed):
             for check in range(MAX_CHECKS):
-                self._descend(tensors, optimiser, training, settings, steps, proximal_mu=0)
-                losses.append(self._mean_loss(tensors, validation, settings))
+                self._descend(network, optimiser, training, settings, steps, proximal_mu=0)
+                losses.append(self._mean_loss(network, validation, settings))
                 if losses[-1] == min(losses):
-                    best = as_arrays(tensors)
+                    best = weights_of(network)
                 if check - np.argmin(losses) >= self.patience:
                     break
         return best, losses
 
     def starting_weights(self, data: TrainingSet, seed: int) -> Weights:
-        """Where the rows are at hand, a model may start closer to them."""
+        """Return where ``fit`` starts. With the rows at hand, a model may start closer to them."""
         return self.initial_weights(data.features.shape[1], data.edges, seed)
 
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
-        tensors = as_tensors(weights)
-        optimiser = torch.optim.AdamW(tensors.values(), plan.learning_rate, weight_decay=plan.ridge)
+        network = trainable(weights, self.defaults.get("dropout", 0.0))
+        optimiser = _adamw(network, plan.learning_rate, plan.ridge)
         # Shuffled, because a table sorted by time would put only near ties in a batch.
         rows = Batch.of(data)[np.random.default_rng(plan.seed).permutation(len(data))]
         with reproducible(plan.seed):
-            starting_loss = self._mean_loss(tensors, rows[: 8 * BATCH], self.defaults)
-            taken = self._descend(tensors, optimiser, rows, self.defaults, plan.steps, plan.proximal_mu)
-        return LocalResult(as_arrays(tensors) if taken else weights, starting_loss, idle=not taken)
+            starting_loss = self._mean_loss(network, rows[: 8 * BATCH], self.defaults)
+            taken = self._descend(network, optimiser, rows, self.defaults, plan.steps, plan.proximal_mu)
+        return LocalResult(weights_of(network) if taken else weights, starting_loss, idle=not taken)
+
+    def largest_move(self, weights: Weights, plan: LocalPlan) -> Weights:
+        """Bound |after - before| for each weight under ``train_locally``, whatever the patients.
+
+        With the learning rate r and the decay d = 1 - r * ridge, AdamW sets w_t = d w_{t-1} - r u_t, where
+        |u_t| is at most c_t, the ``largest_adam_step``. So
+
+            |w_t - w_0| <= |d^t - 1| |w_0| + r * sum_{k <= t} |d|^(t - k) c_k
+
+        The proximal term only changes the gradients, so it is covered. A batch may be skipped, so the bound
+        holds for every t up to ``plan.steps``. It is infinite if the decay alone diverges. Training that
+        overflows ends in weights that are not finite, and no bound applies to those.
+        """
+        decay = 1 - plan.learning_rate * plan.ridge
+        kept = 1.0  # d^t
+        travelled = 0.0  # the second term above
+        relative = absolute = 0.0
+        for step in range(1, plan.steps + 1):
+            kept *= decay
+            travelled = abs(decay) * travelled + plan.learning_rate * largest_adam_step(step)
+            if abs(kept) > FLOAT32_LARGEST:
+                return {name: np.full(array.shape, np.inf) for name, array in weights.items()}
+            # A weight is rounded once on loading. Each step rounds the decay, a product and a sum.
+            rounding = (1 + FLOAT32_ROUNDING) ** (1 + 3 * step)
+            relative = max(relative, abs(kept - 1) + abs(kept) * (rounding - 1))
+            absolute = max(absolute, travelled * rounding * ADAM_ROUNDING_MARGIN)
+        return {name: relative * abs(array) + absolute + FLOAT32_SMALLEST for name, array in weights.items()}
 
     def _descend(
         self,
-        tensors: Tensors,
+        network: nn.ModuleDict,
         optimiser: torch.optim.Optimizer,
         rows: Batch,
         settings: Settings,
         steps: int,
         proximal_mu: float,
     ) -> int:
-        """Gives the number of steps that were taken."""
-        start, taken = {name: tensor.detach().clone() for name, tensor in tensors.items()}, 0
+        """Try ``steps`` batches, and return how many of them gave a step."""
+        network.train()
+        parameters = list(network.parameters())
+        anchors = [(each, each.detach().clone()) for each in parameters] if proximal_mu else []
+        taken = 0
         for _ in range(steps):
             batch = rows[torch.randint(len(rows), (BATCH,))] if len(rows) > BATCH else rows
-            if (loss := self.loss(tensors, batch, settings, training=True)) is not None:
-                optimiser.zero_grad()
-                torch.autograd.backward(loss + _proximal_term(tensors, start, proximal_mu))
-                optimiser.step()
-                taken += 1
+            loss = self.loss(network, batch, settings)
+            if loss is None:
+                continue
+            if proximal_mu:
+                # FedProx's pull towards the round's starting weights (Li et al. 2020).
+                loss = loss + proximal_mu / 2 * sum((now - start).square().sum() for now, start in anchors)
+            for parameter in parameters:  # as ``zero_grad`` does, without its overhead
+                parameter.grad = None
+            torch.autograd.backward(loss)
+            optimiser.step()
+            taken += 1
         return taken
 
-    @torch.no_grad()
-    def _mean_loss(self, tensors: Tensors, rows: Batch, settings: Settings) -> float:
+    @torch.inference_mode()
+    def _mean_loss(self, network: nn.ModuleDict, rows: Batch, settings: Settings) -> float:
+        network.eval()
         # In batches, because some losses look at every pair.
         batches = [rows[start : start + BATCH] for start in range(0, len(rows), BATCH)]
-        losses = [(self.loss(tensors, batch, settings, training=False), len(batch)) for batch in batches]
+        losses = [(self.loss(network, batch, settings), len(batch)) for batch in batches]
         return sum(float(loss) * size for loss, size in losses if loss is not None) / len(rows)
 
 
+def largest_adam_step(step: int) -> float:
+    """Bound the size of Adam's step number t, counted from 1, in units of the learning rate.
+
+    For gradients g_k the step is sum_k a_k g_k / (sqrt(sum_k b_k g_k^2) + eps), where
+
+        a_k = (1 - beta1) beta1^(t - k) / (1 - beta1^t)
+
+    and b_k is the same in beta2. By the Cauchy-Schwarz inequality its size is at most
+    sqrt(sum_k a_k^2 / b_k), which is a geometric series. The bound is 1 at first and tends to 7.27.
+    """
+    beta1, beta2 = ADAM_BETAS
+    newest_a = (1 - beta1) / (1 - beta1**step)
+    newest_b = (1 - beta2) / (1 - beta2**step)
+    ratio = beta1**2 / beta2
+    return math.sqrt(newest_a**2 / newest_b * (1 - ratio**step) / (1 - ratio))
+
+
 def time_unit(edges: Floats) -> float:
+    """Return the middle edge. Networks measure time in multiples of it."""
     return float(edges[len(edges) // 2])
-
-
-def new_layers(name: str, widths: Sequence[int], seed: int) -> Weights:
-    random, weights = np.random.default_rng([seed, *name.encode()]), {}
-    for layer, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
-        weights[f"{name}.weight{layer}"] = random.uniform(-1, 1, (outputs, inputs)) / np.sqrt(inputs)
-        weights[f"{name}.bias{layer}"] = np.zeros(outputs)
-    return weights
-
-
-def through_layers(tensors: Tensors, name: str, values: Tensor, dropout: float = 0.0) -> Tensor:
-    for layer in range(sum(key.startswith(f"{name}.weight") for key in tensors)):
-        if layer:
-            values = functional.dropout(values.relu(), dropout, training=dropout > 0)
-        values = functional.linear(values, tensors[f"{name}.weight{layer}"], tensors[f"{name}.bias{layer}"])
-    return values
-
-
-def predict_layers(weights: Weights, name: str, features: Floats) -> Floats:
-    """Equal rows get equal outputs, which a matrix product alone does not promise."""
-    distinct, position = np.unique(features, axis=0, return_inverse=True)
-    tensors = {key: torch.tensor(array) for key, array in weights.items()}
-    chunks = torch.split(torch.tensor(distinct), 10_000)
-    return np.asarray(torch.cat([through_layers(tensors, name, chunk) for chunk in chunks]).numpy()[position])
-
-
-def as_tensors(weights: Weights) -> Tensors:
-    return {
-        name: torch.tensor(weights[name], dtype=torch.float32, requires_grad=True) for name in sorted(weights)
-    }
-
-
-def as_arrays(tensors: Tensors) -> Weights:
-    return {name: tensor.detach().double().numpy() for name, tensor in tensors.items()}
 
 
 @contextmanager
@@ -167,8 +216,5 @@ def reproducible(seed: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _proximal_term(weights: Tensors, start: Tensors, mu: float) -> Tensor | float:
-    """FedProx's pull towards the round's starting weights (Li et al. 2020)."""
-    if not mu:
-        return 0.0
-    return mu / 2 * sum((weights[name] - start[name]).square().sum() for name in start)
+def _adamw(network: nn.Module, learning_rate: float, ridge: float) -> torch.optim.AdamW:
+    return torch.optim.AdamW(network.parameters(), learning_rate, ADAM_BETAS, weight_decay=ridge)

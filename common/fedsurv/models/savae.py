@@ -8,15 +8,16 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.models import networks
 from fedsurv.models.base import CurveLearner, Settings
-from fedsurv.models.networks import Batch, Network, Tensors, new_layers, through_layers
+from fedsurv.models.layers import initial_layers, perceptron
+from fedsurv.models.networks import Batch, Network, time_unit
 from fedsurv.stats.curves import GridCurves
 
-LATENT, HIDDEN = 12, 64
+LATENT = 12
+HIDDEN = 64
 COVARIATE_VARIANCE = 0.25
 PREDICTION_DRAWS = 8  # each is used with both signs
 # A Weibull density would bend far to fit a few events at almost zero, so they count as this late.
@@ -25,10 +26,20 @@ SHORTEST_TIME = 0.01
 SHAPE_PENALTY = 2.0
 
 
-def _log_cumulative_hazard(outputs: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
-    """And the log of the Weibull shape."""
+def _weibull(outputs: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the log cumulative hazard at ``time`` and the log shape, from outputs (..., 2).
+
+    With outputs (a, b), the shape k has log k = 2 tanh(b / 2), and log H(t) = a + k log t.
+    """
     log_shape = 2 * torch.tanh(outputs[..., 1] / 2)
-    return (outputs[..., 0] + log_shape.exp() * time.clamp(min=SHORTEST_TIME).log()).clamp(max=10), log_shape
+    log_cumulative_hazard = outputs[..., 0] + log_shape.exp() * time.clamp(min=SHORTEST_TIME).log()
+    return log_cumulative_hazard.clamp(max=10), log_shape
+
+
+def _posterior(encoder: nn.Module, features: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean and the standard deviation of the latent state, each of shape (patients, LATENT)."""
+    mean, log_sd = encoder(features).chunk(2, dim=1)
+    return mean, log_sd.clamp(max=3).exp()
 
 
 class Savae(Network, CurveLearner):
@@ -39,38 +50,46 @@ class Savae(Network, CurveLearner):
 
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
         return (
-            new_layers("encoder", (features, HIDDEN, 2 * LATENT), seed)
-            | new_layers("covariates", (LATENT, HIDDEN, features), seed)
-            | new_layers("weibull", (LATENT, HIDDEN, 2), seed)
+            initial_layers("encoder", (features, HIDDEN, 2 * LATENT), seed)
+            | initial_layers("covariates", (LATENT, HIDDEN, features), seed)
+            | initial_layers("weibull", (LATENT, HIDDEN, 2), seed)
         )
 
-    def loss(self, tensors: Tensors, batch: Batch, settings: Settings, *, training: bool) -> Tensor:
-        """The negative evidence lower bound. Outside training, only its outcome part at the mean state."""
-        mean, log_spread = through_layers(tensors, "encoder", batch.features).chunk(2, dim=1)
-        spread = log_spread.clamp(max=3).exp()
-        state = mean + spread * torch.randn_like(mean) if training else mean
-        log_hazard, log_shape = _log_cumulative_hazard(
-            through_layers(tensors, "weibull", state), batch.time.float()
-        )
-        outcome = (log_hazard.exp() - batch.event * (log_hazard + log_shape)).mean()
-        if not training:
+    def loss(self, network: nn.ModuleDict, batch: Batch, settings: Settings) -> Tensor:
+        """Return the negative evidence lower bound per patient, up to a constant, with a weighted outcome.
+
+        For a state z drawn from the encoder's q(z | x), that is
+
+            -outcome_weight * log p(time, event | z) - log p(x | z) + KL(q(z | x) || N(0, I))
+
+        The outcome's term includes the penalty on the shapes. In evaluation mode the loss is only
+        -log p(time, event | z), at the mean state.
+        """
+        mean, sd = _posterior(network["encoder"], batch.features)
+        state = mean + sd * torch.randn_like(mean) if network.training else mean
+        log_cumulative_hazard, log_shape = _weibull(network["weibull"](state), batch.time.float())
+        outcome = (log_cumulative_hazard.exp() - batch.event * (log_cumulative_hazard + log_shape)).mean()
+        if not network.training:
             return outcome
         outcome = outcome + SHAPE_PENALTY * log_shape.var(correction=0)
-        misfit = (through_layers(tensors, "covariates", state) - batch.features).square().sum(dim=1)
-        divergence = ((mean.square() + spread.square() - 1) / 2 - spread.log()).sum(dim=1)
-        return settings["outcome_weight"] * outcome + (misfit / (2 * COVARIATE_VARIANCE) + divergence).mean()
+        decoded: Tensor = network["covariates"](state)
+        reconstruction = (decoded - batch.features).square().sum(dim=1) / (2 * COVARIATE_VARIANCE)
+        divergence = ((mean.square() + sd.square() - 1) / 2 - sd.log()).sum(dim=1)
+        return settings["outcome_weight"] * outcome + (reconstruction + divergence).mean()
 
+    @torch.no_grad()
     def curves(self, weights: Weights, features: Floats, edges: Floats) -> GridCurves:
         distinct, position = np.unique(features, axis=0, return_inverse=True)
-        tensors = {name: torch.tensor(array) for name, array in weights.items()}
-        mean, log_spread = through_layers(tensors, "encoder", torch.tensor(distinct)).chunk(2, dim=1)
+        encoder = perceptron(weights, "encoder", torch.float64).eval()
+        decoder = perceptron(weights, "weibull", torch.float64).eval()
+        mean, sd = _posterior(encoder, torch.tensor(distinct))
         # The same draws for everyone, so that a prediction is repeatable.
         draws = torch.tensor(np.random.default_rng(0).standard_normal((PREDICTION_DRAWS, LATENT)))
-        times = torch.tensor(edges / networks.time_unit(edges))
+        times = torch.tensor(edges / time_unit(edges))
         survival = np.zeros((len(distinct), len(edges)))
         for draw in torch.cat([draws, -draws]):
-            outputs = through_layers(tensors, "weibull", mean + log_spread.clamp(max=3).exp() * draw)
-            survival += torch.exp(-_log_cumulative_hazard(outputs[:, None], times)[0].exp()).numpy()
+            log_cumulative_hazard, _ = _weibull(decoder(mean + sd * draw)[:, None], times)
+            survival += torch.exp(-log_cumulative_hazard.exp()).numpy()
         survival /= 2 * PREDICTION_DRAWS
         survival[:, 0] = 1
         return GridCurves(edges, survival[position])

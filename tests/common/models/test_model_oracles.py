@@ -17,8 +17,9 @@ from fedsurv.models.central import fit_central
 from fedsurv.models.deephit import deephit_loss
 from fedsurv.models.deepsurv import DeepSurv
 from fedsurv.models.interval_masses import negative_log_likelihood
+from fedsurv.models.layers import trainable, weights_of
 from fedsurv.models.mtlr import interval_logits
-from fedsurv.models.networks import Batch, as_tensors, through_layers
+from fedsurv.models.networks import Batch
 from fedsurv.stats.curves import GridCurves
 from fedsurv.stats.metrics import antolini_c
 from support import cohort_of, design_matrix, patients, study_with
@@ -64,11 +65,11 @@ def test_the_deepsurv_loss_matches_pycox(seed):
     batch = Batch.of(
         TrainingSet(data.features, np.random.default_rng(seed).random(40), data.event, data.edges)
     )
-    tensors = as_tensors(learner.initial_weights(data.features.shape[1], data.edges, seed))
-    ours = learner.loss(tensors, batch, learner.defaults, training=False) / data.event.mean()
-    theirs = pycox.cox_ph_loss(through_layers(tensors, "net", batch.features), batch.time, batch.event)
+    network = trainable(learner.initial_weights(data.features.shape[1], data.edges, seed))
+    ours = learner.loss(network, batch, learner.defaults) / data.event.mean()
+    theirs = pycox.cox_ph_loss(network["net"](batch.features), batch.time, batch.event)
     assert ours.item() == pytest.approx(theirs.item(), rel=1e-4)
-    gradients = (torch.autograd.grad(loss, tensors["net.weight0"])[0] for loss in (ours, theirs))
+    gradients = (torch.autograd.grad(loss, network["net"][0].weight)[0] for loss in (ours, theirs))
     np.testing.assert_allclose(*gradients, atol=1e-6)
 
 
@@ -91,6 +92,28 @@ def test_a_site_without_events_is_idle_only_if_the_loss_needs_them(name, idle):
     result = learner.train_locally(start, data[~data.event], LocalPlan(3, 0.01, 0.01, 0.0, seed=0))
     assert result.idle == idle == all(np.array_equal(result.weights[key], start[key]) for key in start)
     assert all(np.isfinite(array).all() for array in result.weights.values())
+
+
+@pytest.mark.parametrize("name", ["mtlr", "deepsurv", "savae", "deephit"])
+def test_a_network_keeps_its_weights_and_leaves_torchs_random_numbers_alone(name):
+    data, learner = on_the_grid(0), learner_for(name)
+    start = learner.initial_weights(6, EDGES, seed=0)
+    state = torch.get_rng_state()
+    rebuilt = weights_of(trainable(start, dropout=0.5))
+    assert list(rebuilt) == sorted(start)
+    assert all(np.array_equal(rebuilt[key], start[key].astype(np.float32)) for key in start)
+    learner.train_locally(start, data, LocalPlan(2, 0.01, 0.01, 0.1, seed=0))
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("name", ["deepsurv", "savae", "deephit"])
+def test_a_network_is_random_in_training_and_not_in_evaluation(name):
+    data, learner = on_the_grid(0), learner_for(name)
+    start = learner.initial_weights(6, EDGES, seed=0)
+    first, second = (learner.train_locally(start, data, LocalPlan(2, 0.01, 0, 0, seed)) for seed in (0, 1))
+    assert first.starting_loss == pytest.approx(second.starting_loss, rel=1e-5)
+    moved_apart = np.concatenate([abs(first.weights[key] - second.weights[key]).ravel() for key in start])
+    assert moved_apart.mean() > 1e-3
 
 
 def test_the_stored_forest_predicts_as_scikit_survival_does():
