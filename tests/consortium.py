@@ -78,8 +78,8 @@ class Consortium:
         for name in names or self.homes:
             (self.homes[name] / "policy.toml").write_text(text)
 
-    def start(self, program, *arguments):
-        self._processes.append(self._start(program, *arguments))
+    def start(self, program, *arguments, **options):
+        self._processes.append(self._start(program, *arguments, **options))
         return self._processes[-1]
 
     def site(self, name, *options):

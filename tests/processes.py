@@ -71,8 +71,8 @@ class _Watched:
 class Process(_Watched, subprocess.Popen):
     """The installed command, as a user starts it."""
 
-    def __init__(self, program, *arguments):
-        command, direct = [BIN / program, *map(str, arguments)], user_environment()
+    def __init__(self, program, *arguments, environment=None):
+        command, direct = [BIN / program, *map(str, arguments)], user_environment() | (environment or {})
         super().__init__(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=direct)
         self.watch(self.stdout)
 

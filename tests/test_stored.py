@@ -1,19 +1,25 @@
 """Files of format 1, made from generated patients. Every later release must open them whole."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from flwr.app import Message
 
 from fedsurv import load_model
 from fedsurv.coordination.job import Job
+from fedsurv.errors import InputError
+from fedsurv.link import wire
 from fedsurv.output.run_folder import run_into
+from fedsurv.protocol.messages import NO_TOTAL, STEP, request_content
 from fedsurv.protocol.plan import Plan
 from fedsurv.study import load_study
 from fedsurv.tables.expression import Source
 from fedsurv.tables.intake import read_cohort
+from fedsurv_client.answering.gate import Gate
 from fedsurv_client.home.approvals import Approvals
 from fedsurv_client.home.digests import combined, patient_digests
 from fedsurv_client.home.home import Home
@@ -33,6 +39,8 @@ def stored(tmp_path):
 def test_a_model_predicts_as_it_did(stored):
     expected = pd.read_csv(stored / "predictions.csv")
     survival = load_model(stored / "model").predict_survival(patients(120)[::3][:5], [1000])
+    description = load_model(stored / "model").description
+    assert description.model_dump(mode="json") == json.loads((stored / "model/model.json").read_text())
     np.testing.assert_allclose(survival[:, 0], expected.survival_1000)
 
 
@@ -57,18 +65,61 @@ def test_a_home_keeps_its_log_approvals_and_charges(stored):
     assert charge.patients == combined(patient_digests(cohort))
 
 
-def test_a_run_resumes_from_its_checkpoints(stored):
-    """Later steps depend on floating-point sums, which can differ between machines."""
-    for path in sorted((stored / "run/checkpoints").iterdir())[3:]:
-        path.unlink()
-    roster, asked = Federation(stored / "federation").roster, []
+def gate_answers(stored, study, run):
+    """The stored home has no keys, which neither an upload nor a refusal needs."""
+    wire.act_as_coordinator()
+    roster = Federation(stored / "federation").roster
+    opening = Job(
+        Plan(study=load_study(stored / study)), roster.names, run=run, roster=roster.fingerprint
+    ).opening
+    return Gate(Home(stored / "home")).answer(Message(request_content(opening, 0, NO_TOTAL), 2, STEP))
 
-    def answer(message):
-        asked.append(message.metadata.message_type)
-        raise KeyboardInterrupt
 
-    job = Job(Plan(study=load_study(stored / "cox.toml")), roster.names)
-    grid = InProcessGrid(dict.fromkeys(roster.names, answer))
-    with pytest.raises(KeyboardInterrupt):
-        run_into(stored / "run", job, roster, lambda job: run_job(job, grid), "link", resume=True)
-    assert asked == ["query.newton"]
+def approval_of(stored, study):
+    return Approvals(Home(stored / "home")).find(Plan(study=load_study(stored / study)).hash)
+
+
+def test_an_approved_upload_is_sent_at_no_new_cost(stored):
+    [charge] = Ledger(Home(stored / "home")).charges()
+    reply = gate_answers(stored, "syndsurv.toml", approval_of(stored, "syndsurv.toml").run)
+    assert reply.content["config"]["body"] == charge.upload.encode()
+    assert "epsilon 1 of 3" in cli("fedsurv-site", "budget", stored / "home").out
+    assert "intact" in cli("fedsurv-site", "log", stored / "home", "--verify").out
+
+
+def test_an_approval_for_sums_says_that_it_must_be_given_again(stored):
+    assert "must approve again" in gate_answers(stored, "cox.toml", "a" * 32).error.reason
+    assert "approve it again" in cli("fedsurv-site", "status", stored / "home", status=1).out
+    table = stored / "table.csv"
+    approve = ("fedsurv-site", "approve", stored / "home", stored / "cox.toml", table, "--yes")
+    patients(120)[3::3].to_csv(table, index=False)
+    assert "differ by only 1" in cli(*approve, status=2).err  # its history still counts
+    patients(120)[::3].to_csv(table, index=False)
+    assert "Every site of the roster sees" in cli(*approve).out
+    assert not approval_of(stored, "cox.toml").must_be_given_again
+
+
+@pytest.mark.parametrize("study", ["cox.toml", "syndsurv.toml"])
+def test_an_interrupted_run_resumes_only_if_it_is_of_uploads(stored, study):
+    roster, plan = Federation(stored / "federation").roster, Plan(study=load_study(stored / study))
+    begun = json.loads((stored / "run/run.json").read_text())
+    (stored / "run/run.json").write_text(json.dumps(begun | {"task": plan.hash}))
+    grid = InProcessGrid(dict.fromkeys(roster.names, pytest.fail))
+
+    def resume():
+        return run_into(
+            stored / "run",
+            Job(plan, roster.names),
+            roster,
+            lambda job: run_job(job, grid),
+            "link",
+            resume=True,
+        )
+
+    if plan.upload:
+        (stored / "uploaded/uploads").rename(stored / "run/uploads")
+        assert set(resume().finished.releases.values()) == {"0.1.0"}
+    else:
+        with pytest.raises(InputError, match=r"begun by fedsurv 0\.1\.0, and cannot go on"):
+            resume()
+        assert list((stored / "run/checkpoints").iterdir())

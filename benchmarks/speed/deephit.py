@@ -57,7 +57,7 @@ def against_pycox(folder: Path) -> Iterator[Row]:
 def _pycox(like: Model, rows: Cohort, test: Cohort, seed: int) -> tuple[float, GridCurves]:
     torch.manual_seed(seed)
     started, settings = time.perf_counter(), deephit.DeepHit.defaults
-    features = like.encoder(rows.values).astype("float32")
+    features = like.design.matrix(rows.values).astype("float32")
     labels = interval_of(rows.time, like.edges), rows.event.astype("float32")
     aside = np.random.default_rng(seed).permutation(len(rows)) % networks.VALIDATION_FOLDS == 0
     training, validation = (
@@ -73,5 +73,5 @@ def _pycox(like: Model, rows: Cohort, test: Cohort, seed: int) -> tuple[float, G
         *training, networks.BATCH, 200, [stopping], False, val_data=validation, val_batch_size=networks.BATCH
     )
     seconds = time.perf_counter() - started
-    survival = model.predict_surv(like.encoder(test.values).astype("float32"))
+    survival = model.predict_surv(like.design.matrix(test.values).astype("float32"))
     return seconds, GridCurves(like.edges, np.column_stack([np.ones(len(test)), survival]))

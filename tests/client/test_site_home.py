@@ -1,53 +1,34 @@
 """Enrolment, approval, policy, ledger and audit log, with requests handed straight to a site."""
 
 import json
+import re
 import stat
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
-import numpy as np
 import pandas as pd
 import pytest
-from flwr.app import Message
+from flwr.app import ConfigRecord, Message, RecordDict
 
 from consortium import Consortium, method
-from fedsurv.design.design import Encoder, all_terms
 from fedsurv.link import wire
-from fedsurv.protocol import records, requests
-from fedsurv.protocol.plan import Plan
+from fedsurv.protocol.messages import Total
 from fedsurv.protocol.refusals import Refusal
-from fedsurv.study import load_study
-from fedsurv_client.answering.app import answerer
-from fedsurv_client.answering.gate import Gate, gated_app
+from fedsurv.protocol.step import Step
+from fedsurv.schema import _parsed
+from fedsurv.study.models import MODELS, Rates
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.policy import Policy
 from fedsurv_server.federation.registry import Federation
+from mock_coordinator import MockCoordinator
 from processes import cli
 from support import STUDY, patients
 
-COUNT, UPLOAD = requests.CountRequest(), requests.UploadRequest()
 
-
-def ask(consortium, study, request, step=1, run="a", participants=None, weights=None, roster=None):
-    """Each call starts the site afresh, as after a crash."""
-    wire.act_as_coordinator()
-    plan = Plan(study=load_study(study)).hash
-    envelope = records.Envelope(
-        plan=plan,
-        run=run * 32,
-        roster=roster or Federation(consortium.federation).roster.fingerprint,
-        step=step,
-        participants=participants or list(consortium.homes),
-    )
-    content = envelope.around(records.request_content(request, weights))
-    gate = Gate(Home(consortium.homes["site0"]))
-    reply = answerer(gated_app(lambda _: gate), gate.logged)(Message(content, 2, request.message_type))
-    return Refusal(reply.error.code) if reply.has_error() else records.content_digest(reply.content)
-
-
-def train(consortium, study, step, coef=0.0):
-    encoder = Encoder(terms=all_terms(load_study(study).covariates), centre=[0] * 5, scale=[50] * 5)
-    request = requests.TrainRequest(encoder=encoder, edges=[0, 3000], seed=0)
-    return ask(consortium, study, request, step, weights={"coef": np.full(5, coef)})
+def ask(consortium, study, run="a", **job):
+    """The handshake, which brings an upload with it. Each call starts the site afresh, as after a crash."""
+    return MockCoordinator(consortium, study, run, **job).ask()
 
 
 def spent(consortium):
@@ -93,7 +74,7 @@ def test_expiry_is_explained_and_renewal_keeps_approvals(consortium):
     cli("fedsurv", "federation", "renew", consortium.federation, "site0")
     consortium.invite("site0")
     assert Home(home).credentials()
-    assert not isinstance(ask(consortium, study, COUNT), Refusal)
+    assert not isinstance(ask(consortium, study), Refusal)
 
 
 def test_approve_explains_and_stores_nothing_on_a_no(consortium):
@@ -107,7 +88,7 @@ def test_approve_explains_and_stores_nothing_on_a_no(consortium):
     ):
         assert part in " ".join(shown.split())
     assert "epsilon 0 of 3" in spent(consortium)
-    assert ask(consortium, study, UPLOAD) == Refusal.NOT_APPROVED
+    assert ask(consortium, study) == Refusal.NOT_APPROVED
     assert "up to 7 rounds" in " ".join(
         consortium.approve_at("site0", consortium.new_file(method("fedavg", rounds=7))).out.split()
     )
@@ -116,36 +97,63 @@ def test_approve_explains_and_stores_nothing_on_a_no(consortium):
 def test_an_edited_study_is_refused(consortium):
     study = consortium.approve(method("cox"))
     study.write_text(study.read_text().replace("horizon = 1000", "horizon = 1001"))
-    assert ask(consortium, study, COUNT) == Refusal.NOT_APPROVED
+    assert ask(consortium, study) == Refusal.NOT_APPROVED
 
 
 def test_an_approval_covers_one_run_of_frozen_rows(consortium):
     study = consortium.approve(method("fedavg", rounds=2))
     consortium.tables["site0"].unlink()
-    first = train(consortium, study, step=1)
-    assert not isinstance(first, Refusal)
-    assert train(consortium, study, step=1) == first
-    assert train(consortium, study, step=1, coef=0.1) == Refusal.ANSWERED
-    assert ask(consortium, study, COUNT, step=2, run="b") == Refusal.OTHER_RUN
-    assert train(consortium, study, step=2) not in (first, *Refusal)
-    assert train(consortium, study, step=1) == Refusal.ANSWERED
-    assert train(consortium, study, step=3) == Refusal.PAST_APPROVAL
+    coordinator = MockCoordinator(consortium, study).until("train")
+    first = coordinator.ask()
+    assert isinstance(first, bytes)
+    coordinator.restart_sites()
+    assert coordinator.ask() == first
+    assert ask(consortium, study, run="b") == Refusal.OTHER_RUN
+    while not coordinator.replica.result:
+        coordinator.advance()
+    assert coordinator.ask() == Refusal.ANSWERED
+    assert sum(entry.get("queries") == ["train"] for entry in consortium.log("site1")) == 2
+
+
+def test_an_approval_pins_the_defaults_in_force(consortium, monkeypatch):
+    study = consortium.new_file(method("fedavg"))
+    assert "learning_rate = 0.5" in " ".join(consortium.approve_at("site0", study).out.split())
+    as_approved = MockCoordinator(consortium, study)
+    monkeypatch.setitem(MODELS, "cox", MODELS["cox"]._replace(rates=Rates(5.0, 0.05)))
+    # Whether the coordinator alone or all have moved to a release with another default.
+    assert ask(consortium, study) == Refusal.OTHER_SETTINGS
+    _parsed.cache_clear()
+    assert ask(consortium, study) == as_approved.ask() == Refusal.OTHER_SETTINGS
+    consortium.approve_at("site0", study)
+    assert as_approved.ask() == Refusal.OTHER_SETTINGS
+    assert isinstance(ask(consortium, study), bytes)
+
+
+def test_a_coordinator_of_another_protocol_is_told_both_versions(consortium):
+    coordinator = MockCoordinator(consortium, consortium.approve(method("cox")))
+    newer = coordinator.request()
+    newer["config"]["header"] = '{"protocol":3}'
+    for protocol, content in {1: RecordDict({"config": ConfigRecord({"envelope": "{}"})}), 3: newer}.items():
+        error = coordinator.deliver("site0", Message(content, 2, "query.counts")).error
+        assert error.code == Refusal.OTHER_PROTOCOL
+        assert re.search(f"protocol {protocol}, and fedsurv .* speaks protocol 2", error.reason)
+        assert consortium.log("site0")[-1]["reason"] == error.reason
 
 
 def test_a_run_cannot_go_on_with_other_rows(consortium):
     study = consortium.approve(method("cox"))
-    ask(consortium, study, COUNT)
+    ask(consortium, study)
     patients(200, seed=3).to_csv(consortium.tables["site0"], index=False)
     consortium.approve_at("site0", study)
-    assert ask(consortium, study, COUNT) == Refusal.OTHER_RUN
-    assert not isinstance(ask(consortium, study, COUNT, run="b"), Refusal)
+    assert ask(consortium, study) == Refusal.OTHER_RUN
+    assert not isinstance(ask(consortium, study, run="b"), Refusal)
 
 
 def test_a_second_run_one_patient_apart_is_refused(consortium):
     study, table = consortium.approve(method("cox")), consortium.tables["site0"]
     pd.read_csv(table)[1:].to_csv(table, index=False)
     consortium.approve_at("site0", study)  # nothing has left yet
-    ask(consortium, study, COUNT)
+    ask(consortium, study)
     pd.read_csv(table)[1:].to_csv(table, index=False)
     assert "differ by only 1" in consortium.approve_at("site0", study, status=2).err
     consortium.approve_at("site0", study, "--allow-small-change")
@@ -162,7 +170,7 @@ def reordered(text):
 def test_no_patient_can_be_singled_out_by_a_second_study(consortium, change):
     """Whether that patient is trained on or held out, and however the covariates are listed."""
     table, frame = consortium.tables["site0"], pd.read_csv(consortium.tables["site0"])
-    ask(consortium, consortium.approve(method("fedavg")), COUNT)
+    ask(consortium, consortium.approve(method("fedavg")))
     second = consortium.new_file(change(method("fedavg")))
     for patient in range(15):
         frame.drop(index=patient).to_csv(table, index=False)
@@ -175,18 +183,10 @@ def test_reordering_covariates_does_not_charge_again_unasked(consortium):
     assert "--redraw" in consortium.approve_at("site0", again, status=2).err
 
 
-@pytest.mark.parametrize(
-    "participants", [["site0", "site1"], ["site0", "site1", "x"], ["site0", "site1", "site2", "x"]]
-)
-def test_a_changed_set_of_participants_is_refused(consortium, participants):
-    study = consortium.approve(method("cox"))
-    assert ask(consortium, study, COUNT, participants=participants) == Refusal.OTHER_PARTICIPANTS
-
-
 def test_another_roster_with_the_same_names_is_refused_and_uses_nothing_up(consortium):
     study = consortium.approve(method("cox"))
-    assert ask(consortium, study, COUNT, roster="new keys") == Refusal.OTHER_PARTICIPANTS
-    assert not isinstance(ask(consortium, study, COUNT, run="b"), Refusal)
+    assert ask(consortium, study, roster="new keys") == Refusal.OTHER_PARTICIPANTS
+    assert not isinstance(ask(consortium, study, run="b"), Refusal)
 
 
 def test_a_damaged_key_is_named(consortium):
@@ -202,7 +202,7 @@ def test_a_changed_roster_voids_an_approval(consortium):
     study = consortium.approve(method("cox"))
     cli("fedsurv", "federation", "revoke", consortium.federation, "site2")
     consortium.invite("site0")
-    assert ask(consortium, study, COUNT, participants=["site0", "site1"]) == Refusal.OTHER_PARTICIPANTS
+    assert ask(consortium, study) == Refusal.OTHER_PARTICIPANTS
 
 
 def test_two_sites_need_allow_unmasked_at_approval_and_at_each_message(tmp_path):
@@ -210,9 +210,9 @@ def test_two_sites_need_allow_unmasked_at_approval_and_at_each_message(tmp_path)
     assert "allow_unmasked" in pair.approve_at("site0", pair.new_file(method("cox")), status=2).err
     pair.set_policy("allow_unmasked = true")
     study = pair.approve(method("cox"))
-    assert not isinstance(ask(pair, study, COUNT), Refusal)
+    assert not isinstance(ask(pair, study), Refusal)
     pair.set_policy("")
-    assert ask(pair, study, COUNT) == Refusal.POLICY
+    assert ask(pair, study) == Refusal.POLICY
 
 
 @pytest.mark.parametrize(
@@ -235,34 +235,72 @@ def test_withdrawal_takes_effect_at_once_and_refunds_nothing(consortium):
     home = consortium.homes["site0"]
     exact = consortium.approve(method("cox"))
     upload = consortium.approve(STUDY)
-    ask(consortium, exact, COUNT)
+    ask(consortium, exact)
     cli("fedsurv-site", "withdraw", home, exact)
-    assert ask(consortium, exact, COUNT) == ask(consortium, upload, UPLOAD, run="b") == Refusal.NOT_APPROVED
+    assert ask(consortium, exact) == ask(consortium, upload, run="b") == Refusal.NOT_APPROVED
     assert not list(home.glob("cohorts/*.safetensors"))
     assert "epsilon 1 of 3" in spent(consortium)
 
 
+def test_withdrawal_does_not_wait_for_a_long_step_whose_reply_then_stays(consortium, monkeypatch):
+    study, home = consortium.approve(method("cox")), consortium.homes["site0"]
+    coordinator = MockCoordinator(consortium, study).until("query.newton")
+    computing, go_on, compute = threading.Event(), threading.Event(), Step.compute
+
+    def slowly(step, site):
+        computing.set()
+        assert go_on.wait(120)
+        return compute(step, site)
+
+    monkeypatch.setattr(Step, "compute", slowly)
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(coordinator.ask)
+        assert computing.wait(120)
+        consortium.start("fedsurv-site", "withdraw", home, study).ends()
+        assert not answer.done()
+        go_on.set()
+        assert answer.result() == Refusal.NOT_APPROVED
+    assert [entry["event"] for entry in consortium.log("site0")[-3:]] == ["request", "withdrawn", "refusal"]
+    assert not list(home.glob("runs/*/checkpoints"))
+    consortium.approve_at("site0", study)
+    assert coordinator.ask() == ask(consortium, study) == Refusal.WITHDRAWN
+    assert isinstance(ask(consortium, study, run="b"), bytes)
+
+
+def test_a_policy_that_is_tightened_during_a_run_holds_and_can_be_loosened_again(consortium):
+    coordinator = MockCoordinator(consortium, consortium.approve(method("cox"))).until("query.figures")
+    consortium.set_policy("min_cell = 200")
+    assert coordinator.ask() == Refusal.POLICY
+    consortium.set_policy("")
+    assert isinstance(coordinator.ask(), bytes)
+
+
+def test_a_syndsurv_site_gives_nothing_but_its_upload(consortium):
+    coordinator = MockCoordinator(consortium, consortium.approve(STUDY))
+    assert coordinator.ask(step=1, total=Total(absent=[], content=b"{}")) == Refusal.BAD_REQUEST
+
+
 def test_renaming_neither_charges_twice_nor_draws_new_noise(consortium):
     study, table = consortium.approve(STUDY), consortium.tables["site0"]
-    first = ask(consortium, study, UPLOAD)
-    assert ask(consortium, study, UPLOAD) == first
+    first = ask(consortium, study)
+    assert ask(consortium, study) == first
     pd.read_csv(table).rename(columns={"marker": "crp"}).iloc[::-1, ::-1].to_csv(table, index=False)
     renamed = consortium.new_file(
         STUDY.replace('"trial"', '"again"').replace("marker", "crp") + 'model = "deephit"\n'
     )
     consortium.approve_at("site0", renamed)
-    assert ask(consortium, renamed, UPLOAD, run="b") == first
+    assert ask(consortium, renamed, run="b") == first
     assert "epsilon 1 of 3" in spent(consortium)
 
 
 def test_new_noise_is_explicit_and_charged_until_the_budget_is_spent(consortium):
     study, table = consortium.approve(STUDY), consortium.tables["site0"]
-    uploads = {ask(consortium, study, UPLOAD)}
+    uploads = {ask(consortium, study)}
     pd.read_csv(table)[1:].to_csv(table, index=False)
     assert "--redraw" in consortium.approve_at("site0", study, status=2).err
     for run in "bc":
         consortium.approve_at("site0", study, "--redraw")
-        uploads.add(ask(consortium, study, UPLOAD, run=run))
+        uploads.add(ask(consortium, study, run=run))
     assert len(uploads - set(Refusal)) == 3
     assert "lifetime_epsilon is 3" in consortium.approve_at("site0", study, "--redraw", status=2).err
     next(consortium.homes["site0"].glob("ledger/*.json")).unlink()
@@ -295,22 +333,19 @@ def test_two_processes_approving_at_once_charge_once(consortium):
 
 
 def test_the_log_holds_every_request_refusal_and_reply(consortium):
-    study = consortium.approve(method("cox"))
-    digest = ask(consortium, study, COUNT)
-    ask(consortium, study, UPLOAD, step=2)
+    coordinator = MockCoordinator(consortium, consortium.approve(method("cox")))
+    coordinator.advance()
+    reply = coordinator.deliver("site0", Message(coordinator.request(), 2, "query.step"))
+    coordinator.ask(step=5)
     log = consortium.log("site0")
-    assert [entry["event"] for entry in log] == [
-        "created",
-        "joined",
-        "approved",
-        "request",
-        "reply",
-        "request",
-        "refusal",
-    ]
-    assert (log[4]["sha256"], log[4]["arrays"]) == (digest, ["masked"])
-    assert "7 entries" in cli("fedsurv-site", "log", consortium.homes["site0"], "--verify").out
-    assert "query.upload" in cli("fedsurv-site", "log", consortium.homes["site0"]).out
+    assert " ".join(entry["event"] for entry in log) == (
+        "created joined approved request reply request reply request refusal"
+    )
+    assert log[4]["queries"] == ["query.hello"]
+    assert (log[6]["bytes"], log[6]["sha256"]) == (len(wire.encode(reply)), wire.fingerprint(reply)[1])
+    assert (log[6]["step"], log[6]["queries"], log[6]["masked"]) == (1, ["query.counts"], True)
+    assert "9 entries" in cli("fedsurv-site", "log", consortium.homes["site0"], "--verify").out
+    assert "query.counts" in cli("fedsurv-site", "log", consortium.homes["site0"]).out
 
 
 @pytest.mark.parametrize(
@@ -330,11 +365,11 @@ def test_an_edited_log_is_detected_even_after_more_is_written(consortium, edit):
         assert (
             "audit.jsonl" in cli("fedsurv-site", "log", consortium.homes["site0"], "--verify", status=1).err
         )
-        ask(consortium, study, COUNT)
+        ask(consortium, study)
 
 
 def test_a_line_torn_by_a_crash_is_not_damage(consortium):
     study, path = consortium.approve(method("cox")), consortium.homes["site0"] / "audit.jsonl"
     path.write_text(path.read_text() + '{"time": "20')
-    ask(consortium, study, COUNT)
+    ask(consortium, study)
     assert "5 entries" in cli("fedsurv-site", "log", consortium.homes["site0"], "--verify").out

@@ -2,12 +2,15 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from lifelines import CoxPHFitter
 
 from consortium import ROWS, method
+from fedsurv import __version__
 from fedsurv.link import listener
+from fedsurv.privacy import fixed_point
 from processes import cli
 from relay import Relay
 from support import STUDY, cohort_of, design_matrix, patients, study_with
@@ -35,6 +38,7 @@ def test_exact_cox_through_a_proxy_gives_the_pooled_answer(consortium, tmp_path)
     assert fitted.coef.tolist() == pytest.approx(expected.coef.tolist(), abs=1e-5)
     assert fitted.se.tolist() == pytest.approx(expected["se(coef)"].tolist(), abs=1e-5)
     assert results(tmp_path / "out")["privacy"]["masked"]
+    assert {site["release"] for site in results(tmp_path / "out")["sites"]} == {__version__}
     assert not (tmp_path / "out/checkpoints").exists()
 
     # What the coordinator reports of its traffic is what a site's own log shows.
@@ -127,24 +131,51 @@ def test_min_sites_goes_on_and_says_who_was_missing(consortium, tmp_path, name):
     assert "site1&#39; missed the deadline" in (tmp_path / "out/report.html").read_text()
 
 
-def test_a_planted_marker_is_in_no_byte_that_the_coordinator_receives(consortium, tmp_path, monkeypatch):
-    marker, received, check = "MARKER4711", [], listener._as_reply_to
+def spellings(value):
+    """As text, as a double, and as the number that a share holds."""
+    return [
+        repr(value).encode(),
+        np.float64(value).tobytes(),
+        fixed_point.encode(np.array([value])).tobytes()[4:],
+    ]
+
+
+def test_no_patients_value_and_no_sites_own_sum_is_in_what_the_coordinator_receives(
+    consortium, tmp_path, monkeypatch
+):
+    note, received, check = "MARKER4711", [], listener._as_reply_to
     monkeypatch.setattr(
         listener, "_as_reply_to", lambda asked, content: check(asked, received.append(content) or content)
     )
-    for table in consortium.tables.values():
-        pd.read_csv(table).assign(note=marker).to_csv(table, index=False)
-    studies = [consortium.approve(text) for text in (STUDY, method("cox"), method("fedavg", rounds=2))]
+    frame = pd.read_csv(consortium.tables["site0"]).assign(note=note)
+    frame.loc[0, ["marker", "days"]] = 13.57913, 1234.5678
+    frame.to_csv(consortium.tables["site0"], index=False)
+    own_sum = float(((frame.marker / 15) ** 2).sum())
     sites = consortium.sites()
-    run = ("fedsurv", "run", consortium.federation)
-    for number, study in enumerate(studies):
-        cli(*run, study, "--out", tmp_path / str(number))
 
-    table, study = consortium.tables["site0"], consortium.new_file(method("cox", ties="breslow"))
-    pd.read_csv(table).astype(str).assign(age=marker).to_csv(table, index=False)
-    assert marker in consortium.approve_at("site0", study, status=2).err
-    assert "refused" in cli(*run, study, "--out", tmp_path / "bad", status=1).err
-    assert len(received) > 60
-    assert not any(marker.encode() in content for content in received)
-    assert not any(marker.encode() in file.read_bytes() for file in consortium.homes["site0"].rglob("*.*"))
+    def found_in_a_run(text, number):
+        received.clear()
+        cli(
+            "fedsurv", "run", consortium.federation, consortium.approve(text), "--out", tmp_path / str(number)
+        )
+        wanted = {"note": [note.encode()]} | {
+            value: spellings(value) for value in (13.57913, 1234.5678, own_sum)
+        }
+        assert len(received) >= 3
+        return [what for what, forms in wanted.items() if any(form in b"".join(received) for form in forms)]
+
+    for number, text in enumerate((STUDY, method("cox"), method("fedavg", rounds=2, holdout=0))):
+        assert found_in_a_run(text, number) == []
+    # The same search does find the site's own sum where no mask covers it.
+    consortium.set_policy("allow_unmasked = true")
+    assert found_in_a_run(method("cox", min_sites=2), "unmasked") == [own_sum]
+
+    study = consortium.new_file(method("cox", ties="breslow"))
+    frame.astype(str).assign(age=note).to_csv(consortium.tables["site0"], index=False)
+    assert note in consortium.approve_at("site0", study, status=2).err
+    assert (
+        note
+        not in cli("fedsurv", "run", consortium.federation, study, "--out", tmp_path / "bad", status=1).err
+    )
+    assert not any(note.encode() in file.read_bytes() for file in consortium.homes["site0"].rglob("*.*"))
     assert all(site.poll() is None for site in sites.values())

@@ -13,7 +13,6 @@ import grpc
 import numpy as np
 import psutil
 import pytest
-from fedsurv.protocol.records import FINAL
 from flwr.app import Message, RecordDict
 
 from fedsurv.coordination.job import Job
@@ -22,6 +21,7 @@ from fedsurv.link.channel import METHOD, SERVICE
 from fedsurv.link.dialler import LinkError, answer_requests
 from fedsurv.link.keys import Credentials, new_key
 from fedsurv.link.listener import LinkGrid
+from fedsurv.protocol.messages import FINAL
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.refusals import Refusal
 from fedsurv_server.app import run_job
@@ -66,7 +66,7 @@ def test_a_syndsurv_site_sends_one_reply_and_goes_offline_before_the_fit():
     assert len(sites) == 3
     assert offline
     for sent in traffic.replies.values():
-        assert {kind: each.messages for kind, each in sent.items()} == {"query.upload": 1}
+        assert {kind.kind: each.messages for kind, each in sent.items()} == {"query.upload": 1}
 
 
 def test_a_site_process_that_dies_ends_the_run():
@@ -97,7 +97,7 @@ def echo(message):
 
 def last_request_to(grid, name):
     [node] = [node for node, known in grid.names.items() if known == name]
-    return Message(RecordDict(), node, "query.counts", group_id=FINAL)
+    return Message(RecordDict(), node, "query.step", group_id=FINAL)
 
 
 def test_an_enrolled_site_is_served(link):

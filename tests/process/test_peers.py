@@ -11,7 +11,7 @@ import pytest
 
 from consortium import Consortium
 from fedsurv import load_model
-from fedsurv.protocol.peers import DONE, FETCH, STRIDE
+from fedsurv.protocol.peers import DONE, FETCH, LATEST
 from genes import PLANTED, expression_study, samples
 from processes import Forked, Process, cli
 from support import wait_until
@@ -49,7 +49,7 @@ class Peers(Consortium):
         while True:
             running[victim].send_signal(signal.SIGSTOP)
             time.sleep(0.1)
-            if (max(map(self.steps, self.homes)) + 1) % PEERS == 1:
+            if max(map(self.steps, self.homes)) % PEERS == 1:
                 return victim
             reached = self.steps(victim)
             running[victim].send_signal(signal.SIGCONT)
@@ -69,38 +69,29 @@ def test_every_peer_ends_with_the_same_model_and_sums_were_masked(undisturbed):
     assert set(pd.read_csv(undisturbed.out("site2") / "genes.csv").gene[:10]) >= set(PLANTED[-2:])
     for name in undisturbed.homes:
         replies = [entry for entry in undisturbed.log(name) if entry["event"] == "reply"]
-        assert {tuple(entry["arrays"]) for entry in replies if entry["kind"] == "query.descent"} == {
-            ("masked",)
-        }
-        # It aggregated about every fourth step, and handed each total to three peers.
-        assert Counter(entry["kind"] for entry in replies)["query.total"] > 50
+        assert {entry["masked"] for entry in replies if entry.get("queries") == ["query.descent"]} == {True}
+        # It added every fourth step, and handed each total to the next peer.
+        assert 20 < Counter(entry["kind"] for entry in replies)[FETCH] < 30
         cli("fedsurv-site", "log", undisturbed.homes[name], "--verify")
 
 
 def test_the_reported_traffic_is_what_the_peers_logs_show(undisturbed):
     names = list(undisturbed.homes)
-    log = pd.concat(pd.DataFrame(undisturbed.log(name)).assign(peer=name) for name in names)
+    log = pd.concat(pd.DataFrame(undisturbed.log(name)).assign(site=name) for name in names)
     log = log[log.event.isin(["request", "reply"]) & (log.kind != DONE)]
-    fetches = log[log.kind == FETCH]
-    steps = log[log.kind != FETCH]
-    steps = steps.assign(asker=[names[int(step) // STRIDE % PEERS] for step in steps.step])
-    crossing = steps[steps.asker != steps.peer]
+    crossing = log[log.site != log.peer]
     is_reply = crossing.event == "reply"
-    sent = crossing.bytes.groupby(crossing.peer.where(is_reply, crossing.asker).to_numpy()).sum()
-    received = crossing.bytes.groupby(crossing.asker.where(is_reply, crossing.peer).to_numpy()).sum()
-    # A log does not say who fetched a total, but each peer fetches all those of the others.
-    asks, totals = (
-        fetches[fetches.event == each].groupby("peer").bytes.sum() for each in ("request", "reply")
-    )
-    sent += totals + (asks.sum() - asks) / (PEERS - 1)
-    received += asks + (totals.sum() - totals) / (PEERS - 1)
+    sent = crossing.bytes.groupby(crossing.site.where(is_reply, crossing.peer).to_numpy()).sum()
+    received = crossing.bytes.groupby(crossing.peer.where(is_reply, crossing.site).to_numpy()).sum()
+    replies = log[log.event == "reply"]
+    trips = replies.site.where(replies.kind != FETCH, replies.peer).value_counts()
 
     reports = [json.loads((undisturbed.out(name) / "results.json").read_text()) for name in names]
     traffic = reports[0]["traffic"]
     assert all(report["traffic"] == traffic for report in reports)
-    assert traffic["round_trips"] == 2 * steps.step.nunique()
-    assert traffic["bytes_sent"] == pytest.approx(sent.max(), rel=0.02)
-    assert traffic["bytes_received"] == pytest.approx(received[sent.idxmax()], rel=0.02)
+    assert traffic["round_trips"] == pytest.approx(trips.max(), abs=1)
+    assert traffic["bytes_sent"] == pytest.approx(sent[trips.idxmax()], rel=0.02)
+    assert traffic["bytes_received"] == pytest.approx(received[trips.idxmax()], rel=0.02)
 
 
 def test_a_masked_run_waits_for_its_killed_aggregator(undisturbed, tmp_path):
@@ -133,23 +124,37 @@ def test_unmasked_peers_go_on_without_a_dead_aggregator_which_can_rejoin(tmp_pat
 
 
 def test_a_slow_peer_does_not_hold_up_the_asynchronous_mode(undisturbed, tmp_path):
-    def free_rounds(name):
-        steps = [entry["step"] for entry in peers.log(name) if entry["event"] == "reply" and "step" in entry]
-        return sum(step % STRIDE < 100 for step in steps)
+    def has_answered_the_search(name):
+        return any(
+            entry["event"] == "reply" and entry.get("step") == 4 and "queries" in entry
+            for entry in peers.log(name)
+        )
 
     with Peers(tmp_path, "allow_unmasked = true", asynchronous=True) as peers:
         running = peers.all()
-        wait_until(lambda: min(map(peers.steps, peers.homes)) >= 3)
-        running["site3"].send_signal(signal.SIGSTOP)
-        # All 39 free rounds of the cross-validation, while that peer does nothing.
-        wait_until(lambda: free_rounds("site0") >= 39)
-        assert free_rounds("site3") < 20
-        running["site3"].send_signal(signal.SIGCONT)
+        wait_until(lambda: all(peers.steps(name) >= 4 for name in ("site1", "site2", "site0")))
+        running["site0"].send_signal(signal.SIGSTOP)
+        # All 39 free rounds of the cross-validation, while the peer that adds their last does nothing.
+        wait_until(lambda: has_answered_the_search("site1"))
+        assert not has_answered_the_search("site0")
+        assert any(entry["event"] == "reply" and entry["kind"] == LATEST for entry in peers.log("site2"))
+        running["site0"].send_signal(signal.SIGCONT)
         for process in reversed(running.values()):
             process.ends()
         assert len({peers.weights(name) for name in running}) == 1
     ours, theirs = (load_model(each.out("site0") / "model").weights["coef"] for each in (peers, undisturbed))
     assert np.corrcoef(ours, theirs)[0, 1] > 0.95
+
+
+def test_every_peer_stops_with_the_cause_if_the_counts_allow_no_fit(tmp_path):
+    with Consortium(tmp_path, peers=True, frame=samples(90).assign(status="alive"), process=Forked) as peers:
+        study = peers.approve(expression_study(tmp_path))
+        running = [
+            peers.start("fedsurv-site", "peer", home, study, "--out", f"{home}-out")
+            for home in peers.homes.values()
+        ]
+        for process in running:
+            assert "no site has an event" in process.ends(2)
 
 
 def test_the_asynchronous_mode_needs_allow_unmasked(undisturbed):

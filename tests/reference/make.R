@@ -60,4 +60,19 @@ outlier <- transform(d, crp = replace(age, 1, 4000))
 outlier[1, c("start", "time", "status")] <- c(7, 8, 1)
 outlier <- outlier[outlier$start < outlier$time, ]
 keep("outlier", "coef", coef(coxph(Surv(start, time, status) ~ crp + strata(site), outlier, control = exact)))
+number <- seq_len(n)
+rows_of <- transform(d, w = (number %% 7 + 1) / 3, id = number %% 150, cause = status * (1 + (number %% 5 == 0)))
+rows_of <- rows_of[rows_of$start < rows_of$time, ]
+for (ties in c("efron", "breslow")) {
+  case <- paste("weighted", ties)
+  model <- Surv(start, time, cause == 1) ~ age + treated + strata(site)
+  fit <- coxph(model, rows_of, weights = w, cluster = id, ties = ties, control = exact)
+  keep(case, "coef", coef(fit))
+  keep(case, "se", sqrt(diag(fit$naive.var)))
+  keep(case, "robust_se", sqrt(diag(fit$var)))
+  keep(case, "loglik", fit$loglik)
+  keep(case, "zph", cox.zph(fit, transform = "identity")$table[, "chisq"])
+  at_zero <- survfit(fit, data.frame(age = 0, treated = 0, site = "a"), ctype = 1 + (ties == "efron"), se.fit = FALSE)
+  keep(case, "hazard", summary(at_zero, times = c(12, 24, 36))$cumhaz)
+}
 write.csv(do.call(rbind, rows), "survival.csv", row.names = FALSE, quote = FALSE)

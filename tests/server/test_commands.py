@@ -36,7 +36,7 @@ def test_the_demo_runs_both_methods(tmp_path):
         assert (results["transport"], len(results["sites"])) == ("link", 3)
         assert results["metrics"]["federated"]["c_index"]["mean"] > 0.74
         assert f"fedsurv-demo/{method}/report.html" in printed
-    assert re.search(r"Round trips +1 +58 ", printed)
+    assert re.search(r"Round trips +1 +56 ", printed)
 
 
 def test_simulate_writes_the_output_folder(simulate, tmp_path):
@@ -169,7 +169,7 @@ def test_a_wholly_empty_row_keeps_its_place_in_the_predictions(missing, tmp_path
 def test_help_and_sites_of_linear_models_do_not_load_torch():
     program = (
         "import sys, fedsurv_server.cli, fedsurv_client.cli; assert 'numpy' not in sys.modules\n"
-        "from support import *; from fedsurv_client.answering.rehearsal import make_upload\n"
+        "from support import *; from fedsurv.synthesis.upload import make_upload\n"
         "study = study_with('syndsurv'); make_upload(study, cohort_of(study, patients(50)))\n"
         "from fedsurv_server.simulation.simulate import federate\n"
         "study = study_with(rounds=1); federate(study, dealt(study, patients(90)), 0)\n"

@@ -111,9 +111,7 @@ def _notices(census: Census, newton: Newton, inference: CoxInference) -> list[st
     notices = []
     if inference.aliased.any():
         aliased = _named(census, inference.aliased)
-        notices.append(
-            f"No estimate for {aliased}: collinear with earlier terms, sites or strata."
-        )
+        notices.append(f"No estimate for {aliased}: collinear with earlier terms, sites or strata.")
     if inference.separated.any():
         notices.append(
             f"The estimate for {_named(census, inference.separated)} may be infinite (separation). "

@@ -3,7 +3,7 @@
 It is worked out from the totals, so that a simulation, a resumed run and every peer agree on it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -56,16 +56,14 @@ class Traffic:
         adder = adder_of(replica.number, replica.present) if replica.plan.among_peers else None
         request = size_of(request_content(opening, replica.number, last_total))
         if step := replica.step:
-            sizes = {
-                type(query): size * NUMBER_BYTES for query, size in zip(step.queries, step.sizes, strict=True)
-            }
-            whole = size_of(
-                content_of(
-                    Share(queries=step.kinds, masked=replica.masked), bytes(step.share_size * NUMBER_BYTES)
-                )
+            share = content_of(
+                Share(queries=step.kinds, masked=replica.masked), bytes(step.share_size * NUMBER_BYTES)
             )
-            sizes[type(step.queries[0])] += whole - sum(sizes.values())
-            self.add_replies(present, request, dict(sizes.items()), adder)
+            sizes: Counter[type[Disclosure]] = Counter()
+            for query, size in zip(step.queries, step.sizes, strict=True):
+                sizes[type(query)] += size * NUMBER_BYTES
+            sizes[type(step.queries[0])] += size_of(share) - sizes.total()  # the header and the tag
+            self.add_replies(present, request, sizes, adder)
         else:
             welcome = replica.welcome(total)
             for name, release in welcome.releases.items():

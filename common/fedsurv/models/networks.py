@@ -116,6 +116,10 @@ class Network(GradientLearner):
             taken = self._descend(network, optimiser, rows, self.defaults, plan.steps, plan.proximal_mu)
         return LocalResult(weights_of(network) if taken else weights, starting_loss, idle=not taken)
 
+    def could_reach(self, start: Weights, end: Weights, plan: LocalPlan, starting_loss: float) -> bool:
+        largest = self.largest_move(start, plan)
+        return all((abs(end[name] - start[name]) <= largest[name]).all() for name in start)
+
     def largest_move(self, weights: Weights, plan: LocalPlan) -> Weights:
         """Bound |after - before| for each weight under ``train_locally``, whatever the patients.
 

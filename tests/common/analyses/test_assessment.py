@@ -2,25 +2,25 @@
 
 import numpy as np
 import pytest
-from fedsurv.analyses.assess import choose_releases
-from fedsurv.protocol.requests import Offer
 from hypothesis import given
 from hypothesis import strategies as st
 from lifelines import KaplanMeierFitter
 from sksurv import metrics as oracle
 from sksurv.util import Surv
 
+from fedsurv.analyses.assessment.own_figures import EVENTS, PERFORMANCE, SIZE, Offer, choose_releases
+from fedsurv.protocol.layout import flatten, unflatten
 from fedsurv.results.cohort_table import WITHHELD, cohort_table, suppress
-from fedsurv.stats.censoring import Horizon, censoring_survival
+from fedsurv.stats.censoring import CensoringCurve, Horizon
 from fedsurv.stats.curves import GridCurves, ProportionalCurves
-from fedsurv.stats.life_table import LifeTableCurve, life_table_counts
+from fedsurv.stats.life_table import LifeTable, LifeTableCurve
 from fedsurv.stats.response import Response
-from fedsurv.stats.validation import MEASURES, CalibrationGroup, Measured, calibration_sums, ratio_sums
+from fedsurv.stats.validation import MEASURES, CalibrationSums, RatioSums
 from fedsurv_server.simulation.simulate import federate
 from support import cohort_of, dealt, patients, study_with
 
 EDGES = np.arange(0.0, 11)
-OWN = Horizon(4.0, EDGES, shared=None, estimable=True)
+OWN = Horizon(4.0, shared=None, estimable=True)
 
 
 def sample(rows, seed):
@@ -37,7 +37,7 @@ def test_the_life_table_is_kaplan_meier_when_times_lie_on_the_grid(delayed):
     cohort, _ = sample(300, 0)
     time = np.ceil(cohort.stop)
     entry = np.floor(time * np.random.default_rng(1).random(300)) if delayed else None
-    curve = LifeTableCurve.of(life_table_counts(Response.of(time, cohort.event, entry), EDGES))
+    curve = LifeTableCurve.of(LifeTable.of(Response.of(time, cohort.event, entry), EDGES))
     expected = KaplanMeierFitter().fit(time, cohort.event, entry=entry, timeline=EDGES)
     np.testing.assert_allclose(curve.survival, expected.survival_function_.iloc[:, 0])
     np.testing.assert_allclose(np.array([curve.lower, curve.upper]).T, expected.confidence_interval_)
@@ -47,7 +47,7 @@ def test_the_life_table_is_kaplan_meier_when_times_lie_on_the_grid(delayed):
 
 def test_the_life_table_counts_half_of_those_withdrawn():
     cohort = Response.of(np.array([0, 0.5, 0.7, 1.5, 1.6]), np.array([1, 0, 1, 1, 0], dtype=bool))
-    curve = LifeTableCurve.of(life_table_counts(cohort, np.arange(4.0)))
+    curve = LifeTableCurve.of(LifeTable.of(cohort, np.arange(4.0)))
     np.testing.assert_allclose(curve.survival, [1, 1 - 2 / 4.5, (1 - 2 / 4.5) * (1 - 1 / 1.5), np.nan])
     assert curve.at_risk.tolist() == [5, 2, 0, 0]
 
@@ -55,7 +55,7 @@ def test_the_life_table_counts_half_of_those_withdrawn():
 @given(st.integers(0, 2**32))
 def test_one_sites_measures_match_scikit_survival(seed):
     cohort, curves = sample(80, seed)
-    measured = dict(zip(MEASURES, map(Measured.of, ratio_sums(cohort, curves, OWN)), strict=True))
+    measured = RatioSums.of(cohort, curves, OWN).measures()
     outcome = Surv.from_arrays(cohort.event, cohort.stop)
     assert measured["td_auc"].value == pytest.approx(
         oracle.cumulative_dynamic_auc(outcome, outcome, curves.risk, [4])[1]
@@ -65,14 +65,18 @@ def test_one_sites_measures_match_scikit_survival(seed):
     )
 
 
+def pooled(sites):
+    return unflatten(RatioSums.zeros(), sum(map(flatten, sites))).measures()
+
+
 def test_standard_errors_match_the_spread_over_repeated_studies():
     studies = [
-        sum(ratio_sums(*sample(rows, [study, rows]), OWN) for rows in (25, 60, 120)) for study in range(120)
+        pooled(RatioSums.of(*sample(rows, [study, rows]), OWN, 205) for rows in (25, 60, 120))
+        for study in range(120)
     ]
-    for row, name in enumerate(MEASURES):
-        measured = [Measured.of(sums[row]) for sums in studies]
-        spread = np.std([each.value for each in measured])
-        assert np.mean([each.se for each in measured]) == pytest.approx(spread, rel=0.2), name
+    for name in MEASURES:
+        spread = np.std([each[name].value for each in studies])
+        assert np.mean([each[name].se for each in studies]) == pytest.approx(spread, rel=0.2), name
 
 
 @pytest.mark.parametrize("crossing", [False, True])
@@ -83,29 +87,38 @@ def test_variances_are_those_of_leaving_each_patient_out(crossing):
     curves = ProportionalCurves(curves.risk.round(1), EDGES, curves.cumulative_hazard, curves.stratum)
     if crossing:
         curves = GridCurves(EDGES, curves.survival(EDGES) ** (1 + np.outer(np.arange(300) % 3, EDGES) / 4))
-    sums, everyone = ratio_sums(cohort, curves, OWN), np.arange(300)
-    without = [ratio_sums(cohort[everyone != i], curves[everyone != i], OWN) for i in everyone]
-    for row, name in enumerate(MEASURES):
-        left_out = np.array([Measured.of(each[row]).value for each in without])
-        assert Measured.of(sums[row]).se == pytest.approx(left_out.std() * np.sqrt(299), rel=0.015), name
+    measures, everyone = RatioSums.of(cohort, curves, OWN).measures(), np.arange(300)
+    without = [RatioSums.of(cohort[everyone != i], curves[everyone != i], OWN).measures() for i in everyone]
+    for name in MEASURES:
+        left_out = np.array([each[name].value for each in without])
+        assert measures[name].se == pytest.approx(left_out.std() * np.sqrt(299), rel=0.015), name
 
 
 def test_the_true_model_is_calibrated():
     cohort, curves = sample(20_000, 0)
-    for group in map(CalibrationGroup.of, calibration_sums(cohort, curves, OWN, [40, 60, 80])):
+    for group in map(CalibrationSums.of(cohort, curves, OWN, [40, 60, 80]).group, range(4)):
         assert group.lower - 0.005 < group.predicted < group.upper + 0.005
         assert group.upper - group.lower < 0.06
 
 
 def test_tiny_sites_do_not_bias_the_measures_at_a_late_horizon():
     cohort, curves = sample(3000, 0)
-    followed, total = censoring_survival(life_table_counts(cohort, EDGES)), 0
-    for rows in np.arange(3000).reshape(-1, 12):
-        total += ratio_sums(cohort[rows], curves[rows], Horizon.at_site(cohort[rows], 8.0, EDGES, followed))
+    censoring = CensoringCurve.of(LifeTable.of(cohort, EDGES), EDGES)
+    measures = pooled(
+        RatioSums.of(cohort[rows], curves[rows], Horizon.at_site(cohort[rows], 8.0, censoring))
+        for rows in np.arange(3000).reshape(-1, 12)
+    )
     outcome = Surv.from_arrays(cohort.event, cohort.stop)
     expected = oracle.brier_score(outcome, outcome, curves.survival(np.array([8.0])), [8])[1][0]
-    assert Measured.of(total[MEASURES.index("brier")]).value == pytest.approx(expected, abs=0.002)
-    assert Measured.of(total[MEASURES.index("observed_over_expected")]).value == pytest.approx(1, abs=0.03)
+    assert measures["brier"].value == pytest.approx(expected, abs=0.002)
+    assert measures["observed_over_expected"].value == pytest.approx(1, abs=0.03)
+
+
+def test_a_site_of_a_quarter_of_a_million_patients_can_be_scored():
+    """The variance of its pairs is beyond what a share can hold, unless it is scaled."""
+    study = study_with("cox")
+    measures = federate(study, dealt(study, patients(250_000), 1), 0).findings.assessment.performance.measures
+    assert 0 < measures["c_index"].se < 0.001
 
 
 def test_nothing_is_measured_at_a_horizon_that_nobody_reaches():
@@ -138,16 +151,13 @@ def test_a_total_does_not_give_a_small_count_back(counts):
 
 @given(st.lists(st.lists(st.sampled_from(Offer), min_size=4, max_size=4), min_size=4, max_size=4))
 def test_where_a_site_withholds_so_does_one_whose_counts_are_all_large(drawn):
-    offers = {
-        topic: dict(zip("abcd", row, strict=True))
-        for topic, row in zip(("size", "events", "performance", "x"), drawn, strict=True)
-    }
+    offers = dict(zip("abcd", np.array(drawn), strict=True))
     shown = choose_releases(offers, list("abcd"))
-    for topic, names in shown.items():
-        assert all(offers[topic][name] and name in shown["size"] for name in names)
-        hidden = [offer for name, offer in offers[topic].items() if name not in names]
+    for topic, names in enumerate(shown):
+        assert all(offers[name][topic] and name in shown[SIZE] for name in names)
+        hidden = [own[topic] for name, own in offers.items() if name not in names]
         assert not names or Offer.WITHHELD not in hidden or Offer.LARGE in hidden
-    assert set(shown["performance"]) <= set(shown["events"])
+    assert shown[PERFORMANCE] <= shown[EVENTS]
 
 
 def test_a_site_with_none_at_a_level_does_not_hide_anothers_small_count():

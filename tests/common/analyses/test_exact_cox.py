@@ -1,6 +1,6 @@
 """The exact Cox model under masks, against values frozen from R by reference/make.R."""
 
-from pathlib import Path
+import json
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,8 @@ from fedsurv.results.tables import build_tables
 from fedsurv.study import Study
 from fedsurv.tables.table import Table
 from fedsurv_server.simulation.simulate import simulate
+from frozen_r import PATIENTS, R, agree
 
-REFERENCE = Path(__file__).parents[2] / "reference"
-PATIENTS = pd.read_csv(REFERENCE / "patients.csv")
-R = {
-    (row.case, row.what): np.array(row.value.split(), float)
-    for row in pd.read_csv(REFERENCE / "survival.csv", dtype=str).itertuples()
-}
 COVARIATES = {
     "age": {"range": [0, 120]},
     "big": {"range": [0, 100_000]},
@@ -38,18 +33,18 @@ CASES = {
 }
 
 
+def written(results):
+    return json.loads(summary(results).to_json())
+
+
 def fit(frame=PATIENTS, covariates=COVARIATES, entry=None, masked=True, **method):
     outcome = OUTCOME | {"max_time": 60, "horizon": 24, "entry": entry}
     study = Study.model_validate(
         {"name": "r", "outcome": outcome, "covariates": covariates, "method": {"name": "cox", **method}}
     )
     results = simulate(study, Table("r", frame), SplitOptions(site_column="site", test_fraction=0))
-    assert results.privacy["masked"] == masked
+    assert results.privacy.masked == masked
     return results, build_tables(results)
-
-
-def agree(ours, theirs):
-    np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
@@ -59,13 +54,13 @@ def test_the_fit_matches_r(name, ties):
     (results, tables), case = fit(**CASES[name], ties=ties), f"{name} {ties}"
     for column in ("coef", "se", "robust_se", "p"):
         agree(tables["coefficients"][column], R[case, column])
-    cox = summary(results)["cox"]
+    cox = written(results)["cox"]
     agree([cox["null_log_likelihood"], cox["log_likelihood"]], R[case, "loglik"])
     agree(cox["tests"]["likelihood_ratio"]["chi_square"], 2 * np.diff(R[case, "loglik"]))
     agree(cox["tests"]["wald"]["chi_square"], R[case, "wald"][0])
     agree(tables["tests"].query("test == 'Proportional hazards'").chi_square, R[case, "zph"])
     if name != "strata":  # R pairs patients only within the further strata too
-        concordance = results.validation.measures["harrell_c"]
+        concordance = results.performance.measures["harrell_c"]
         agree([concordance.value, concordance.se], R[case, "concordance"])
 
 
@@ -73,11 +68,11 @@ def test_robust_errors_drive_the_intervals_and_the_wald_test():
     results, tables = fit(robust=True)
     coef, se = R["plain efron", "coef"], R["plain efron", "robust_se"]
     agree(tables["coefficients"].hazard_ratio_upper, np.exp(coef + 1.959963985 * se))
-    agree(summary(results)["cox"]["tests"]["wald"]["chi_square"], R["plain efron", "wald"][1])
+    agree(written(results)["cox"]["tests"]["wald"]["chi_square"], R["plain efron", "wald"][1])
 
 
 def test_the_log_rank_test_matches_survdiff():
-    tests = summary(fit()[0])["log_rank"]
+    tests = written(fit()[0])["log_rank"]
     for column, df in (("stage", 2), ("treated", 1)):
         agree(tests[column]["chi_square"], R["logrank", column])
         assert tests[column]["df"] == df

@@ -2,8 +2,6 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from lifelines import CoxPHFitter
 from sksurv.linear_model import CoxnetSurvivalAnalysis
 from sksurv.linear_model.coxph import BreslowEstimator
@@ -15,7 +13,6 @@ from fedsurv.models import learner_for
 from fedsurv.models.base import LocalPlan, TrainingSet
 from fedsurv.models.central import fit_central
 from fedsurv.stats.baseline import baseline_sums, cumulative_hazards
-from fedsurv.stats.response import Response
 from fedsurv.stats.risk_sets import RiskSets
 from fedsurv.stats.timegrid import merge_sparse
 from support import cohort_of, design_matrix, patients, study_with
@@ -42,17 +39,6 @@ def test_cox_matches_lifelines_under_heavy_ties():
     assert -loss == pytest.approx(expected.log_likelihood_)
 
 
-@given(st.integers(0, 2**32), st.sampled_from(["efron", "breslow"]), st.booleans())
-def test_the_partial_likelihoods_slopes_match_finite_differences(seed, ties, delayed):
-    random = np.random.default_rng(seed)
-    time, log_risk = random.integers(1, 5, 12) * 1.0, random.normal(size=(12, 1))
-    entry = np.floor(time * random.random(12)) if delayed else None
-    loss = RiskSets(Response.of(time, random.random(12) < 0.6, entry), ties).loss
-    nudge = 1e-5 * np.eye(12)
-    expected = (loss(log_risk + nudge)[0] - loss(log_risk - nudge)[0]) / 2e-5
-    np.testing.assert_allclose(loss(log_risk)[1][:, 0], expected, atol=1e-7)
-
-
 def test_elastic_net_matches_scikit_survival():
     data = training_set()
     data = TrainingSet(data.features, data.time + np.linspace(0.1, 0.9, 300), data.event, EDGES)  # no ties
@@ -67,9 +53,9 @@ def test_one_sites_baseline_is_breslows_at_the_edges():
     data = training_set()
     log_risk = data.features @ np.full(5, 0.3)
     expected = BreslowEstimator().fit(log_risk, data.event, data.time).cum_baseline_hazard_(EDGES[1:])
-    grids, cohort = [EDGES.tolist()], data.response
+    grids, cohort = {0: EDGES}, data.response
     [hazard] = cumulative_hazards(
-        baseline_sums(log_risk, cohort, np.zeros(300), grids, "breslow"), grids, EDGES
+        baseline_sums(log_risk, cohort, np.zeros(300), grids, "breslow"), grids, 1, EDGES
     )
     np.testing.assert_allclose(hazard[1:], expected)
 

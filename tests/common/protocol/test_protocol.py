@@ -4,22 +4,21 @@ import json
 
 import numpy as np
 import pytest
-from flwr.app import Array, Message
+from flwr.app import Error, Message
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedsurv import __version__
 from fedsurv.coordination.job import Job
-from fedsurv.design.design import Encoder, all_terms
 from fedsurv.errors import FedsurvError
 from fedsurv.link import wire
-from fedsurv.models.central import fit_central
-from fedsurv.protocol import records, requests
+from fedsurv.privacy import fixed_point
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.refusals import Refusal
 from fedsurv_server.app import run_job
 from fedsurv_server.simulation.in_process import InProcessGrid
 from fedsurv_server.simulation.simulate import cast
-from support import cohort_of, dealt, patients, study_with
+from support import dealt, patients, study_with
 
 
 def answerers(study, frame=None, sites=3):
@@ -27,102 +26,114 @@ def answerers(study, frame=None, sites=3):
     return {name: part.answerer() for name, part in cast(study, cohorts).items()}
 
 
-def first_reply(site_study, asked_study, request, weights=None):
-    sites = answerers(site_study)
-    wire.act_as_coordinator()
-    plan = Plan(study=asked_study).hash
-    envelope = records.Envelope(plan=plan, run="a" * 32, step=1, roster="", participants=list(sites))
-    content = envelope.around(records.request_content(request, weights))
-    return sites["site0"](Message(content, 2, request.message_type))
+def run_watching(study, watch, frame=None, sites=3):
+    """``watch`` sees, and may alter, the header and body of each reply of one site."""
+    answering = answerers(study, frame, sites)
+    honest = answering["site1"]
+
+    def answer(message):
+        reply = honest(message)
+        if reply.has_content():
+            fields = reply.content["config"]
+            watch(json.loads(fields["header"]).get("queries", []), fields)
+        return reply
+
+    return run_job(Job(Plan(study=study), list(answering)), InProcessGrid(answering | {"site1": answer}))
 
 
-def test_a_site_refuses_another_study():
-    reply = first_reply(study_with(rounds=5), study_with(rounds=6), requests.CountRequest())
-    assert reply.error.code == Refusal.NOT_APPROVED
+def numbers(fields):
+    return np.frombuffer(fields["body"], "<u4").reshape(-1, 4)
 
 
-def test_a_syndsurv_site_gives_no_exact_counts():
-    study = study_with("syndsurv")
-    assert first_reply(study, study, requests.CountRequest()).error.code == Refusal.PAST_APPROVAL
-
-
-@pytest.mark.parametrize(
-    ("grid", "coef", "refused"),
-    [
-        ([0, 300, 3000], [0] * 5, False),
-        ([0, 301, 3000], [0] * 5, True),
-        ([0, 3000], [np.nan] * 5, True),
-        ([0, 3000], [0] * 9, True),
-    ],
-)
-def test_a_site_checks_the_grid_and_the_weights(grid, coef, refused):
-    study = study_with()
-    encoder = Encoder(terms=all_terms(study.covariates), centre=[0] * 5, scale=[1] * 5)
-    request = requests.BaselineRequest(encoder=encoder, edges=[0, 3000], grids=[grid])
-    reply = first_reply(study, study, request, {"coef": np.array(coef, dtype=float)})
-    assert (reply.has_error() and reply.error.code == Refusal.BAD_REQUEST) == refused
-
-
-@pytest.mark.parametrize("shift", [0, 1])
-def test_a_site_scores_only_the_weights_that_the_models_hash_covers(shift):
-    study = study_with("cox")
-    model = fit_central(study, cohort_of(study, patients(100)), 0).model
-    request = requests.RiskCountRequest(model=model.description, held_out=False)
-    reply = first_reply(study, study, request, model.weights | {"coef": model.weights["coef"] + shift})
-    assert reply.has_error() == bool(shift)
+def test_an_honest_reply_holds_the_sites_own_sums():
+    """Two sites are not masked, so the reply can be read."""
+    replies, frame = {}, patients(150)
+    run_watching(
+        study_with("cox"), lambda kinds, fields: replies.setdefault(tuple(kinds), numbers(fields)), frame, 2
+    )
+    observed, total, squares = fixed_point.decode(replies["query.moments",])[:15].reshape(3, 5)
+    age = (frame.age[1::2] - 30) / 60
+    assert (observed[0], total[0], squares[0]) == pytest.approx((75, age.sum(), (age**2).sum()))
 
 
 def test_an_exceptions_text_stays_at_the_site(monkeypatch, caplog):
     def fail(*_):
         raise ValueError("PATIENT-4711")
 
-    monkeypatch.setattr("fedsurv_client.operations.interval_of", fail)
-    reply = first_reply(study_with(), study_with(), requests.CountRequest())
-    assert reply.error.code == Refusal.FAILED
-    assert b"PATIENT" not in wire.encode(reply)
+    monkeypatch.setattr("fedsurv.analyses.census.interval_of", fail)
+    answering, replies = answerers(study_with()), []
+    grid = InProcessGrid(
+        {n: lambda m, own=own: replies.append(own(m)) or replies[-1] for n, own in answering.items()}
+    )
+    with pytest.raises(FedsurvError, match="could not work out its reply"):
+        run_job(Job(Plan(study=study_with()), list(answering)), grid)
+    assert replies[-1].error.code == Refusal.FAILED
+    assert b"PATIENT" not in wire.encode(replies[-1])
     assert "PATIENT-4711" in caplog.text
 
 
-def run_watching(study, watch, frame=None, sites=3):
-    """``watch`` sees, and may alter, each reply of one site."""
-    answering = answerers(study, frame, sites)
-    honest = answering["site1"]
+@pytest.mark.parametrize(
+    ("field", "change", "message"),
+    [
+        ("body", lambda body: body + bytes(16), "bytes where"),
+        ("body", lambda body: body[:-1], "bytes where"),
+        ("body", lambda body: "text", "lacks a header or a body"),
+        ("header", lambda text: text.replace("train", "query.newton"), "another query"),
+        ("header", lambda text: text.replace("true", "false"), "another query"),
+        ("header", lambda text: text[:-1] + ',"note":1}', "note: unknown key"),
+        ("extra", lambda _: 1, "something extra"),
+    ],
+)
+def test_a_bad_share_is_refused_naming_its_sender(field, change, message):
+    def alter(kinds, fields):
+        if kinds == ["train"]:
+            fields[field] = change(fields.get(field))
 
-    def answer(message):
-        reply = honest(message)
-        watch(message.metadata.message_type, reply.content)
-        return reply
-
-    return run_job(Job(Plan(study=study), list(answering)), InProcessGrid(answering | {"site1": answer}))
+    with pytest.raises(FedsurvError, match=f"'site1' was refused.*{message}"):
+        run_watching(study_with(), alter)
 
 
 @pytest.mark.parametrize(
-    ("sites", "name", "array", "message"),
+    ("sites", "row", "digit", "message"),
     [
-        (2, "weights.coef", np.full(5, np.nan), "not finite"),
-        (2, "weights.coef", np.full(5, 1e300), "too large"),
-        (2, "weights.coef", np.zeros(6), "wrong size"),
-        (2, "weights.coef", np.zeros(10**6), "too large"),
-        (2, "extra", np.zeros(5), "expected arrays"),
-        (3, "masked", np.zeros((10**5, 4), dtype=np.uint32), "too large"),
+        (3, -1, 0, "step 3 was not used: the masks did not cancel"),
+        (3, 0, 2, "step 3 was not used: honest sites could not"),
+        (2, 4, 3, "step 3 was not used: honest sites could not"),
+        (3, 4, 0, "'site0' refused: the total that it was given is not the sum"),
     ],
 )
-def test_a_bad_update_is_refused_naming_its_sender(sites, name, array, message):
-    def alter(kind, content):
-        if kind == "train":
-            content["arrays"][name] = Array(array)
+def test_a_corrupt_share_does_not_enter_the_model(sites, row, digit, message):
+    def alter(kinds, fields):
+        if kinds == ["train"]:
+            corrupt = numbers(fields).copy()
+            corrupt[row, digit] += np.uint32(1)
+            fields["body"] = corrupt.tobytes()
 
-    with pytest.raises(FedsurvError, match=f"'site1' was refused.*{message}"):
+    with pytest.raises(FedsurvError, match=message):
         run_watching(study_with(), alter, sites=sites)
 
 
-def test_a_corrupt_masked_update_does_not_enter_the_model():
-    def alter(kind, content):
-        if kind == "train":
-            content["arrays"]["masked"] = Array(content["arrays"]["masked"].numpy()[::-1].copy())
+@pytest.mark.parametrize("method", ["cox", "syndsurv"])
+def test_a_site_of_another_protocol_is_named_with_both_versions(method):
+    def newer(_, fields):
+        fields["header"] = fields["header"].replace('"protocol":2', '"protocol":3,"more":1')
 
-    with pytest.raises(FedsurvError, match="step 3 was not used: the masks did not cancel"):
-        run_watching(study_with(), alter)
+    with pytest.raises(FedsurvError, match=r"'site1' was refused: it is in protocol 3, and .* protocol 2"):
+        run_watching(study_with(method), newer)
+
+    # This is what 0.1.0 answers to a kind of message that it does not know.
+    older = answerers(study_with(method)) | {"site2": lambda asked: Message(Error(102, ""), reply_to=asked)}
+    with pytest.raises(FedsurvError, match=r"'site2' refused: it speaks protocol 1.*speaks protocol 2"):
+        run_job(Job(Plan(study=study_with(method)), list(older)), InProcessGrid(older))
+
+
+@pytest.mark.parametrize("method", ["cox", "syndsurv"])
+def test_each_sites_release_is_recorded(method):
+    def other_release(_, fields):
+        fields["header"] = fields["header"].replace(__version__, "0.2.7")
+
+    releases = run_watching(study_with(method), other_release).releases
+    assert releases == {"site0": __version__, "site1": "0.2.7", "site2": __version__}
 
 
 @pytest.mark.parametrize(
@@ -136,10 +147,10 @@ def test_a_corrupt_masked_update_does_not_enter_the_model():
     ],
 )
 def test_a_bad_upload_is_refused_naming_its_sender(change, message):
-    def alter(_, content):
-        upload = json.loads(content["config"]["upload"])
+    def alter(_, fields):
+        upload = json.loads(fields["body"])
         change(upload)
-        content["config"]["upload"] = json.dumps(upload).encode()
+        fields["body"] = json.dumps(upload).encode()
 
     with pytest.raises(FedsurvError, match=f"'site1' was refused.*{message}"):
         run_watching(study_with("syndsurv"), alter)
@@ -147,19 +158,16 @@ def test_a_bad_upload_is_refused_naming_its_sender(change, message):
 
 @pytest.mark.parametrize("method", ["cox", "fedavg"])
 def test_every_sum_leaves_masked(method):
-    replies = []
-    run_watching(
-        study_with(method), lambda kind, content: replies.append((kind, content["arrays"])), patients(900)
-    )
-    assert {kind for kind, arrays in replies if list(arrays) != ["masked"]} == {
-        "query.offer",
-        "query.figures",
-    }
-    top_digits = np.concatenate(
-        [arrays["masked"].numpy()[:, 3] for _, arrays in replies if "masked" in arrays]
-    )
+    sums = []
+
+    def note(kinds, fields):
+        own = 7 * ("query.offer" in kinds) + 36 * ("query.figures" in kinds)
+        sums.append(numbers(fields)[: len(numbers(fields)) - own])
+
+    run_watching(study_with(method), note, patients(900))
+    top_digits = np.concatenate(sums)[:, 3]
     assert 0.4 < np.mean(top_digits / 2**32) < 0.6
-    assert len(np.unique(top_digits)) > 0.99 * len(top_digits)
+    assert len(np.unique(top_digits)) == len(top_digits)
 
 
 @settings(max_examples=8)
@@ -174,12 +182,11 @@ def test_no_replys_shape_depends_on_a_patients_event_time(seed, method):
         seen = {}
         moved = frame.assign(days=edges[interval] + place * np.diff(edges)[interval])
 
-        def note(kind, content, seen=seen):
-            # The number of calibration groups is the coordinator's choice, from counts by risk.
-            seen[kind] = {
-                name: array.shape for name, array in content["arrays"].items() if name != "calibration"
-            }
+        def note(kinds, fields, seen=seen):
+            # The number of calibration groups follows from the counts by risk.
+            if "query.validation" not in kinds:
+                seen[tuple(kinds)] = len(fields["body"])
 
         run_watching(study, note, moved, sites=2)
-        shapes.append({kind: each for kind, each in seen.items() if kind != "query.figures"})
+        shapes.append(seen)
     assert shapes[0] == shapes[1]

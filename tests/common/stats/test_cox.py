@@ -1,0 +1,81 @@
+"""The weighted risk-set engine, against values frozen from R by reference/make.R."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedsurv.stats.baseline import baseline_sums, cumulative_hazards
+from fedsurv.stats.cox import CoxData
+from fedsurv.stats.cox_tests import infer
+from fedsurv.stats.newton import Newton
+from fedsurv.stats.reproducible import Elimination
+from fedsurv.stats.response import Response
+from fedsurv.stats.risk_sets import RiskSets
+from frozen_r import PATIENTS, R, agree
+
+
+@pytest.mark.parametrize("ties", ["efron", "breslow"])
+def test_weights_patients_of_several_rows_and_competing_causes_match_r(ties):
+    """A patient's rows can lie in different strata. A competing event counts as censoring."""
+    number = PATIENTS.index + 1
+    rows = PATIENTS.assign(
+        weight=(number % 7 + 1) / 3, id=number % 150, cause=PATIENTS.status * (1 + (number % 5 == 0))
+    )
+    rows = rows.query("start < time")
+    response = Response(
+        start=rows.start.to_numpy(float),
+        stop=rows.time.to_numpy(float),
+        cause=rows.cause.to_numpy(np.int8),
+        weight=rows.weight.to_numpy(),
+        patient=rows.id.to_numpy(),
+    )
+    features, stratum = rows[["age", "treated"]].to_numpy(float), rows.site.factorize(sort=True)[0]
+    data, newton = CoxData(features, response, stratum, ties), Newton(2, response.event.sum(), 0)
+    while not newton.finished:
+        newton.advance(data.sums(newton.coef))
+    inference, case = (
+        infer(newton, data.diagnostics(newton.coef, 60), np.arange(2), robust=True),
+        f"weighted {ties}",
+    )
+    agree(newton.coef, R[case, "coef"])
+    agree(inference.model_se, R[case, "se"])
+    agree(inference.robust_se, R[case, "robust_se"])
+    agree([inference.null_log_likelihood, inference.log_likelihood], R[case, "loglik"])
+    tests = inference.proportionality
+    agree([test.chi_square for test in (*tests.by_covariate.values(), tests.overall)], R[case, "zph"])
+
+    edges = np.array([0.0, 12, 24, 36, 60])
+    sums = baseline_sums(features @ newton.coef, response, stratum, {0: edges}, ties)
+    agree(cumulative_hazards(sums, {0: edges}, 1, edges)[0, 1:4], R[case, "hazard"])
+
+
+@given(st.integers(0, 2**32), st.sampled_from(["efron", "breslow"]), st.booleans(), st.booleans())
+def test_the_partial_likelihoods_gradient_matches_finite_differences(seed, ties, delayed, weighted):
+    random = np.random.default_rng(seed)
+    time, log_risk = random.integers(1, 5, 12) * 1.0, random.normal(size=(12, 1))
+    response = Response(
+        start=np.floor(time * random.random(12)) if delayed else None,
+        stop=time,
+        cause=random.integers(0, 3, 12, dtype=np.int8),
+        weight=random.uniform(0.2, 3, 12) if weighted else None,
+    )
+    loss, nudge = RiskSets(response, ties).loss, 1e-5 * np.eye(12)
+    expected = (loss(log_risk + nudge)[0] - loss(log_risk - nudge)[0]) / 2e-5
+    np.testing.assert_allclose(loss(log_risk)[1][:, 0], expected, atol=1e-7)
+    sums = CoxData(log_risk, response, np.zeros(12, dtype=int), ties).sums(np.ones(1))
+    assert -sums.log_likelihood == pytest.approx(loss(log_risk)[0][0])
+
+
+@given(st.integers(0, 2**32))
+def test_elimination_solves_among_the_rows_that_are_not_collinear(seed):
+    random = np.random.default_rng(seed)
+    columns, right = random.normal(size=(30, 6)), random.normal(size=(6, 2))
+    columns[:, 3] = columns[:, 0] - 2 * columns[:, 1]
+    matrix, kept = columns.T @ columns, np.arange(6) != 3
+    elimination = Elimination(matrix, np.full(6, 1e-9))
+    np.testing.assert_array_equal(elimination.kept, kept)
+    np.testing.assert_allclose(
+        elimination.solve(right)[kept], np.linalg.solve(matrix[np.ix_(kept, kept)], right[kept])
+    )
+    assert not elimination.solve(right[:, 0])[3]

@@ -1,0 +1,17 @@
+"""Generated patients, and what R's survival package gives for them. reference/make.R writes both."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+REFERENCE = Path(__file__).with_name("reference")
+PATIENTS = pd.read_csv(REFERENCE / "patients.csv")
+R = {
+    (row.case, row.what): np.array(row.value.split(), float)
+    for row in pd.read_csv(REFERENCE / "survival.csv", dtype=str).itertuples()
+}
+
+
+def agree(ours, theirs):
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
