@@ -1,6 +1,7 @@
 """What every model must do, and what each kind should be able to learn."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,12 +9,14 @@ import pytest
 from consortium import method
 from fedsurv import load_model
 from fedsurv.errors import InputError
+from fedsurv.models import learner_for
+from fedsurv.models.base import TrainingSet
 from fedsurv.models.central import fit_central
 from fedsurv.stats.metrics import score
 from fedsurv.study import load_study
 from fedsurv.study.models import MODELS
 from fedsurv_server.simulation.simulate import federate
-from support import cohort_of, dealt, patients, study_with
+from support import cohort_of, dealt, design_matrix, patients, study_with
 
 SURVIVAL = [name for name in MODELS if name != "logistic"]
 BY_GRADIENT = [name for name, entry in MODELS.items() if entry.rates]
@@ -105,17 +108,94 @@ def test_other_models_are_refused_under_fedavg_with_the_choices(name, study_file
         load_study(study_file)
 
 
+UNTUNED = {"ridge": 0.01, "lasso": 0.0, "interactions": 0.0}  # what a study adds to a learner's defaults
+
+
+def same(first, second):
+    return all(np.array_equal(first[key], second[key]) for key in first)
+
+
+def rig(monkeypatch, name, misled):
+    """Record the settings and weights of each fit. Where ``misled`` says so, it learns reversed effects."""
+    learner = type(learner_for(name))
+    fit = learner.fit
+    fits = []
+
+    def rigged(self, data, settings, seed):
+        searched = {key: settings[key] for key in learner.search_space}
+        if misled(searched):
+            data = replace(data, features=-data.features)
+        weights, losses = fit(self, data, settings, seed)
+        fits.append((searched, dict(weights)))
+        return weights, losses
+
+    monkeypatch.setattr(learner, "fit", rigged)
+    return fits
+
+
+def defaults_of(name):
+    learner = learner_for(name)
+    return {key: (UNTUNED | learner.defaults)[key] for key in learner.search_space}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_searched_setting_changes_the_fit(name):
+    learner, frame = learner_for(name), patients(400)
+    cohort, features = cohort_of(study_with(), frame), design_matrix(frame).to_numpy()
+    standardised = (features - features.mean(axis=0)) / features.std(axis=0)
+    data = TrainingSet(standardised, cohort.time, cohort.event, np.linspace(0, 3000, 4))
+    assert learner.search_space
+    for key, ends in learner.search_space.items():
+        low, high = (learner.fit(data, UNTUNED | learner.defaults | {key: end}, 0)[0] for end in ends)
+        assert not same(low, high), key
+
+
 @pytest.mark.parametrize("name", SURVIVAL)
-def test_every_model_can_be_tuned(name):
-    study = study_with("syndsurv", model=name, trials=2)
-    tuned = fit_central(study, cohort_of(study, patients(100)), 0).tuned
-    assert tuned
-    assert all(np.isfinite(value) and value >= 0 for value in tuned.values())
+def test_every_model_is_fitted_with_a_trial_that_beats_its_defaults(name, monkeypatch):
+    study, defaults = study_with("syndsurv", model=name, trials=2), defaults_of(name)
+    fits = rig(monkeypatch, name, misled=lambda settings: settings == defaults)
+    fitted = fit_central(study, cohort_of(study, patients(300)), 0)
+    *scored, (final_settings, final_weights) = fits
+    [trial] = [settings for settings, _ in scored if settings != defaults]
+    assert fitted.tuned == final_settings == trial
+    assert same(final_weights, fitted.model.weights)
+    for key, (low, high) in learner_for(name).search_space.items():
+        assert low <= trial[key] <= high
+        assert isinstance(trial[key], type(low))
+
+
+@pytest.mark.parametrize("winner", [0, 1, 2, 3, "defaults"])
+def test_tuning_chooses_the_best_of_all_trials(winner, monkeypatch):
+    study, defaults, trials = study_with("syndsurv", trials=5), defaults_of("cox"), []
+
+    def misled(settings):
+        if settings == defaults:
+            return winner != "defaults"
+        if settings not in trials:
+            trials.append(settings)
+        return trials.index(settings) != winner
+
+    rig(monkeypatch, "cox", misled)
+    tuned = fit_central(study, cohort_of(study, patients(300)), 0).tuned
+    assert len(trials) == 4
+    assert tuned == (defaults if winner == "defaults" else trials[winner])
+
+
+def test_the_defaults_win_a_tie(monkeypatch):
+    monkeypatch.setattr(type(learner_for("cox")), "fit", lambda *_: ({"coef": np.ones(5)}, []))
+    study = study_with("syndsurv", trials=4)
+    assert fit_central(study, cohort_of(study, patients(300)), 0).tuned == defaults_of("cox")
 
 
 def test_tuning_corrects_a_bad_setting_and_follows_the_seed():
-    study = study_with("syndsurv", lasso=5.0, trials=6)
-    first, again = (fit_central(study, cohort_of(study, patients(600)), seed=1) for _ in range(2))
-    assert first.tuned == again.tuned
+    new = patients(1000, seed=1)
+
+    def fitted(trials, seed):
+        study = study_with("syndsurv", lasso=5.0, trials=trials)
+        return fit_central(study, cohort_of(study, patients(600)), seed)
+
+    assert scores(fitted(trials=0, seed=1).model, new)["c_index"] == 0.5
+    first = fitted(trials=6, seed=1)
     assert first.tuned["lasso"] <= 0.1
-    assert scores(first.model, patients(1000, seed=1))["c_index"] > 0.65
+    assert scores(first.model, new)["c_index"] > 0.65
+    assert fitted(trials=6, seed=1).tuned == first.tuned != fitted(trials=6, seed=2).tuned
