@@ -58,30 +58,34 @@ class Finding:
 def audit_uploads(
     study: Study, cohort: Cohort, trials: int | None = None, progress: Progress = silent
 ) -> Finding:
+    """Choose the strongest attack, then score it on ``trials`` uploads with the canary and without."""
     method = study.method
     if not isinstance(method, Syndsurv):
         raise InputError(f"the audit tests syndsurv uploads, and this study's method is {method.name}")
     trials = trials or int(np.clip(10 * math.exp(method.epsilon), *DEFAULT_TRIALS))
     base = _without_the_longest_follow_up(study, cohort)
-    canaries, practice = _canaries(study, base), max(10, trials // 4)
-    made, total = itertools.count(1), practice * (1 + len(canaries)) + 2 * trials
+    canaries = _canaries(study, base)
+    practice_trials = max(10, trials // 4)
+    counter = itertools.count(1)
+    total = practice_trials * (1 + len(canaries)) + 2 * trials
 
     def evidence(planted: Cohort | None, suspects: list[Cohort], count: int) -> Floats:
-        """By upload, suspect and attack."""
-        table, found = base if planted is None else Cohort.join([base, planted]), []
+        """Make ``count`` uploads, and return the scores with shape (uploads, suspects, attacks)."""
+        table = base if planted is None else Cohort.join([base, planted])
+        scores = []
         for _ in range(count):
             upload = make_upload(study, table)
-            found.append([_attack(study, base, suspect, upload) for suspect in suspects])
-            progress("Uploads", next(made), total)
-        return np.array(found)
+            scores.append([_attack(study, base, suspect, upload) for suspect in suspects])
+            progress("Uploads", next(counter), total)
+        return np.array(scores)
 
-    absent, candidates = evidence(None, list(canaries.values()), practice), []
+    absent = evidence(None, list(canaries.values()), practice_trials)
+    candidates = []
     for position, (name, canary) in enumerate(canaries.items()):
-        present = evidence(canary, [canary], practice)[:, 0]
+        present = evidence(canary, [canary], practice_trials)[:, 0]
         for attack in range(len(ATTACKS)):
-            candidates.append(
-                (*_best_threshold(present[:, attack], absent[:, position, attack]), name, attack)
-            )
+            advantage, threshold = _best_threshold(present[:, attack], absent[:, position, attack])
+            candidates.append((advantage, threshold, name, attack))
     _, threshold, name, attack = max(candidates, key=lambda candidate: candidate[0])
 
     canary = canaries[name]
@@ -95,13 +99,22 @@ def audit_uploads(
 
 
 def epsilon_bound(detected: int, false_alarms: int, trials: int, delta: float) -> float:
-    """Differential privacy caps the ratio of the two rates. Each gets a Clopper-Pearson bound."""
+    """Return a lower confidence bound on epsilon (Jagielski, Ullman and Oprea 2020).
+
+    Differential privacy limits the true and false positive rates of any attack:
+
+        TPR <= exp(epsilon) FPR + delta    and    1 - FPR <= exp(epsilon) (1 - TPR) + delta
+
+    These are solved for epsilon, at the lower Clopper-Pearson bound of TPR and the upper one of FPR.
+    """
     if not detected or false_alarms == trials:
         return 0.0
     tail = (1 - CONFIDENCE) / 2
-    hit = beta.ppf(tail, detected, trials - detected + 1)
-    alarm = beta.ppf(1 - tail, false_alarms + 1, trials - false_alarms)
-    return math.log(max(1, (hit - delta) / alarm, (1 - alarm - delta) / (1 - hit)))
+    true_positive_rate = beta.ppf(tail, detected, trials - detected + 1)
+    false_positive_rate = beta.ppf(1 - tail, false_alarms + 1, trials - false_alarms)
+    by_positives = (true_positive_rate - delta) / false_positive_rate
+    by_negatives = (1 - false_positive_rate - delta) / (1 - true_positive_rate)
+    return math.log(max(1, by_positives, by_negatives))
 
 
 def _without_the_longest_follow_up(study: Study, cohort: Cohort) -> Cohort:
@@ -112,7 +125,7 @@ def _without_the_longest_follow_up(study: Study, cohort: Cohort) -> Cohort:
 
 
 def _canaries(study: Study, base: Cohort) -> dict[str, Cohort]:
-    """As unusual as the study allows: the far end of each range, and the rarest levels."""
+    """Make patients as unusual as the study allows: the far end of each range, and the rarest levels."""
     values = []
     for cells, covariate in zip(base.values.T, study.covariates.values(), strict=True):
         known = cells[~np.isnan(cells)]
@@ -131,7 +144,11 @@ def _canaries(study: Study, base: Cohort) -> dict[str, Cohort]:
 
 
 def _attack(study: Study, base: Cohort, canary: Cohort, upload: Upload) -> list[float]:
-    """One figure per attack, higher where the canary seems present. The attacker knows all others."""
+    """Return a score for each of ``ATTACKS``, which is higher where the canary seems present.
+
+    The attacker knows all other patients. For a release y with noise of standard deviation s, to which they
+    contribute m and the canary c, the log likelihood ratio is (y - m - c / 2)'c / s^2.
+    """
     log_ratio = 0.0
     if upload.statistics:
         # The statistics are sums, and against their Gaussian noise no test is stronger than this one.
@@ -150,7 +167,7 @@ def _attack(study: Study, base: Cohort, canary: Cohort, upload: Upload) -> list[
 
 
 def _best_threshold(present: Floats, absent: Floats) -> tuple[float, float]:
-    """The largest gap between the two rates, and a threshold midway between values that gives it."""
+    """Return the largest TPR - FPR of any threshold, and a threshold midway between scores that gives it."""
     values = np.unique(np.concatenate([present, absent]))
     thresholds = np.append((values[1:] + values[:-1]) / 2, values[-1])
     advantage = (present[:, None] > thresholds).mean(axis=0) - (absent[:, None] > thresholds).mean(axis=0)

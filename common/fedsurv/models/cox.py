@@ -24,10 +24,16 @@ class Cox(GradientLearner, ProportionalLearner):
         return {"coef": np.zeros(features)}
 
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
-        """An elastic net. Writing each coefficient as a difference of two positive parts makes it smooth."""
+        """Minimise the elastic net's objective over the coefficients b, of shape (terms,):
+
+            -log partial likelihood(b) / patients + ridge * |b|_2^2 / 2 + lasso * |b|_1
+
+        Writing b as the difference of two non-negative parts makes that smooth, so L-BFGS-B applies.
+        """
         from scipy.optimize import minimize
 
-        start, lasso = np.zeros(data.features.shape[1]), settings["lasso"]
+        start = np.zeros(data.features.shape[1])
+        lasso = settings["lasso"]
         smooth = penalised(data.features, data.risk_sets.loss, start, settings["ridge"], proximal_mu=0)
 
         def objective(parts: Floats) -> tuple[float, Floats]:
@@ -47,7 +53,7 @@ class Cox(GradientLearner, ProportionalLearner):
         return {"coef": np.subtract(*np.split(solution.x, 2))}, losses
 
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
-        """A site without events has only the penalties, as its share of the pooled loss."""
+        """Take gradient steps. A site without events has only the penalties as its share of the loss."""
         coef, loss = descend(data.features, data.risk_sets.loss, weights["coef"], plan)
         return LocalResult({"coef": coef}, loss, idle=not data.event.any())
 

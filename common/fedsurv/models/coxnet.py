@@ -31,6 +31,7 @@ class Coxnet(ProportionalLearner):
         return {"coef": coef[:terms], "interactions": interactions}, []
 
     def log_risk(self, weights: Weights, features: Floats) -> Floats:
+        """Return x'b + x'Ax for each row x of features (patients, terms), where A holds any interactions."""
         log_risk = linear_predictor(features, weights["coef"])
         for term, row in enumerate(weights.get("interactions", ())):
             log_risk += features[:, term] * linear_predictor(features, row)
@@ -38,11 +39,18 @@ class Coxnet(ProportionalLearner):
 
 
 def _cross_validated(data: TrainingSet, l1_ratio: float, seed: int) -> Floats:
-    """By the partial likelihood that each fold adds to the rest (Verweij and van Houwelingen 1993)."""
+    """Return the coefficients (terms,) at the penalty with the best cross-validated partial likelihood.
+
+    With l the log partial likelihood, and -k meaning without fold k, the criterion of Verweij and van
+    Houwelingen (1993) is
+
+        sum_k l(b_{-k}) - l_{-k}(b_{-k})
+    """
     if data.event.sum() < FOLDS:
         return np.zeros(data.features.shape[1])
     penalties, path = _path(data, l1_ratio, n_alphas=PENALTIES, alpha_min_ratio=0.005)
-    gain, fold = np.zeros(len(penalties)), data.response.folds(FOLDS, seed)
+    gain = np.zeros(len(penalties))
+    fold = data.response.folds(FOLDS, seed)
     for rest in (data[fold != left_out] for left_out in range(FOLDS)):
         coef = _path(rest, l1_ratio, alphas=penalties)[1]
         # A path can end early, where the fit is saturated.
@@ -52,6 +60,7 @@ def _cross_validated(data: TrainingSet, l1_ratio: float, seed: int) -> Floats:
 
 
 def _path(data: TrainingSet, l1_ratio: float, **penalties: Any) -> tuple[Floats, Floats]:
+    """Return the penalties (steps,) and the coefficients (terms, steps) along the elastic net's path."""
     from sksurv.linear_model import CoxnetSurvivalAnalysis
     from sksurv.util import Surv
 
@@ -65,4 +74,5 @@ def _path(data: TrainingSet, l1_ratio: float, **penalties: Any) -> tuple[Floats,
 
 
 def _losses(data: TrainingSet, path: Floats) -> Floats:
+    """Return Breslow's negative log partial likelihood for each column of ``path``."""
     return RiskSets(data.response, "breslow").loss(data.features @ path)[0]

@@ -11,7 +11,11 @@ MAX_ROWS = 2000
 
 
 def permutation_importance(model: Model, cohort: Cohort, seed: int, shuffles: int = 5) -> Floats:
-    """How far the C-index falls when one covariate is shuffled: a row per shuffle, a column per covariate."""
+    """Return how far Antolini's C-index falls when one covariate is shuffled among the patients.
+
+    The result has shape (shuffles, covariates). Each entry is C(original) - C(shuffled), after Breiman
+    (2001), on at most ``MAX_ROWS`` patients.
+    """
     random = np.random.default_rng(seed)
     cohort = cohort[random.permutation(len(cohort))[:MAX_ROWS]]
 
@@ -22,5 +26,5 @@ def permutation_importance(model: Model, cohort: Cohort, seed: int, shuffles: in
         return antolini_c(cohort.time, cohort.event, model.curves(values), cohort.response.start, readings=50)
 
     covariates = range(len(model.study.covariates))
-    shuffled: Floats = np.array([[c_index(covariate) for covariate in covariates] for _ in range(shuffles)])
-    return c_index(None) - shuffled
+    permuted: Floats = np.array([[c_index(covariate) for covariate in covariates] for _ in range(shuffles)])
+    return c_index(None) - permuted

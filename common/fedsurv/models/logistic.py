@@ -25,9 +25,17 @@ class Logistic(GradientLearner, CurveLearner):
         return split_intercept(np.zeros(features + 1))
 
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
+        """Minimise the penalised loss over the coefficients b, of shape (terms,), and the intercept a.
+
+        With y_i an event by the horizon, w_i its inverse probability of censoring weight and s_i = a + x_i'b,
+        the loss is
+
+            sum_i w_i (log(1 + exp(s_i)) - y_i s_i) / patients + ridge * |b|^2 / 2
+        """
         from scipy.optimize import minimize
 
-        start, loss = np.zeros(data.features.shape[1] + 1), logistic_loss(data.response, data.edges[1])
+        start = np.zeros(data.features.shape[1] + 1)
+        loss = logistic_loss(data.response, data.edges[1])
         objective = penalised(data.features, loss, start, settings["ridge"], proximal_mu=0)
         return split_intercept(minimize(objective, start, jac=True, method="L-BFGS-B", tol=1e-12).x), []
 
@@ -37,7 +45,10 @@ class Logistic(GradientLearner, CurveLearner):
         return LocalResult(split_intercept(end), loss)
 
     def curves(self, weights: Weights, features: Floats, edges: Floats) -> ProportionalCurves:
-        """Only the value at the horizon, which is ``edges[1]``, is a prediction."""
+        """Return curves whose value at the horizon, ``edges[1]``, is 1 - expit(log odds).
+
+        The cumulative hazard there is log(1 + exp(log odds)). Values at other times are not predictions.
+        """
         log_odds = linear_predictor(features, weights["coef"]) + weights["intercept"]
         risk = np.log(np.logaddexp(0, np.maximum(log_odds, -500)))
         return ProportionalCurves(
@@ -46,4 +57,5 @@ class Logistic(GradientLearner, CurveLearner):
 
 
 def split_intercept(vector: Floats) -> Weights:
+    """Name the parts of a vector (terms + 1,) whose last entry is the intercept."""
     return {"coef": vector[:-1], "intercept": vector[-1:]}

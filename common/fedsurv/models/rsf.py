@@ -28,11 +28,15 @@ class RandomSurvivalForest(CurveLearner):
         return trees.store_trees(grown, [np.pad(each, ((0, 0), (1, 0)))[:, step] for each in hazards]), []
 
     def curves(self, weights: Weights, features: Floats, edges: Floats) -> GridCurves:
+        """Return S = exp(-H), where H is the trees' mean Nelson-Aalen estimate (Ishwaran et al. 2008)."""
         return GridCurves(edges, np.exp(-trees.sum_of_leaves(weights, features) / len(weights["sizes"])))
 
 
 def grow_forest(data: TrainingSet, settings: Settings, seed: int) -> Any:
-    """Times become numbers of edges: the next one for an event, and the nearest for a censoring."""
+    """Fit scikit-survival's forest on the time grid, which bounds the size of its leaves.
+
+    A time becomes the index of an edge: the next edge for an event, and the nearest for a censoring.
+    """
     from sksurv import ensemble
     from sksurv.util import Surv
 

@@ -12,7 +12,9 @@ from fedsurv.models.base import CurveLearner, Fit, Settings, TrainingSet
 from fedsurv.models.trees import Tree
 from fedsurv.stats.curves import GridCurves
 
-FOLDS, MAX_ROUNDS, PATIENCE = 3, 600, 20
+FOLDS = 3
+MAX_ROUNDS = 600
+PATIENCE = 20
 
 
 class XgboostAft(CurveLearner):
@@ -20,26 +22,26 @@ class XgboostAft(CurveLearner):
     search_space: ClassVar = {"depth": (1, 6), "learning_rate": (0.03, 0.3), "leaf_weight": (1.0, 50.0)}
 
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
-        centre, spread = _log_normal(data, np.zeros(len(data)))
-        booster, losses = boost(data, settings, centre, spread, seed)
+        intercept, sd = _log_normal(data, np.zeros(len(data)))
+        booster, losses = boost(data, settings, intercept, sd, seed)
         grown, leaves = zip(*map(_plain_tree, _dumped_trees(booster)), strict=True)
         weights = trees.store_trees(grown, leaves)
-        # XGBoost takes the spread as given, so it is estimated again around the fitted locations.
-        return weights | {
-            "log_normal": np.array(_log_normal(data, trees.sum_of_leaves(weights, data.features)))
-        }, losses
+        # XGBoost takes the standard deviation as given, so it is estimated again around the fitted locations.
+        offset = trees.sum_of_leaves(weights, data.features)
+        return weights | {"log_normal": np.array(_log_normal(data, offset))}, losses
 
     def curves(self, weights: Weights, features: Floats, edges: Floats) -> GridCurves:
-        centre, spread = weights["log_normal"]
-        location = centre + trees.sum_of_leaves(weights, features)
-        survival = ndtr((location[:, None] - np.log(edges[1:])) / spread)
+        """Return S(t) = Phi((intercept + the sum of the patient's leaves - log t) / sd) at the edges."""
+        intercept, sd = weights["log_normal"]
+        location = intercept + trees.sum_of_leaves(weights, features)
+        survival = ndtr((location[:, None] - np.log(edges[1:])) / sd)
         return GridCurves(edges, np.column_stack([np.ones(len(features)), survival]))
 
 
 def boost(
-    data: TrainingSet, settings: Settings, centre: float, spread: float, seed: int
+    data: TrainingSet, settings: Settings, intercept: float, sd: float, seed: int
 ) -> tuple[Any, list[float]]:
-    """For as many rounds as cross-validation gains."""
+    """Boost for as many rounds as cross-validation gains. Return the booster and each round's loss."""
     import xgboost
 
     lower = _positive_time(data)
@@ -49,8 +51,8 @@ def boost(
     parameters = {
         "objective": "survival:aft",
         "aft_loss_distribution": "normal",
-        "aft_loss_distribution_scale": spread,
-        "base_score": np.exp(centre),
+        "aft_loss_distribution_scale": sd,
+        "base_score": np.exp(intercept),
         "max_depth": int(settings["depth"]),
         "learning_rate": settings["learning_rate"],
         "min_child_weight": settings["leaf_weight"],
@@ -58,7 +60,8 @@ def boost(
         "nthread": 1,
         "seed": seed,
     }
-    losses, fold = [], data.response.folds(FOLDS, seed)
+    losses = []
+    fold = data.response.folds(FOLDS, seed)
     if len(data) >= FOLDS:
         folds = [(np.flatnonzero(fold != number), np.flatnonzero(fold == number)) for number in range(FOLDS)]
         history = xgboost.cv(
@@ -74,18 +77,23 @@ def _positive_time(data: TrainingSet) -> Floats:
 
 
 def _log_normal(data: TrainingSet, offset: Floats) -> tuple[float, float]:
-    """The centre and spread of log time around ``offset``, by maximum likelihood."""
+    """Estimate the intercept and the standard deviation of log time by maximum likelihood.
+
+    The model is log T = intercept + offset + sd * Z, for an offset of shape (patients,) and a standard normal
+    Z. An event contributes its density, and a censoring its survival probability.
+    """
     from scipy.optimize import minimize
 
     residual = np.log(_positive_time(data)) - offset
 
-    def loss(at: Floats) -> float:
-        z = (residual - at[0]) / at[1]
-        return float(np.where(data.event, z**2 / 2 + np.log(at[1]), -log_ndtr(-z)).mean())
+    def loss(parameters: Floats) -> float:
+        intercept, sd = parameters
+        z = (residual - intercept) / sd
+        return float(np.where(data.event, z**2 / 2 + np.log(sd), -log_ndtr(-z)).mean())
 
     start = residual.mean()
-    centre, spread = minimize(loss, [start, 1.0], bounds=[(start - 10, start + 10), (0.1, 10)]).x
-    return float(centre), float(spread)
+    intercept, sd = minimize(loss, [start, 1.0], bounds=[(start - 10, start + 10), (0.1, 10)]).x
+    return float(intercept), float(sd)
 
 
 def _dumped_trees(booster: Any) -> Any:
@@ -93,7 +101,10 @@ def _dumped_trees(booster: Any) -> Any:
 
 
 def _plain_tree(dumped: dict[str, Any]) -> tuple[Tree, Floats]:
-    """XGBoost goes left below a threshold, not at it, and keeps a leaf's value in the threshold's place."""
+    """Convert one of XGBoost's trees, and return it with its leaves' values.
+
+    XGBoost goes left below a threshold, not at it, and keeps a leaf's value in the threshold's place.
+    """
     values = np.array(dumped["split_conditions"], dtype=np.float32)
     just_below = np.nextafter(values, np.float32(-np.inf)).astype(np.float64)
     tree = Tree(

@@ -18,18 +18,26 @@ ROUNDING_MARGIN = 1 + 1e-6
 
 @cache
 def noise_multiplier(epsilon: float, delta: float) -> float:
-    """The least noise per unit of L2 sensitivity that gives (epsilon, delta) (Balle and Wang 2018)."""
+    """Return the least noise per unit of L2 sensitivity that gives (epsilon, delta).
+
+    By Balle and Wang (2018), it is the smallest standard deviation s for which
+
+        Phi(1 / (2 s) - epsilon s) - exp(epsilon) Phi(-1 / (2 s) - epsilon s) <= delta
+    """
     from dp_accounting import get_sigma_gaussian
 
     return float(get_sigma_gaussian(epsilon, delta))
 
 
 class Budget:
+    """One (epsilon, delta), which is spent in shares that sum to at most one."""
+
     def __init__(self, epsilon: float, delta: float) -> None:
         self._multiplier = noise_multiplier(epsilon, delta)
         self._spent = 0.0
 
     def noise_scale(self, sensitivity: float, share: float) -> float:
+        """Return the standard deviation of the noise in a release that spends ``share`` of the budget."""
         return ROUNDING_MARGIN * sensitivity * self._multiplier / math.sqrt(share)
 
     def release(self, exact: Floats, sensitivity: float, share: float) -> Floats:
@@ -41,7 +49,10 @@ class Budget:
 
 
 def add_noise(exact: Floats, scale: float) -> Floats:
-    """OpenDP's sampler has no seed, and no floating-point artefacts that would betray the exact value."""
+    """Add independent Gaussian noise with the standard deviation ``scale`` to each value.
+
+    OpenDP's sampler has no seed, and no floating-point artefacts that would betray the exact value.
+    """
     from opendp import domains, measurements, metrics, mod
 
     mod.enable_features("contrib")

@@ -11,11 +11,15 @@ from fedsurv.stats.timegrid import place_in
 
 @dataclass(frozen=True)
 class ProportionalCurves:
-    """``risk`` is the log hazard ratio against the baseline of the patient's stratum."""
+    """Curves under proportional hazards: S_i(t) = exp(-exp(risk_i) H(t)) (Cox 1972).
+
+    ``risk`` and ``stratum`` have shape (patients,). H is the baseline cumulative hazard of the patient's
+    stratum, and is linear between the edges.
+    """
 
     risk: Floats
     edges: Floats
-    cumulative_hazard: Floats  # a row per stratum
+    cumulative_hazard: Floats  # (strata, edges)
     stratum: Ints
 
     @property
@@ -23,13 +27,16 @@ class ProportionalCurves:
         return len(self.cumulative_hazard) > 1
 
     def survival(self, times: Floats) -> Floats:
+        """Return S(t), with shape (patients, times)."""
         baseline = _between_edges(self.cumulative_hazard, self.edges, times)
         return np.exp(self._hazard_ratio[:, None] * -baseline[self.stratum if self.may_cross else [0]])
 
     def failure_at(self, time: float) -> Floats:
+        """Return 1 - S(time), with shape (patients,)."""
         return 1 - self.survival(np.array([time]))[:, 0]
 
     def risk_at(self, time: float) -> Floats:
+        """Return a score per patient that ranks them as 1 - S(time) does."""
         # On the log scale, since survival probabilities could round to a tie.
         baseline = _between_edges(self.cumulative_hazard, self.edges, np.array([time]))[:, 0]
         return self.risk + np.log(baseline + 1e-12)[self.stratum] if self.may_cross else self.risk
@@ -44,23 +51,26 @@ class ProportionalCurves:
 
 @dataclass(frozen=True)
 class GridCurves:
-    """Each patient's own curve, known at the edges and straight in between."""
+    """A survival curve for each patient, known at the edges and linear between them."""
 
     edges: Floats
-    at_edges: Floats
+    at_edges: Floats  # (patients, edges)
     may_cross = True
 
     @cached_property
     def risk(self) -> Floats:
-        """The share of the whole follow-up that the patient is expected to lose."""
+        """The share of follow-up that each patient is expected to lose: 1 - RMST / the last edge."""
         return np.asarray(1 - np.trapezoid(self.at_edges, self.edges, axis=1) / self.edges[-1])
 
     def survival(self, times: Floats) -> Floats:
+        """Return S(t), with shape (patients, times)."""
         return _between_edges(self.at_edges, self.edges, times)
 
     def failure_at(self, time: float) -> Floats:
+        """Return 1 - S(time), with shape (patients,)."""
         [start], [share] = place_in(np.array([time]), self.edges)
-        (first, last), failure = self._by_edge[start : start + 2], np.empty(len(self.at_edges))
+        first, last = self._by_edge[start : start + 2]
+        failure = np.empty(len(self.at_edges))
         for rows in blocks(len(failure)):
             failure[rows] = 1 - (first[rows] + (last[rows] - first[rows]) * share)
         return failure
@@ -72,7 +82,7 @@ class GridCurves:
 
     @cached_property
     def _by_edge(self) -> Floats:
-        """Metrics read all patients at one time, hundreds of times over."""
+        """A transposed copy, because metrics read all patients at one time, hundreds of times over."""
         return np.ascontiguousarray(self.at_edges.T)
 
 
@@ -80,5 +90,6 @@ Curves = ProportionalCurves | GridCurves
 
 
 def _between_edges(at_edges: Floats, edges: Floats, times: Floats) -> Floats:
+    """Interpolate each row linearly, from shape (rows, edges) to (rows, times)."""
     start, share = place_in(times, edges)
     return np.asarray(at_edges[:, start] + (at_edges[:, start + 1] - at_edges[:, start]) * share)

@@ -9,28 +9,29 @@ from fedsurv.arrays import Floats, Ints
 
 
 def by_group(group: Ints, groups: int) -> Any:
-    """A matrix that adds up rows by their group."""
+    """Return a sparse matrix (groups, rows) whose product with an array adds up its rows by group."""
     return sparse.csc_array((np.ones(len(group)), group, np.arange(len(group) + 1)), (groups, len(group)))
 
 
 class Prefixes:
-    """Ranges from the first of ``size`` positions up to but not including ``stop``."""
+    """One range [0, stop) of ``size`` positions for each entry of ``stop``."""
 
     def __init__(self, stop: Ints, size: int) -> None:
-        self._stop, self._by_stop = stop, by_group(stop, size + 1)
+        self._stop = stop
+        self._by_stop = by_group(stop, size + 1)
 
     def sum_within(self, by_position: Floats) -> Floats:
-        """For each range, the sum over its positions."""
+        """Sum over each range's positions, from shape (size, ...) to (ranges, ...)."""
         running = np.concatenate([np.zeros((1, *by_position.shape[1:])), by_position.cumsum(axis=0)])
         return np.asarray(running[self._stop])
 
     def sum_covering(self, by_range: Floats) -> Floats:
-        """For each position, the sum over the ranges that hold it."""
+        """Sum over the ranges that hold each position, from shape (ranges, ...) to (size, ...)."""
         return np.asarray((self._by_stop @ by_range)[:0:-1].cumsum(axis=0)[::-1])
 
 
 class Spans:
-    """The same for ranges that begin at ``start``, as under delayed entry.
+    """Ranges [start, stop) of ``size`` positions, as under delayed entry.
 
     One very high risk would swamp a running total, and leave nothing of the others after a subtraction. So
     each range is cut into aligned blocks whose lengths are powers of two, and only those are added.
@@ -38,29 +39,33 @@ class Spans:
 
     def __init__(self, start: Ints, stop: Ints, size: int) -> None:
         # Blocks are numbered as in a heap: block b is made of blocks 2b and 2b + 1.
-        self._size, self._leaves = size, 1 << size.bit_length()
+        self._size = size
+        self._leaves = 1 << size.bit_length()
         low, high = start + self._leaves, stop + self._leaves
-        spans, blocks = [], []
+        spans = []
+        blocks = []
         for _ in range(self._leaves.bit_length()):
             for block, at_edge in ((low, low % 2 == 1), (high - 1, high % 2 == 1)):
                 spans.append(np.flatnonzero(at_edge & (low < high)))
                 blocks.append(block[spans[-1]])
             low, high = (low + 1) // 2, high // 2
         places = np.concatenate(spans), np.concatenate(blocks)
-        self._holds = sparse.csr_array(
+        self._blocks_of_range = sparse.csr_array(
             (np.ones(len(places[0])), places), shape=(len(start), 2 * self._leaves)
         )
 
     def sum_within(self, by_position: Floats) -> Floats:
+        """Sum over each range's positions, from shape (size, ...) to (ranges, ...)."""
         blocks = np.zeros((2 * self._leaves, *by_position.shape[1:]))
         blocks[self._leaves : self._leaves + self._size] = by_position
         for level in reversed(range(self._leaves.bit_length() - 1)):
             halves = blocks[2 << level : 4 << level]
             blocks[1 << level : 2 << level] = halves[::2] + halves[1::2]
-        return np.asarray(self._holds @ blocks)
+        return np.asarray(self._blocks_of_range @ blocks)
 
     def sum_covering(self, by_range: Floats) -> Floats:
-        blocks = self._holds.T @ by_range
+        """Sum over the ranges that hold each position, from shape (ranges, ...) to (size, ...)."""
+        blocks = self._blocks_of_range.T @ by_range
         for level in range(self._leaves.bit_length() - 1):
             blocks[2 << level : 4 << level] += np.repeat(blocks[1 << level : 2 << level], 2, axis=0)
         return np.asarray(blocks[self._leaves : self._leaves + self._size])

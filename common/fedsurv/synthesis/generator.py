@@ -21,8 +21,12 @@ FITTING_ROWS = (1000, 20_000)
 def draw_patients(
     study: Study, sites: Sequence[SiteStatistics], rows: int, random: np.random.Generator
 ) -> list[Cohort]:
-    """About ``rows`` patients in all, shared among the sites by their estimated sizes."""
-    scale, edges = UnitScale(study.covariates), life_table_edges(study.outcome)
+    """Draw a cohort for each site, with about ``rows`` patients in all, shared by the sites' estimated sizes.
+
+    As in SYNDSURV (Rollo et al. 2024), a network draws the covariates and a survival model labels them.
+    """
+    scale = UnitScale(study.covariates)
+    edges = life_table_edges(study.outcome)
     margins = estimate_margins(
         [site.life_table for site in sites],
         [site.means for site in sites],
@@ -41,7 +45,7 @@ def draw_patients(
 
     cohorts = []
     for margin, count in zip(margins, np.round(rows * sizes / sizes.sum()).astype(int), strict=True):
-        # Slopes and baselines are calibrated on the drawn rows, so a handful is cut from a larger draw.
+        # Coefficients and baselines are calibrated on the drawn rows, so a handful is cut from a larger draw.
         units = draw_covariates(margin, dependence, scale, max(count, FITTING_ROWS[0]), random)
         values = scale.to_values(units)
         time, event = labeller.life_tables(scale.to_units(values), margin.outcomes).draw(edges, random)

@@ -40,7 +40,12 @@ PrivBayes.Pool = lambda: ThreadPool(1)
 
 
 def draw_as_published(study: Study, method: Syndsurv, cohort: Cohort) -> Cohort:
-    values, terms = _draw_covariates(study, method, cohort.values), all_terms(study.covariates)
+    """Draw covariates from DataSynthesizer's Bayesian network, and label them with XGBoost's predicted times.
+
+    A predicted time beyond the longest real follow-up is censored there (Rollo et al. 2024).
+    """
+    values = _draw_covariates(study, method, cohort.values)
+    terms = all_terms(study.covariates)
     longest = cohort.time.max()
     # The model is for the logarithm of time, so a time of zero is moved up a little.
     lower = np.maximum(cohort.time, study.outcome.max_time * 1e-4)
@@ -72,7 +77,8 @@ def _draw_covariates(study: Study, method: Syndsurv, values: Floats) -> Floats:
         "attribute_to_is_candidate_key": dict.fromkeys(frame, False),
         "seed": secrets.randbits(32),
     }
-    describer, generator = DataDescriber(), DataGenerator()
+    describer = DataDescriber()
+    generator = DataGenerator()
     # It also passes its own printed numbers to eval, and cannot read the way NumPy 2 prints them.
     with (
         np.printoptions(legacy="1.25"),

@@ -31,9 +31,15 @@ STEEPNESS = 3.0
 
 
 def release_statistics(study: Study, cohort: Cohort, budget: Budget) -> SiteStatistics:
-    """Each choice below rests on public values or on earlier noisy releases, never on the rows."""
-    scale, edges = UnitScale(study.covariates), life_table_edges(study.outcome)
-    units, cells = scale.to_units(cohort.values), cell_of(cohort.time, cohort.event, edges)
+    """Release a site's statistics one after another, each with its share of the budget.
+
+    Each choice below rests on public values or on earlier noisy releases, never on the rows. So the releases
+    compose to the whole budget (Dong, Roth and Su 2022).
+    """
+    scale = UnitScale(study.covariates)
+    edges = life_table_edges(study.outcome)
+    units = scale.to_units(cohort.values)
+    cells = cell_of(cohort.time, cohort.event, edges)
 
     def release(exact: Exact, share: float) -> Noisy:
         noisy = budget.release(exact.values, exact.sensitivity, share)
@@ -47,7 +53,7 @@ def release_statistics(study: Study, cohort: Cohort, budget: Budget) -> SiteStat
         histograms = release(statistics.histograms(units, scale), shares["histograms"])
 
     margins = estimate_margins([life_table], [means], [histograms], scale, edges)[0]
-    projection = _projection(margins.means, scale.spread)
+    projection = _projection(margins.means, scale.prior_sd)
     return SiteStatistics(
         life_table=life_table,
         means=means,
@@ -65,7 +71,7 @@ def release_statistics(study: Study, cohort: Cohort, budget: Budget) -> SiteStat
 
 
 def exact_statistics(study: Study, cohort: Cohort, released: SiteStatistics) -> list[tuple[Exact, Noisy]]:
-    """Each release, beside what ``cohort`` gives for the same question. For audits at the site."""
+    """Pair each release with what ``cohort`` gives for the same question. This is for audits at a site."""
     scale = UnitScale(study.covariates)
     units = scale.to_units(cohort.values)
     cells = cell_of(cohort.time, cohort.event, life_table_edges(study.outcome))
@@ -84,6 +90,7 @@ def exact_statistics(study: Study, cohort: Cohort, released: SiteStatistics) -> 
 
 
 def _shares(noisy_size: float, scale: UnitScale, budget: Budget) -> dict[str, float]:
+    """Divide the rest of the budget among the statistics that a site of this size can afford."""
     # A score sums about half a unit of information per patient.
     noise = 2 * budget.noise_scale(np.sqrt(len(scale)), DETAILED_SHARES["curved"])
     if noisy_size < max(DETAIL_FROM_PATIENTS, noise / DETAIL_BELOW_ERROR):
@@ -93,14 +100,16 @@ def _shares(noisy_size: float, scale: UnitScale, budget: Budget) -> dict[str, fl
     return {name: share * (1 - LIFE_TABLE_SHARE) / sum(shares.values()) for name, share in shares.items()}
 
 
-def _projection(centre: Floats, spread: Floats) -> Projection:
+def _projection(centre: Floats, sd: Floats) -> Projection:
     radius = RADIUS_PER_TERM * np.sqrt(len(centre))
-    return Projection(centre=centre.tolist(), spread=spread.tolist(), radius=radius)
+    return Projection(centre=centre.tolist(), spread=sd.tolist(), radius=radius)
 
 
 def _probes(margins: Margins, projection: Projection, scale: UnitScale) -> dict[Effect, Probe]:
+    """Choose the question for each kind of effect. Cells are scored by weighted martingale residuals."""
     table = margins.outcomes
-    weights, lateness = table.bounded_weights(STEEPNESS), table.lateness()
+    weights = table.bounded_weights(STEEPNESS)
+    lateness = table.lateness()
     lateness -= np.average(lateness, weights=weights * table.cell_shares()[:INTERVALS] + 1e-12)
     overall = _cell_scores(table.martingale_residuals(weights))
     drift = _cell_scores(table.martingale_residuals(weights * lateness))
@@ -112,12 +121,12 @@ def _probes(margins: Margins, projection: Projection, scale: UnitScale) -> dict[
         fold_at = margins.means[scale.numeric]
         distance = abs(np.linspace(0, 1, statistics.HISTOGRAM_POINTS) - fold_at[:, None])
         centre = (margins.histograms * distance).sum(axis=1)
-        spread = np.sqrt((margins.histograms * (distance - centre[:, None]) ** 2).sum(axis=1))
-        folded = _projection(centre, np.maximum(spread, 0.05))
+        sd = np.sqrt((margins.histograms * (distance - centre[:, None]) ** 2).sum(axis=1))
+        folded = _projection(centre, np.maximum(sd, 0.05))
         probes["curved"] = Probe(projection=folded, cell_scores=overall, fold_at=fold_at.tolist())
     return probes
 
 
 def _cell_scores(residuals: Floats) -> list[float]:
-    """Stretched to reach -1 or 1, since the noise is the same however little of that range is used."""
+    """Scale residuals to reach -1 or 1, since the noise is the same however little of that is used."""
     return [float(score) for score in residuals / max(abs(residuals).max(), 1e-9)]

@@ -28,7 +28,7 @@ Width = Annotated[float, Field(ge=1e-3, le=1e12)]
 
 @dataclass(frozen=True)
 class Exact:
-    """Never leaves a site."""
+    """A statistic before its noise, with its L2 sensitivity. It never leaves a site."""
 
     values: Floats
     sensitivity: float
@@ -40,10 +40,13 @@ class Noisy(Schema):
 
 
 class Projection(Schema):
-    """Centres and scales rows, then shortens those longer than ``radius``. A missing value becomes 0."""
+    """A map of rows (patients, terms) into a ball, which bounds each patient's contribution.
+
+    A row x becomes z = (x - centre) / spread, with 0 for a missing value, and then z * min(1, radius / |z|).
+    """
 
     centre: list[Share]
-    spread: list[Width]
+    spread: list[Width]  # the standard deviation that each term is divided by
     radius: Width
 
     def __call__(self, columns: Floats) -> Floats:
@@ -81,6 +84,7 @@ class SiteStatistics(Schema):
 
 
 def check_statistics(site: SiteStatistics, scale: UnitScale, *, with_missing: bool) -> None:
+    """Raise ValueError unless every statistic has the length that the study's covariates give it."""
     terms, numbers = len(scale), len(scale.numeric)
     expected = [
         (site.life_table.values, CELLS),
@@ -92,7 +96,8 @@ def check_statistics(site: SiteStatistics, scale: UnitScale, *, with_missing: bo
     if site.histograms:
         expected.append((site.histograms.values, numbers * HISTOGRAM_POINTS))
     for effect, score in site.scores.items():
-        probe, width = score.probe, numbers if effect == "curved" else terms
+        probe = score.probe
+        width = numbers if effect == "curved" else terms
         expected += [
             (part, width) for part in (score.sums.values, probe.projection.centre, probe.projection.spread)
         ]
@@ -102,11 +107,15 @@ def check_statistics(site: SiteStatistics, scale: UnitScale, *, with_missing: bo
 
 
 def life_table(cells: Ints) -> Exact:
+    """Count the patients in each cell, with shape (CELLS,). A patient adds 1 to one cell."""
     return Exact(np.bincount(cells, minlength=CELLS).astype(np.float64), 1.0)
 
 
 def means(units: Floats, scale: UnitScale, *, with_missing: bool) -> Exact:
-    """The patient count, each term's sum about its middle, and how often each covariate is missing.
+    """Return the patient count, each term's sum about its middle, and each covariate's missing count.
+
+    The units have shape (patients, terms). The result has 1 + terms values, and ``with_missing`` one more
+    per covariate. The counts are scaled by ``COUNT_WEIGHT`` and ``MISSING_WEIGHT``.
 
     A missing value adds to its own count instead of to the sum, so it needs no further budget.
     """
@@ -120,7 +129,10 @@ def means(units: Floats, scale: UnitScale, *, with_missing: bool) -> Exact:
 
 
 def histograms(units: Floats, scale: UnitScale) -> Exact:
-    """Each number is shared between its two nearest points, which keeps the mean."""
+    """Return the histograms of the m numeric terms, end to end, with shape (m * HISTOGRAM_POINTS,).
+
+    Each value is shared between its two nearest points, which keeps the mean. The sensitivity is sqrt(m).
+    """
     counts = []
     for column in units[:, scale.numeric].T:
         place = column[~np.isnan(column)] * (HISTOGRAM_POINTS - 1)
@@ -134,22 +146,32 @@ def histograms(units: Floats, scale: UnitScale) -> Exact:
 
 
 def second_moments(units: Floats, projection: Projection) -> Exact:
+    """Return sum_i z_i z_i' over the projected rows z_i, packed. The sensitivity is radius^2."""
     rows = projection(units)
     return Exact(pack_symmetric(rows.T @ rows), projection.radius**2)
 
 
 def score(units: Floats, cells: Ints, probe: Probe, scale: UnitScale) -> Exact:
+    """Return sum_i s_i z_i, with one value for each column of the probe's rows z_i.
+
+    Here s_i, within [-1, 1], is the score of patient i's cell. So the sensitivity is the radius.
+    """
     weights = np.clip(probe.cell_scores, -1, 1)[cells]
     return Exact(weights @ probe.rows(units, scale), probe.projection.radius)
 
 
 def pack_symmetric(matrix: Floats) -> Floats:
-    """The upper triangle, weighted to keep the matrix's norm, which halves the off-diagonal variance."""
+    """Return the upper triangle of a matrix (n, n), with shape (n (n + 1) / 2,).
+
+    Entries off the diagonal are multiplied by sqrt(2). That keeps the Frobenius norm, and halves the variance
+    of their noise once they are unpacked.
+    """
     row, column = np.triu_indices(len(matrix))
     return np.asarray(matrix[row, column] * np.where(row == column, 1, np.sqrt(2)))
 
 
 def unpack_symmetric(packed: Floats, size: int) -> Floats:
+    """Invert ``pack_symmetric``."""
     row, column = np.triu_indices(size)
     matrix = np.empty((size, size))
     matrix[row, column] = matrix[column, row] = packed / np.where(row == column, 1, np.sqrt(2))

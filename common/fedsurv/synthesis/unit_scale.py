@@ -6,13 +6,17 @@ from fedsurv.arrays import Floats, Ints
 from fedsurv.design.design import all_terms, expand, term_bounds
 from fedsurv.study import Covariates, Numeric
 
-# What is assumed of a term before any statistic is seen.
-NUMERIC_SPREAD = 0.22
-INDICATOR_SPREAD = 0.45
+# The standard deviation that is assumed of a term before any statistic is seen.
+NUMERIC_SD = 0.22
+INDICATOR_SD = 0.45
 
 
 class UnitScale:
-    """A column per term: a number's place within its typical bounds, or a level's indicator."""
+    """A column per term: a number's place within its typical bounds, or a level's indicator.
+
+    ``owner`` gives each term's covariate, and ``blocks`` each covariate's terms. ``middle`` is the mean that
+    a term would have if its covariate were uniformly distributed.
+    """
 
     def __init__(self, covariates: Covariates) -> None:
         self._terms = all_terms(covariates)
@@ -23,15 +27,17 @@ class UnitScale:
         self._is_integer = [isinstance(spec, Numeric) and spec.integer for spec in covariates.values()]
         self.numeric: Ints = np.flatnonzero(self.is_numeric)
         self.middle: Floats = 1 / (1 + np.bincount(self.owner)[self.owner])
-        self.spread: Floats = np.where(self.is_numeric, NUMERIC_SPREAD, INDICATOR_SPREAD)
+        self.prior_sd: Floats = np.where(self.is_numeric, NUMERIC_SD, INDICATOR_SD)
 
     def __len__(self) -> int:
         return len(self._terms)
 
     def to_units(self, values: Floats) -> Floats:
+        """Map values (patients, covariates) to units (patients, terms), clipped to [0, 1]. NaN stays NaN."""
         return np.clip((expand(values, self._terms) - self._low) / (self._high - self._low), 0, 1)
 
     def to_values(self, units: Floats) -> Floats:
+        """Map units (patients, terms) back to rounded values (patients, covariates)."""
         values = np.empty((len(units), len(self.blocks)))
         for position, block in enumerate(self.blocks):
             if self.is_numeric[block[0]]:
@@ -44,7 +50,7 @@ class UnitScale:
         return values
 
     def feasible(self, means: Floats, margin: float) -> Floats:
-        """The nearby means that leave every level, the reference too, a share of about ``margin`` or more."""
+        """Adjust means (terms,) so that every level, the reference too, has about ``margin`` or more."""
         means = np.maximum(means, margin)
         return np.asarray(means / np.maximum(1, np.bincount(self.owner, means) + margin)[self.owner])
 

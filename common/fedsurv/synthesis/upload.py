@@ -31,13 +31,14 @@ class Upload(Schema):
 
 
 def make_upload(study: Study, cohort: Cohort) -> Upload:
-    """Spends the study's whole privacy budget. Each call draws new noise."""
+    """Make a site's upload, which spends the study's whole privacy budget. Each call draws new noise."""
     method = study.method
     assert isinstance(method, Syndsurv)
     if method.generator == "paper":
         from fedsurv.synthesis.paper import draw_as_published
 
-        statistics, rows = None, draw_as_published(study, method, cohort)
+        statistics = None
+        rows = draw_as_published(study, method, cohort)
     else:
         statistics = release_statistics(study, cohort, Budget(method.epsilon, method.delta))
         [rows] = draw_patients(study, [statistics], method.rows, np.random.default_rng())
@@ -60,6 +61,7 @@ def parse_upload(study: Study, content: bytes) -> Upload:
 
 
 def check_upload(study: Study, upload: Upload) -> None:
+    """Raise ValueError, with the reason, if the study could not have given this upload."""
     method = study.method
     assert isinstance(method, Syndsurv)
     if {len(upload.values), len(upload.time), len(upload.event)} != {method.rows}:

@@ -130,11 +130,11 @@ def test_the_stored_boosted_trees_predict_as_xgboost_does():
     import xgboost
 
     data, learner = trial_data(), learner_for("xgboost-aft")
-    centre, spread = xgboost_aft._log_normal(data, np.zeros(len(data)))
-    booster = xgboost_aft.boost(data, learner.defaults, centre, spread, seed=0)[0]
+    intercept, sd = xgboost_aft._log_normal(data, np.zeros(len(data)))
+    booster = xgboost_aft.boost(data, learner.defaults, intercept, sd, seed=0)[0]
     stored = trees.sum_of_leaves(learner.fit(data, learner.defaults, seed=0)[0], data.features)
     np.testing.assert_allclose(
-        centre + stored, booster.predict(xgboost.DMatrix(data.features), output_margin=True), atol=1e-4
+        intercept + stored, booster.predict(xgboost.DMatrix(data.features), output_margin=True), atol=1e-4
     )
 
 

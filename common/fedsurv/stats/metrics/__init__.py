@@ -21,22 +21,27 @@ METRIC_LABELS = SURVIVAL_LABELS | CLASSIFICATION_LABELS
 def score(
     response: Response, curves: Curves, horizon: float, *, classifies: bool = False
 ) -> dict[str, float]:
-    """Every metric; one that these patients leave undefined is NaN."""
+    """Return every metric of one curve per patient, by name. One that the patients leave undefined is NaN.
+
+    A model that ``classifies`` predicts only at the horizon, so it gets the classification scores in place of
+    those that integrate over time.
+    """
     # In order of time, each measure picks runs of patients and not scattered ones.
     order = np.argsort(-response.stop)
-    response, curves = response[order], curves[order]
+    response = response[order]
+    curves = curves[order]
     time, event, entry = response.stop, response.event, response.start
     harrell = harrell_c(time, event, curves.risk, entry)
-    ranks = {
+    concordance = {
         "c_index": antolini_c(time, event, curves, entry) if curves.may_cross else harrell,
         "harrell_c": harrell,
     }
     if classifies:
         classified = classification_scores(response, curves.failure_at(horizon), horizon)
-        return ranks | {"brier": brier(response, curves, horizon)} | classified
+        return concordance | {"brier": brier(response, curves, horizon)} | classified
     if response.start is not None:  # weights for censoring do not allow for delayed entry
-        return dict.fromkeys(SURVIVAL_LABELS, np.nan) | ranks
-    return ranks | {
+        return dict.fromkeys(SURVIVAL_LABELS, np.nan) | concordance
+    return concordance | {
         "td_auc": integrated_auc(response, curves),
         "brier": brier(response, curves, horizon),
         "ibs": integrated_brier(response, curves),

@@ -10,7 +10,12 @@ CLASSIFICATION_LABELS = {"auc": "AUC", "accuracy": "Accuracy", "f1": "F1"}
 
 
 def classification_scores(response: Response, chance: Floats, horizon: float) -> dict[str, float]:
-    """An event is predicted where its chance is above one half."""
+    """Return the AUC, accuracy and F1 of ``chance`` (patients,), the probability of an event by the horizon.
+
+    An event is predicted where its probability is above one half. Patients have the inverse probability of
+    censoring weights of the Brier score (Graf et al. 1999). The scores are NaN if nobody has the event by the
+    horizon, or nobody is followed to it.
+    """
     from sklearn import metrics
 
     status = own_status(response, horizon)

@@ -1,6 +1,6 @@
-"""Scores that weight patients by the inverse of their chance of being still followed.
+"""Scores that weight patients by their inverse probability of remaining uncensored.
 
-That chance is estimated on the scored patients themselves, as R's riskRegression and timeROC do, so
+That probability is estimated on the scored patients themselves, as R's riskRegression and timeROC do, so
 their follow-up may be longer than that of the training rows.
 """
 
@@ -19,43 +19,70 @@ LAST_QUANTILE = 0.95
 
 
 def brier(response: Response, curves: Curves, horizon: float) -> float:
-    """Graf et al. (1999); NaN if follow-up ends before the horizon."""
+    """Return the Brier score of Graf et al. (1999), or NaN if follow-up ends before the horizon.
+
+    For one curve S_i per patient, y_i an event by the horizon t, and G the reverse Kaplan-Meier estimate,
+
+        BS(t) = mean_i w_i (1 - S_i(t) - y_i)^2
+
+    The weight w_i is 1 / G just before the earlier of t and the patient's time. It is 0 for a patient who was
+    censored before t.
+    """
     status = own_status(response, horizon)
     return _squared_error(status, curves, horizon) / len(response) if status else np.nan
 
 
 def integrated_brier(response: Response, curves: Curves) -> float:
+    """Return the Brier score's mean over time (Graf et al. 1999), or NaN if follow-up has no length.
+
+    It is the integral of BS(t) from a to b, divided by b - a, by the trapezoidal rule. Here a is the shortest
+    follow-up and b its ``LAST_QUANTILE``.
+    """
     first, last = response.stop.min(), _last_time(response)
     if last <= first:
         return np.nan
-    censoring, times = Censoring(response, last), np.linspace(first, last, TIME_POINTS)
+    censoring = Censoring(response, last)
+    times = np.linspace(first, last, TIME_POINTS)
     errors = np.zeros(TIME_POINTS)
     for rows in blocks(len(response)):
-        own = curves[rows]
-        errors += [_squared_error(censoring.status(time, rows), own, time) for time in times]
+        block_curves = curves[rows]
+        errors += [_squared_error(censoring.status(time, rows), block_curves, time) for time in times]
     return float(np.trapezoid(errors) / (TIME_POINTS - 1) / len(response))
 
 
 def integrated_auc(response: Response, curves: Curves) -> float:
-    """Cumulative/dynamic AUC (Uno et al. 2007), averaged over the distribution of event times."""
+    """Return the cumulative/dynamic AUC (Uno et al. 2007), averaged over the distribution of event times.
+
+    At a time t, the cases i have had the event and the controls j are still event-free. With the weights w of
+    the Brier score, and ties as halves,
+
+        AUC(t) = sum_ij w_i 1[risk_i(t) > risk_j(t)] / (sum_i w_i * controls)
+
+    Each of up to ``TIME_POINTS`` quantiles of the event times is weighted by the Kaplan-Meier curve's fall
+    since the one before. The result is NaN without events.
+    """
     event_times = response.stop[response.event & (response.stop <= _last_time(response))]
     if not len(event_times):
         return np.nan
     times = np.unique(np.quantile(event_times, np.linspace(0, 1, TIME_POINTS + 1)[1:], method="lower"))
-    failing = -np.diff(kaplan_meier(response.stop, response.event, times), prepend=1)
+    event_mass = -np.diff(kaplan_meier(response.stop, response.event, times), prepend=1)
     starts = np.zeros(1, dtype=np.int64)
     if not curves.may_cross:
         # In order of risk, a block's cases outrank all controls of earlier blocks. Ties stay in one block.
         order = np.argsort(curves.risk)
-        response, curves = response[order], curves[order]
+        response = response[order]
+        curves = curves[order]
         starts = np.unique(np.searchsorted(curves.risk, curves.risk[::BLOCK_ROWS]))
-    censoring, (concordant, cases, controls) = Censoring(response, times[-1]), np.zeros((3, len(times)))
+    censoring = Censoring(response, times[-1])
+    concordant, cases, controls = np.zeros((3, len(times)))
     for rows in map(slice, starts, [*starts[1:], None]):
-        own = curves[rows]
-        counts = np.transpose([_pairs(censoring.status(time, rows), own.risk_at(time)) for time in times])
-        concordant += counts[0] + counts[1] * controls
-        cases, controls = cases + counts[1], controls + counts[2]
-    return float(np.average(concordant / cases / controls, weights=failing))
+        block_curves = curves[rows]
+        counts = [_pairs(censoring.status(time, rows), block_curves.risk_at(time)) for time in times]
+        block_concordant, block_cases, block_controls = np.transpose(counts)
+        concordant += block_concordant + block_cases * controls
+        cases += block_cases
+        controls += block_controls
+    return float(np.average(concordant / cases / controls, weights=event_mass))
 
 
 def _squared_error(status: Status, curves: Curves, time: float) -> float:
@@ -64,9 +91,10 @@ def _squared_error(status: Status, curves: Curves, time: float) -> float:
 
 
 def _pairs(status: Status, risk: Floats) -> tuple[float, float, float]:
-    """The concordant pairs and the cases, both weighted, and the controls, whose weights are all equal."""
+    """Return the weight of the concordant pairs, that of the cases, and the number of controls."""
     failed, weight = status
-    controls, cases = np.sort(risk.compress(~failed & (weight > 0))), np.flatnonzero(failed)
+    controls = np.sort(risk.compress(~failed & (weight > 0)))
+    cases = np.flatnonzero(failed)
     cases = cases[np.argsort(risk[cases])]
     return float(weight[cases] @ rank_among(controls, risk[cases])), weight[cases].sum(), len(controls)
 
