@@ -3,10 +3,11 @@
 import os
 from typing import TYPE_CHECKING
 
+from fedsurv.version import __version__
+
 if TYPE_CHECKING:
     from fedsurv.models.model import Model
 
-__version__ = "0.2.0.dev0"
 __all__ = ["__version__", "load_model"]
 
 # Flower calls out by default, and reads these when it is first imported.

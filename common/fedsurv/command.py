@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from fedsurv import __version__
 from fedsurv.errors import FedsurvError
+from fedsurv.version import __version__
 
 StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file (TOML).")]
 TableArgument = Annotated[

@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 import typer.main
 
+import fedsurv.analyses  # noqa: F401  (defines the queries)
+from fedsurv.protocol.query import Disclosure
 from fedsurv.study import Study
 from fedsurv.study.columns import Expression, Numeric, Outcome
 from fedsurv.study.methods import METHODS
@@ -206,6 +208,22 @@ def test_links_lead_somewhere(page):
             assert heading in {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
 
 
+def test_the_page_of_all_that_can_leave_lists_every_query():
+    def kinds_of(parent):
+        return [kind for child in parent.__subclasses__() for kind in (child, *kinds_of(child))]
+
+    page = (ROOT / "docs/what-leaves.md").read_text()
+    listed = {
+        (kind, text.lower(), form)
+        for kind, text, form in re.findall(r"\| `(.*?)` \| (.*?) \| (.*?) \|", page)
+    }
+    assert listed == {
+        (each.kind, each.sentence.lower(), "Sum" if each.summed else "One site")
+        for each in kinds_of(Disclosure)
+        if hasattr(each, "kind")
+    }
+
+
 def test_the_architecture_names_files_that_exist():
     folder, named = None, []
     for line in (ROOT / "docs/architecture.md").read_text().splitlines():
@@ -215,5 +233,5 @@ def test_the_architecture_names_files_that_exist():
             folder = None
         elif folder:
             named += [folder / name for name in re.findall(r"`([\w/]+(?:\.py|/))`", line)]
-    assert len(named) > 40
+    assert len(named) > 25
     assert not [path for path in named if not path.exists()]

@@ -132,7 +132,7 @@ def test_a_slow_peer_does_not_hold_up_the_asynchronous_mode(undisturbed, tmp_pat
 
     with Peers(tmp_path, "allow_unmasked = true", asynchronous=True) as peers:
         running = peers.all()
-        wait_until(lambda: all(peers.steps(name) >= 4 for name in ("site1", "site2", "site0")))
+        wait_until(lambda: peers.steps("site3") >= 4)
         running["site0"].send_signal(signal.SIGSTOP)
         # All 39 free rounds of the cross-validation, while the peer that adds their last does nothing.
         wait_until(lambda: has_answered_the_search("site1"))

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 
 from flwr.app import Message, RecordDict
 
-from fedsurv import __version__
 from fedsurv.analyses.syndsurv import UploadDisclosure
 from fedsurv.link import wire
 from fedsurv.protocol.messages import Hello, Opening, Request, Share, Total, content_of
 from fedsurv.protocol.peers import adder_of
 from fedsurv.protocol.query import Handshake
 from fedsurv.protocol.refusals import Refusal, Refused
+from fedsurv.version import __version__
 from fedsurv_client.answering.app import errors_as_codes, read_request
 from fedsurv_client.answering.steps import NeighboursByStep, Steps
 from fedsurv_client.home.approvals import Approval, Approvals

@@ -8,7 +8,6 @@ import threading
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from flwr.app import Message
 
-from fedsurv import __version__
 from fedsurv.analyses import analysis_of
 from fedsurv.link import wire
 from fedsurv.link.dialler import Answerer, LinkError, answer_requests
@@ -22,6 +21,7 @@ from fedsurv.protocol.replica import Replica
 from fedsurv.protocol.site import Rows, Site
 from fedsurv.schema import Schema
 from fedsurv.synthesis.upload import make_upload
+from fedsurv.version import __version__
 from fedsurv_client.answering.app import errors_as_codes, read_request
 from fedsurv_client.home.policy import Policy
 

@@ -15,7 +15,7 @@ from scipy.stats import beta
 from fedsurv.arrays import Floats
 from fedsurv.errors import InputError
 from fedsurv.progress import Progress, silent
-from fedsurv.study import Numeric, Study, Syndsurv
+from fedsurv.study import Numeric, Study
 from fedsurv.synthesis.release import exact_statistics
 from fedsurv.synthesis.upload import Upload, make_upload
 from fedsurv.tables.cohort import Cohort
@@ -59,9 +59,9 @@ def audit_uploads(
     study: Study, cohort: Cohort, trials: int | None = None, progress: Progress = silent
 ) -> Finding:
     """Choose the strongest attack, then score it on ``trials`` uploads with the canary and without."""
-    method = study.method
-    if not isinstance(method, Syndsurv):
-        raise InputError(f"the audit tests syndsurv uploads, and this study's method is {method.name}")
+    method = study.method.upload
+    if not method:
+        raise InputError(f"the audit tests syndsurv uploads, and this study's method is {study.method.name}")
     trials = trials or int(np.clip(10 * math.exp(method.epsilon), *DEFAULT_TRIALS))
     base = _without_the_longest_follow_up(study, cohort)
     canaries = _canaries(study, base)

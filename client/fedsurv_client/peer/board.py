@@ -10,7 +10,7 @@ from fedsurv.protocol.refusals import Refusal
 
 class Board:
     def __init__(self, folder: Path, peers: list[str]) -> None:
-        # A peer says only once that it is done, so that is kept on disk.
+        # A peer that is done may be gone after a restart, so that is kept on disk.
         self._marks = {peer: folder / f"{file_stem(peer)}.done" for peer in peers}
         self.done = {peer for peer, mark in self._marks.items() if mark.exists()}
         self.refusal: Refusal | None = None  # one that ended the run at this site
@@ -18,8 +18,9 @@ class Board:
         self._news = threading.Event()
 
     def note_done(self, peer: str) -> None:
-        write_atomically(self._marks[peer], "")
-        self.done.add(peer)
+        if peer not in self.done:  # by the time that it says so again, the folder may be going
+            write_atomically(self._marks[peer], "")
+            self.done.add(peer)
         self.announce()
 
     def announce(self) -> None:

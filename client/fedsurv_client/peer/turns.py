@@ -1,7 +1,7 @@
 """Whose turn it is to add, and how the other peers come by that total.
 
 The next adder fetches a total, and passes it on with its request. So the other peers only wait for their
-own site to be given it. Where peers may be lost, nobody relies on that, and each fetches every total.
+own site to be given it. Where peers may be lost or slow, nobody relies on that, and each fetches it.
 """
 
 import logging
@@ -87,10 +87,11 @@ class PeerAdder(Adder):
 
     def _wait_for(self, adder: str) -> Total | None:
         is_next = adder_of(self.replica.number + 1, self.replica.present) == self.name
+        self_reliant = self.replica.may_lose_sites or self.job.plan.asynchronous
         for _ in _until(2 * self.job.deadline):
             if total := self._delivered():
                 return total
-            if is_next or self.replica.may_lose_sites or self._board.done:
+            if is_next or self_reliant or self._board.done:
                 if total := self._fetch(adder):
                     return total
             else:

@@ -151,6 +151,8 @@ class DescentQuery(Sum[DescentSums]):
 
 
 class AdFedAnalysis(FromSums[AdFed]):
+    paragraph = "adfed"
+
     def fitting_quotas(self) -> Quotas:
         rounds = SEARCH_ROUNDS + self.method.rounds
         quotas: Quotas = {DescentQuery: 1 + rounds}

@@ -66,6 +66,7 @@ class DiagnosticsQuery(Sum[CoxDiagnostics]):
 
 
 class ExactCoxAnalysis(FromSums[ExactCox]):
+    paragraph = "exact_cox"
     keeps_its_sites = True  # likelihoods over different sets of sites cannot be compared
 
     def fitting_quotas(self) -> Quotas:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
@@ -75,6 +75,9 @@ class TrainQuery(Sum[RoundSums]):
 
 
 class _RoundsAnalysis(FromSums[Method]):
+    paragraph = "rounds"
+    title: ClassVar[str]
+
     @abstractmethod
     def strategy(self) -> strategies.FedAvg:
         """It is driven round by round, since its own ``start`` would choose the requests."""
@@ -115,14 +118,14 @@ class _RoundsAnalysis(FromSums[Method]):
 
 
 class FedAvgAnalysis(_RoundsAnalysis[FedAvg]):
-    """McMahan et al. (2017)."""
+    title = "FedAvg"
 
     def strategy(self) -> strategies.FedAvg:
         return strategies.FedAvg()
 
 
 class FedProxAnalysis(_RoundsAnalysis[FedProx]):
-    """Li et al. (2020)."""
+    title = "FedProx"
 
     @property
     def proximal_mu(self) -> float:
@@ -133,7 +136,7 @@ class FedProxAnalysis(_RoundsAnalysis[FedProx]):
 
 
 class FedAdamAnalysis(_RoundsAnalysis[FedAdam]):
-    """Reddi et al. (2020)."""
+    title = "FedAdam"
 
     def strategy(self) -> strategies.FedAvg:
         return strategies.FedAdam(eta=self.method.server_rate)

@@ -27,6 +27,8 @@ class UploadDisclosure(Disclosure):
 
 
 class SyndsurvAnalysis(Analysis[Findings]):
+    paragraph = "syndsurv"
+
     def quotas(self) -> Quotas:
         return {UploadDisclosure: 1}
 

@@ -6,6 +6,8 @@ from fedsurv.protocol.analysis import Procedure, Quotas, Run
 
 
 class ValidationAnalysis(FromSums[object]):
+    paragraph = "validation"
+
     def fitting_quotas(self) -> Quotas:
         return {}
 

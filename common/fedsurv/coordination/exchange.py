@@ -7,10 +7,10 @@ from typing import TypeVar
 from flwr.app import Error, Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedsurv import __version__
 from fedsurv.errors import FedsurvError
 from fedsurv.protocol.messages import PROTOCOL, STEP
 from fedsurv.protocol.refusals import PROTOCOL_1_CODE, Refusal
+from fedsurv.version import __version__
 
 Parsed = TypeVar("Parsed")
 

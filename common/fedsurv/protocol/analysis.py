@@ -36,6 +36,7 @@ class Run:
 
 
 class Analysis(ABC, Generic[Result]):
+    paragraph: ClassVar[str]  # the template in the report's methods section
     # Whether a site that took part in the first step must take part in all.
     keeps_its_sites: ClassVar[bool] = False
 

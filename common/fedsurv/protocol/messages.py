@@ -9,9 +9,9 @@ from typing import Annotated, TypeVar
 from flwr.app import ConfigRecord, Message, RecordDict
 from pydantic import BaseModel, Field, ValidationError
 
-from fedsurv import __version__
 from fedsurv.privacy.tags import SEALED_BYTES
 from fedsurv.schema import Schema, explain
+from fedsurv.version import __version__
 
 # Raise it whenever the messages change, or what a query computes, or what an analysis makes of a total.
 PROTOCOL = 2

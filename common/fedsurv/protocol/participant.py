@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from fedsurv import __version__
 from fedsurv.errors import FedsurvError
 from fedsurv.privacy import tags
 from fedsurv.privacy.masks import mask
@@ -14,6 +13,7 @@ from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.protocol.replica import Replica
 from fedsurv.protocol.site import Site
 from fedsurv.protocol.step import ZERO
+from fedsurv.version import __version__
 
 Reply = tuple[Hello | Share, bytes]
 

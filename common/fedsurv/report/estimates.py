@@ -7,7 +7,8 @@ import pandas as pd
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from fedsurv.report.canvas import BLUE, GREY, PALETTE, figure, image, label_rows, short
-from fedsurv.results.tables import ALL_SITES, MEASURE_LABELS
+from fedsurv.results.labels import MEASURE_LABELS
+from fedsurv.results.tables import ALL_SITES
 from fedsurv.study import Outcome
 
 MAX_FOREST_ROWS = 60

@@ -4,15 +4,15 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from fedsurv.analyses import analysis_of
 from fedsurv.analyses.census import SMALLEST_CELL
 from fedsurv.report import estimates, plots
 from fedsurv.report.fidelity import MAX_PANELS, fidelity_figures
 from fedsurv.report.genes import top_genes
 from fedsurv.results.illustrations import Illustrations
+from fedsurv.results.labels import MEASURE_LABELS, METRIC_LABELS
 from fedsurv.results.results import Results
 from fedsurv.results.summary import versions
-from fedsurv.results.tables import MEASURE_LABELS
-from fedsurv.stats.metrics import METRIC_LABELS
 from fedsurv.study.models import MODELS
 
 SITES_PER_TABLE = 5
@@ -39,6 +39,7 @@ def render_report(results: Results, tables: dict[str, pd.DataFrame], illustratio
         results=results,
         finished=finished,
         fit=results.fit,
+        analysis=analysis_of(finished.plan),
         plan=finished.plan,
         study=results.study,
         method=results.fit.model.study.method,

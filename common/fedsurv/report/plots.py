@@ -6,8 +6,8 @@ from matplotlib.ticker import MaxNLocator
 
 from fedsurv.report.canvas import BLUE, FAINT, GREY, ORANGE, RED, figure, image
 from fedsurv.results.illustrations import RiskGroup
+from fedsurv.results.labels import METRIC_LABELS
 from fedsurv.results.results import Estimate
-from fedsurv.stats.metrics import METRIC_LABELS
 from fedsurv.study import Study
 
 RISK_GROUPS = {"Lowest third": BLUE, "Middle third": ORANGE, "Highest third": RED}

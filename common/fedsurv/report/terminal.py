@@ -9,8 +9,8 @@ from rich.table import Table
 
 from fedsurv.coordination.traffic import Cost
 from fedsurv.report import REPORT_FILE
+from fedsurv.results.labels import METRIC_LABELS
 from fedsurv.results.results import Estimate, Results
-from fedsurv.stats.metrics import METRIC_LABELS
 
 
 def print_notices(results: Results) -> None:

@@ -12,8 +12,8 @@ from fedsurv.analyses.assessment.performance import Performance
 from fedsurv.analyses.fitting import Fit
 from fedsurv.coordination.adder import Finished
 from fedsurv.coordination.traffic import Cost
+from fedsurv.results.labels import METRIC_LABELS
 from fedsurv.results.rehearsal import Rehearsal
-from fedsurv.stats.metrics import METRIC_LABELS
 from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
 

@@ -6,13 +6,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from fedsurv import __version__
 from fedsurv.coordination.traffic import Cost, Sent
 from fedsurv.results.rehearsal import SplitOptions
 from fedsurv.results.results import Estimate, Privacy, Results, ScoredRows, Transport
 from fedsurv.stats.cox_tests import ChiSquare, CoxInference
 from fedsurv.stats.validation import Measured
 from fedsurv.study import Study
+from fedsurv.version import __version__
 
 RESULTS_FILE = "results.json"
 LIBRARIES = ("flwr", "numpy", "opendp", "scikit-survival", "torch")

@@ -14,12 +14,10 @@ from fedsurv.models.model import Model
 from fedsurv.results.cohort_table import cohort_table
 from fedsurv.results.results import Results
 from fedsurv.stats.life_table import Z_95, LifeTableCurve
-from fedsurv.stats.metrics import METRIC_LABELS
 from fedsurv.study import Categorical
 from fedsurv.tables.cohort import Cohort
 
 ALL_SITES = "All sites"
-MEASURE_LABELS = METRIC_LABELS | {"td_auc": "AUC at horizon", "observed_over_expected": "Observed / expected"}
 
 
 def build_tables(results: Results) -> dict[str, pd.DataFrame]:

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from fedsurv.privacy.gaussian import Budget
 from fedsurv.schema import Schema, explain
-from fedsurv.study import Numeric, Study, Syndsurv
+from fedsurv.study import Numeric, Study
 from fedsurv.synthesis.generator import draw_patients
 from fedsurv.synthesis.release import release_statistics
 from fedsurv.synthesis.statistics import SiteStatistics, check_statistics
@@ -32,8 +32,8 @@ class Upload(Schema):
 
 def make_upload(study: Study, cohort: Cohort) -> Upload:
     """Make a site's upload, which spends the study's whole privacy budget. Each call draws new noise."""
-    method = study.method
-    assert isinstance(method, Syndsurv)
+    method = study.method.upload
+    assert method
     if method.generator == "paper":
         from fedsurv.synthesis.paper import draw_as_published
 
@@ -62,8 +62,8 @@ def parse_upload(study: Study, content: bytes) -> Upload:
 
 def check_upload(study: Study, upload: Upload) -> None:
     """Raise ValueError, with the reason, if the study could not have given this upload."""
-    method = study.method
-    assert isinstance(method, Syndsurv)
+    method = study.method.upload
+    assert method
     if {len(upload.values), len(upload.time), len(upload.event)} != {method.rows}:
         raise ValueError(f"it does not have the study's {method.rows} rows")
     if any(len(row) != len(study.covariates) for row in upload.values):

@@ -6,9 +6,9 @@ from fedsurv.csv_files import write_csv
 from fedsurv.files import write_atomically
 from fedsurv.report import REPORT_FILE
 from fedsurv.report.page import render
+from fedsurv.results.labels import SURVIVAL_LABELS
 from fedsurv.results.results import Estimate, Privacy
 from fedsurv.results.summary import RESULTS_FILE, Summary
-from fedsurv.stats.metrics import SURVIVAL_LABELS
 from fedsurv_server.comparison import plots
 from fedsurv_server.comparison.trials import BETTER, Comparison
 

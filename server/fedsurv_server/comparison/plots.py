@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from fedsurv.report.canvas import BLUE, GREY, ORANGE, figure, image, label_rows, short
-from fedsurv.stats.metrics import SURVIVAL_LABELS
+from fedsurv.results.labels import SURVIVAL_LABELS
 from fedsurv_server.comparison.trials import BETTER, REFERENCE
 
 MAX_COVARIATES = 25

@@ -12,10 +12,11 @@ from fedsurv.models.model import Model
 from fedsurv.progress import Progress, silent
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.site import Rows
+from fedsurv.results.labels import METRIC_LABELS
 from fedsurv.results.rehearsal import Rehearsal, Scores, Split, SplitOptions
 from fedsurv.results.results import Results
 from fedsurv.stats.censoring import own_status
-from fedsurv.stats.metrics import METRIC_LABELS, score
+from fedsurv.stats.metrics import score
 from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.expression import SMALLEST_BATCH

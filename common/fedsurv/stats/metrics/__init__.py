@@ -3,19 +3,10 @@
 import numpy as np
 
 from fedsurv.stats.curves import Curves
-from fedsurv.stats.metrics.classification import CLASSIFICATION_LABELS, classification_scores
+from fedsurv.stats.metrics.classification import classification_scores
 from fedsurv.stats.metrics.concordance import antolini_c, harrell_c
 from fedsurv.stats.metrics.weighted import brier, integrated_auc, integrated_brier
 from fedsurv.stats.response import Response
-
-SURVIVAL_LABELS = {
-    "c_index": "C-index",
-    "harrell_c": "Harrell's C",
-    "td_auc": "Time-dependent AUC",
-    "brier": "Brier score",
-    "ibs": "Integrated Brier",
-}
-METRIC_LABELS = SURVIVAL_LABELS | CLASSIFICATION_LABELS
 
 
 def score(
@@ -40,7 +31,7 @@ def score(
         classified = classification_scores(response, curves.failure_at(horizon), horizon)
         return concordance | {"brier": brier(response, curves, horizon)} | classified
     if response.start is not None:  # weights for censoring do not allow for delayed entry
-        return dict.fromkeys(SURVIVAL_LABELS, np.nan) | concordance
+        return concordance | dict.fromkeys(("td_auc", "brier", "ibs"), np.nan)
     return concordance | {
         "td_auc": integrated_auc(response, curves),
         "brier": brier(response, curves, horizon),

@@ -6,8 +6,6 @@ from fedsurv.arrays import Floats
 from fedsurv.stats.censoring import own_status
 from fedsurv.stats.response import Response
 
-CLASSIFICATION_LABELS = {"auc": "AUC", "accuracy": "Accuracy", "f1": "F1"}
-
 
 def classification_scores(response: Response, chance: Floats, horizon: float) -> dict[str, float]:
     """Return the AUC, accuracy and F1 of ``chance`` (patients,), the probability of an event by the horizon.
@@ -20,7 +18,7 @@ def classification_scores(response: Response, chance: Floats, horizon: float) ->
 
     status = own_status(response, horizon)
     if status is None or not status[0].any():
-        return dict.fromkeys(CLASSIFICATION_LABELS, np.nan)
+        return dict.fromkeys(("auc", "accuracy", "f1"), np.nan)
     failed, weight = status
     return {
         "auc": float(metrics.roc_auc_score(failed, chance, sample_weight=weight)),
