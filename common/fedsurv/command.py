@@ -1,5 +1,6 @@
 """What the two commands share: arguments, signals and the exit status."""
 
+import io
 import logging
 import signal
 import sys
@@ -13,7 +14,8 @@ from fedsurv.errors import FedsurvError
 
 StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file (TOML).")]
 TableArgument = Annotated[
-    Path, typer.Argument(metavar="TABLE", help="One row per patient: CSV, xlsx, Parquet, SPSS, Stata or SAS.")
+    Path,
+    typer.Argument(metavar="TABLE", help="One row per patient: CSV, Excel, Parquet, R, SPSS, Stata or SAS."),
 ]
 MatrixOption = Annotated[
     Path | None,
@@ -50,7 +52,16 @@ def new_command(summary: str) -> typer.Typer:
     return app
 
 
+def argument_text(argument: str) -> str:
+    """For an argument that is compared with a file's text. An ASCII locale leaves its accents undecoded."""
+    return argument.encode(errors="surrogateescape").decode(errors="replace")
+
+
 def run_command(app: typer.Typer) -> None:
+    # A service or a cron job often has an ASCII locale, in which an accented name could not be printed.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
     # A request to stop unwinds like Ctrl-C, so that child processes are ended too.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, _stop)

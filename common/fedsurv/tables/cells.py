@@ -1,7 +1,6 @@
 """Turning a table's cells into numbers, and collecting all that is wrong with them."""
 
 import functools
-import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,88 +10,132 @@ import pyarrow as pa
 from fedsurv.arrays import Bools, Floats
 from fedsurv.errors import InputError
 from fedsurv.study import Covariates, Level, Numeric
+from fedsurv.study.columns import DAYS_PER_UNIT, Unit
 from fedsurv.tables.dates import read_dates
-from fedsurv.tables.names import closest, plain
-from fedsurv.tables.numbers import MISSING, Numbers, clear_marks, read_numbers
-from fedsurv.tables.table import Table, setting
+from fedsurv.tables.mapping import setting
+from fedsurv.tables.names import closest, find_level, plain, simple_number
+from fedsurv.tables.numbers import (
+    MISSING,
+    MISSING_NUMBER,
+    Notation,
+    Numbers,
+    clear_marks,
+    read_durations,
+    read_numbers,
+)
+from fedsurv.tables.table import TEXT, Table, listed_missing
+from fedsurv.tables.typed import as_text
 
 SHOWN_PER_PROBLEM = 10
-TEXT = pd.ArrowDtype(pa.string())
+MOST_CODES = 10_000  # more distinct values are no codes, and looking each up would take long
+ROWS_THAT_SHOW_A_HABIT = 2000
+AMBIGUOUS_NUMBER = 'is ambiguous. Set the mark, `decimal = "."` or `","`, in a mapping file'
 AMBIGUOUS_DATES = 'is ambiguous. Set `date_order = "dmy"` or `"mdy"` in a mapping file'
 CONFLICTING_DATES = (
     "is among dates of which some have the day first and some the month. Export them as 2020-04-03"
 )
-_SIMPLE_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]{1,2}|\.[0-9]*|,0+)?")
+WHY_INDEPENDENT = "; under private synthesis, other rows may not settle it"
 
 
 class Cells:
-    """Each method returns one number per row, NaN where the cell is missing or wrong."""
+    """Each method returns one number per row, NaN where the cell is missing or wrong.
 
-    def __init__(self, table: Table) -> None:
-        self._table, self._mapping, self._problems = table, table.mapping, list(table.problems)
+    With ``independent``, a cell that is accepted has the same value whatever the other rows hold.
+    Differential privacy needs that, since it bounds what one row can change.
+    """
+
+    def __init__(self, table: Table, *, independent: bool = False) -> None:
+        self._table = table
+        self._mapping = table.mapping
+        self._problems = list(table.problems)
+        self._independent = independent
+        self._why = WHY_INDEPENDENT if independent else ""
 
     def numbers(self, column: str) -> Floats:
-        text, own = self._spelt(column), self._mapping.of(column)
-        # A code's value is a TOML number, which the table's decimal mark has no say in.
-        coded = self._lookup(
-            text, {plain(cell): _coded_number(column, value) for cell, value in own.codes.items()}
-        )
-        text = text.mask(~np.isnan(coded), "") if own.codes else text
-        read = self._parse(text)
-        advice = f"Give it a value with {setting(column, 'codes')}, or list it under `missing`"
-        self.flag(column, read.wrong, f"is not a number. {advice}")
-        self.flag(
-            column, read.ambiguous, 'is ambiguous. Set the mark, `decimal = "."` or `","`, in a mapping file'
-        )
-        return np.where(np.isnan(coded), read.values, coded) * own.factor
+        own = self._mapping.of(column)
+        numbers, days = self._quantities(column)
+        if not own.has_factor:
+            advice = f"Give the study's units per day with {setting(column, 'factor')}"
+            self.flag(column, ~np.isnan(days), f"is a duration, and the study names no unit. {advice}")
+        return np.where(np.isnan(days), numbers, days) * own.factor
+
+    def times(self, column: str, unit: Unit) -> tuple[Floats, Bools]:
+        """In ``unit``, and which of them were durations. Those have a unit of their own."""
+        numbers, days = self._quantities(column)
+        factor = self._mapping.of(column).factor
+        is_duration = ~np.isnan(days)
+        times = numbers * factor * self._mapping.time_factor(unit)
+        times[is_duration] = days[is_duration] * factor / DAYS_PER_UNIT[unit]
+        return times, is_duration
 
     def parse_numbers(self, column: str) -> Numbers:
         """Without flagging anything."""
-        return self._parse(self.text(column))
+        return self._parse(self.text(column), self._typed(column))
 
     def codes(self, column: str, levels: Sequence[Level], declared_as: str) -> Floats:
         """The position of each cell's value in ``levels``."""
         rows, spellings = pd.factorize(self._spelt(column))
-        recoded = self._mapping.of(column).codes
+        own = self._mapping.of(column)
+        labels = self._table.labels.get(column, {}) if own.labels is not False else {}
 
         def look_up(spelling: str) -> float:
-            own = _find_level(spelling, list(recoded))
-            return _find_level(spelling if np.isnan(own) else str(list(recoded.values())[int(own)]), levels)
-
-        # More distinct values than this are no codes, and looking each up would take long.
-        codes = np.array(
-            [look_up(each) if at < 10_000 else np.nan for at, each in enumerate(spellings)], dtype=np.float64
-        )
-        absent = spellings.str.lower().isin(MISSING)
-        if labels := self._table.labels.get(column):
-            by_label = np.array(
-                [look_up(labels.get(_number(each), "")) for each in spellings], dtype=np.float64
+            recoded = find_level(spelling, list(own.codes))
+            found = find_level(
+                spelling if recoded is None else str(list(own.codes.values())[recoded]), levels
             )
-            codes = by_label if (~np.isnan(by_label) | absent).all() else codes
+            return np.nan if found is None else found
 
-        def advice(cell: str) -> str:
-            close = closest(cell, map(str, levels))
+        codes = np.full(len(spellings), np.nan)
+        codes[:MOST_CODES] = [look_up(each) for each in spellings[:MOST_CODES]]
+        absent = spellings.str.lower().isin(MISSING)
+        if labels:
+            by_label = np.array([look_up(labels[each]) if labels.get(each) else np.nan for each in spellings])
+            if self._independent and own.labels is None:
+                advice = f"Choose with {setting(column, 'labels')}, true or false{self._why}"
+                two_ways = abs(by_label - codes) > 0
+                self.flag(
+                    column, two_ways[rows], f"is one level by its code and another by its label. {advice}"
+                )
+            unread_labels = np.sum(np.isnan(by_label) & ~absent)
+            unread_codes = np.sum(np.isnan(codes) & ~absent)
+            # Where neither way reads every cell, the message is about the way that reads more.
+            if own.labels or not unread_labels or unread_labels < unread_codes:
+                codes = np.where(absent, codes, by_label)
+
+        def reason(cell: str) -> str:
+            label = labels.get(cell.strip())
+            close = closest(label or cell, map(str, levels))
             hint = f"Is it {close!r}? " if close else ""
             return (
-                f"is not among the study's {declared_as}. {hint}Translate it with {setting(column, 'codes')}"
+                f"{f'(labelled {label!r}) ' if label else ''}is not among the study's {declared_as}. "
+                f"{hint}Translate it with {setting(column, 'codes')}"
             )
 
-        self.flag(column, (np.isnan(codes) & ~absent)[rows], advice)
+        self.flag(column, (np.isnan(codes) & ~absent)[rows], reason)
         return codes[rows]
 
     def dates(self, columns: Sequence[str]) -> list[Floats]:
         """In days. The columns are read together, since one can show the order of the other."""
-        texts = [self._spelt(column) for column in columns]
-        read, found = read_dates(pd.concat(texts), self._mapping.date_order), []
-        in_order = f" in the order {self._mapping.date_order}," if self._mapping.date_order else ""
+        order = self._mapping.date_order
+        texts = [self._unlabelled(column, self._spelt(column))[0] for column in columns]
+        read = read_dates(pd.concat(texts), order, independent=self._independent)
+        in_order = f" in the order {order}," if order else ""
+        found = []
         for column, text, days, ambiguous in zip(
             columns, texts, np.split(read.days, len(texts)), np.split(read.ambiguous, len(texts)), strict=True
         ):
-            wrong = np.isnan(days) & ~ambiguous & ~text.str.lower().isin(MISSING).to_numpy(dtype=bool)
+            wrong = np.isnan(days) & ~ambiguous & ~text.str.lower().isin(MISSING_NUMBER).to_numpy(dtype=bool)
             self.flag(
                 column, wrong, f"is not a date{in_order} from 1678 to 2261, with all four digits of its year"
             )
-            self.flag(column, ambiguous, CONFLICTING_DATES if read.conflicting else AMBIGUOUS_DATES)
+            self.flag(
+                column, ambiguous, CONFLICTING_DATES if read.conflicting else AMBIGUOUS_DATES + self._why
+            )
+            # A placeholder is the same date however it is spelt, with or without its midnight.
+            if missing := self._mapping.of(column).missing:
+                days = np.where(
+                    np.isin(days, read_dates(pd.Series(missing), order, independent=True).days), np.nan, days
+                )
             found.append(days)
         return found
 
@@ -100,7 +143,8 @@ class Cells:
         values = np.empty((len(self._table.frame), len(covariates)), order="F")
         for position, (column, covariate) in enumerate(covariates.items()):
             if isinstance(covariate, Numeric):
-                (low, high), cells = covariate.range, self.numbers(column)
+                low, high = covariate.range
+                cells = self.numbers(column)
                 outside = (
                     f"is outside the study's range, {low:.10g} to {high:.10g}. "
                     f"For another unit, set {setting(column, 'factor')}; for a code, `missing`"
@@ -115,68 +159,111 @@ class Cells:
 
     def text(self, column: str) -> "pd.Series[str]":
         cells = self._table.frame[column]
-        if not isinstance(cells.dtype, pd.ArrowDtype):
+        if cells.dtype.kind == "m":
+            cells = pd.Series(pd.arrays.ArrowExtensionArray(as_text(pa.array(cells))), index=cells.index)
+        elif not isinstance(cells.dtype, pd.ArrowDtype):
             cells = cells.astype("string")
         return cells.astype(TEXT).fillna("").str.strip()
+
+    def name(self, column: str) -> str:
+        """As the table has it, for a message."""
+        return " or ".join(map(repr, self._mapping.names(column)))
 
     def flag(self, column: str, wrong: Bools, reason: str | Callable[[str], str]) -> None:
         """One line for each distinct value, at its first row."""
         if not wrong.any():
             return
         cells = self._table.frame[column][wrong].astype(str)
-        counts, name = cells.value_counts(), self._mapping.of(column).name or column
+        if column in self._table.folded_from:
+            cells.index = pd.Index(self._table.folded_from[column][wrong])
+            cells = cells[~cells.index.duplicated()]
+        counts = cells.value_counts()
+        name = self.name(column)
         for row, cell in cells.drop_duplicates().head(SHOWN_PER_PROBLEM).items():
             more = f" (and {counts[cell] - 1:,} more rows)" if counts[cell] > 1 else ""
             why = reason if isinstance(reason, str) else reason(cell)
             self._problems.append(
-                f"{self._table.source}, row {row}, column {name!r}{more}: {cell[:60]!r} {why}"
+                f"{self._table.source}, row {row}, column {name}{more}: {cell[:60]!r} {why}"
             )
         if len(counts) > SHOWN_PER_PROBLEM:
-            self._problems.append(f"  and {len(counts) - SHOWN_PER_PROBLEM:,} more such values in {name!r}")
+            self._problems.append(f"  and {len(counts) - SHOWN_PER_PROBLEM:,} more such values in {name}")
 
     def raise_problems(self) -> None:
         if self._problems:
             raise InputError("\n".join(self._problems))
 
-    def _parse(self, text: "pd.Series[str]") -> Numbers:
-        return read_numbers(text, self._mapping.decimal, lambda: self._file_marks, self._table.delimiter)
+    def _quantities(self, column: str) -> tuple[Floats, Floats]:
+        """The cells that are numbers, and in days those that are durations."""
+        text = self._spelt(column)
+        # A code's value is a TOML number, which the table's decimal mark has no say in.
+        coded = self._coded_numbers(column, text)
+        is_coded = ~np.isnan(coded)
+        text, relabelled = self._unlabelled(column, text.mask(is_coded, "") if is_coded.any() else text)
+        typed = self._typed(column) & ~relabelled
+        read = self._parse(text, typed)
+        days = np.full(len(text), np.nan)
+        if read.wrong.any():
+            days[read.wrong] = read_durations(text[read.wrong], typed[read.wrong])
+        advice = f"Give it a value with {setting(column, 'codes')}, or list it under `missing`"
+        self.flag(column, read.wrong & np.isnan(days), f"is not a number. {advice}")
+        self.flag(column, read.ambiguous, AMBIGUOUS_NUMBER + self._why)
+        return np.where(is_coded, coded, read.values), days
+
+    def _unlabelled(self, column: str, text: "pd.Series[str]") -> tuple["pd.Series[str]", Bools]:
+        """Among numbers or dates, a value with a label is a code. Also gives the cells that have one."""
+        labels = {
+            code: label
+            for code, label in self._table.labels.get(column, {}).items()
+            if label and simple_number(label) != simple_number(code)
+        }
+        choice = self._mapping.of(column).labels
+        if not labels or choice is False:
+            return text, np.zeros(len(text), dtype=bool)
+        labelled = text.isin(list(labels)).to_numpy(dtype=bool)
+        if choice:
+            return text.mask(labelled, text.map(labels).astype(TEXT)), labelled
+        advice = (
+            f"List it under {setting(column, 'missing')}, give it a value with `codes`, "
+            "or set `labels = false` if the numbers mean what they say"
+        )
+        self.flag(
+            column, labelled, lambda cell: f"is labelled {labels[cell.strip()]!r}, as a code is. {advice}"
+        )
+        return text.mask(labelled, ""), labelled
+
+    def _parse(self, text: "pd.Series[str]", typed: Bools) -> Numbers:
+        notation = Notation(
+            self._mapping.decimal, self._table.delimiter, lambda: self._file_marks, self._independent
+        )
+        return read_numbers(text, typed, notation)
+
+    def _typed(self, column: str) -> Bools:
+        if column in self._table.typed:
+            return self._table.typed[column]
+        return np.full(len(self._table.frame), self._table.frame[column].dtype.kind in "iufm")
 
     def _spelt(self, column: str) -> "pd.Series[str]":
         """Empty where the site's mapping says that a cell is missing."""
-        text, missing = self.text(column), self._mapping.of(column).missing
-        if not missing:
-            return text
-        rows, spellings = pd.factorize(text)
-        return text.mask(np.array([not np.isnan(_find_level(each, missing)) for each in spellings])[rows], "")
+        text = self.text(column)
+        if missing := self._mapping.of(column).missing:
+            return text.mask(listed_missing(text, missing, self._table.labels.get(column, {})), "")
+        return text
 
-    def _lookup(self, text: "pd.Series[str]", values: dict[str, float]) -> Floats:
+    def _coded_numbers(self, column: str, text: "pd.Series[str]") -> Floats:
+        values = {}
+        for cell, value in self._mapping.of(column).codes.items():
+            if isinstance(value, str | bool):
+                raise InputError(f"{setting(column, 'codes')} must give numbers, not {value!r}")
+            values[plain(cell)] = value
         if not values:
             return np.full(len(text), np.nan)
         rows, spellings = pd.factorize(text)
-        return np.array([values.get(plain(each), np.nan) for each in spellings])[rows]
+        return np.array([values.get(plain(each), np.nan) for each in spellings], dtype=np.float64)[rows]
 
     @functools.cached_property
     def _file_marks(self) -> set[str]:
-        """From the first rows, which is enough to see a file's habit."""
-        head = Cells(Table("", self._table.frame.head(2000)))
-        return clear_marks(head.text(str(column)) for column in self._table.frame)
-
-
-def _coded_number(column: str, value: Level) -> float:
-    if isinstance(value, str | bool):
-        raise InputError(f"{setting(column, 'codes')} must give numbers, not {value!r}")
-    return value
-
-
-def _number(spelling: str) -> float:
-    return float(spelling.replace(",", ".")) if _SIMPLE_NUMBER.fullmatch(spelling) else np.nan
-
-
-def _find_level(spelling: str, levels: Sequence[Level]) -> float:
-    """Looser matches are tried only if stricter ones find nothing, and count only if they find one level."""
-    names = [str(level) for level in levels]
-    for form in (str, plain, _number):
-        found = [code for code, name in enumerate(names) if form(name) == form(spelling)]
-        if found:
-            return found[0] if len(found) == 1 else np.nan
-    return np.nan
+        head = Cells(Table("", self._table.frame.head(ROWS_THAT_SHOW_A_HABIT)))
+        return clear_marks(
+            head.text(column)[~self._typed(column)[:ROWS_THAT_SHOW_A_HABIT]]
+            for column in map(str, self._table.frame)
+        )

@@ -12,12 +12,14 @@ import pyarrow as pa
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.errors import InputError, some_of
 from fedsurv.study import Study
-from fedsurv.tables.cells import TEXT, Cells
+from fedsurv.tables.cells import Cells
+from fedsurv.tables.folding import fold
 from fedsurv.tables.formats import read_grid
 from fedsurv.tables.grid import Grid
 from fedsurv.tables.mapping import Mapping
-from fedsurv.tables.numbers import read_numbers
-from fedsurv.tables.table import Table, as_text, read_table
+from fedsurv.tables.numbers import Notation, read_numbers
+from fedsurv.tables.table import TEXT, Table, read_table
+from fedsurv.tables.typed import as_text
 
 # Fewer samples give too poor a mean and spread to stand in for the batch's.
 SMALLEST_BATCH = 20
@@ -31,21 +33,26 @@ class Source:
 
     def read(self, study: Study, columns: Sequence[str]) -> Table:
         """``columns``, and the study's genes."""
-        mapping, identifier = Mapping.load(self.mapping, study), study.outcome.id
-        if not self.matrix:
-            table, grid = read_table(self.table, columns, mapping, study.genes)
-            return _with_gene_columns(study, table, grid) if study.genes else table
-        if not (study.genes and identifier):
+        mapping = Mapping.load(self.mapping, study)
+        identifier = study.outcome.id
+        folds = mapping.repeated_ids == "fold"
+        if self.matrix and not (study.genes and identifier):
             raise InputError("--matrix needs a study with [expression] and with outcome.id, the sample ids")
-        return _with_matrix(
-            study, read_table(self.table, [*columns, identifier], mapping)[0], identifier, self.matrix
-        )
+        if identifier and (self.matrix or folds):
+            columns = [*columns, identifier]
+        table, grid = read_table(self.table, columns, mapping, () if self.matrix else study.genes)
+        if identifier and self.matrix:
+            table = _with_matrix(study, table, identifier, self.matrix)
+        elif study.genes:
+            table = _with_gene_columns(study, table, grid)
+        return fold(study, table, identifier) if identifier and folds else table
 
 
 def with_genes(study: Study, table: Table, frame: pd.DataFrame, source: str | None = None) -> Table:
     """``frame`` has the table's rows, and a column of numbers for each gene that the site has."""
     assert study.expression
-    source, genes = source or table.source, study.expression.genes
+    source = source or table.source
+    genes = study.expression.genes
     frame = frame.loc[:, frame.columns.isin(genes)]
     if not frame.shape[1]:
         raise InputError(f"{source} has none of the study's genes, such as {some_of(genes[:3])}")
@@ -124,14 +131,16 @@ def _block(source: str, grid: Grid, positions: list[int], rows: Ints, mapping: M
     cells = pd.Series(
         pd.arrays.ArrowExtensionArray(pa.chunked_array(chunks, pa.string()).combine_chunks()), dtype=TEXT
     )
-    read = read_numbers(cells.fillna("").str.strip(), mapping.decimal, set, grid.delimiter)
+    typed = np.array([grid.typed(at) for at in positions], dtype=bool).ravel()
+    read = read_numbers(cells.fillna("").str.strip(), typed, Notation(mapping.decimal, grid.delimiter))
     shape = len(positions), len(grid.rows)
     for bad, reason in (
         (read.wrong, "is not a number"),
         (read.ambiguous, "is ambiguous; set `decimal` in a mapping file"),
     ):
         for column, row in np.argwhere(bad.reshape(shape)[:, rows])[:1]:
-            cell, name = cells.iloc[column * shape[1] + rows[row]], grid.header[positions[column]]
+            cell = cells.iloc[column * shape[1] + rows[row]]
+            name = grid.header[positions[column]]
             raise InputError(f"{source}, row {grid.rows[rows[row]]}, column {name!r}: {cell[:60]!r} {reason}")
     return read.values.reshape(shape)[:, rows].T
 

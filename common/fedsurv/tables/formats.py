@@ -1,118 +1,101 @@
-"""Each kind of file as a grid of text. The names that a study asks for show where its header is."""
+"""Each kind of file as a grid of cells. The names that a study asks for show where its header is."""
 
-import zipfile
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from fedsurv.errors import InputError, some_of
-from fedsurv.tables.delimited import read_delimited
-from fedsurv.tables.grid import HEADER_SEARCH_ROWS, Grid, check_size, matches
+from fedsurv.errors import InputError
+from fedsurv.tables.delimited import decode, read_delimited
+from fedsurv.tables.grid import Grid, check_size
 from fedsurv.tables.names import plain
+from fedsurv.tables.r_files import read_r_file
+from fedsurv.tables.statistics_files import KINDS, read_statistics_file
+from fedsurv.tables.unpacking import COMPRESSED, unpack
+from fedsurv.tables.workbooks import read_workbook
 
-STATISTICS_FORMATS = {".sav": "sav", ".zsav": "sav", ".dta": "dta", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls")
+R_FILES = (".rds", ".rda", ".rdata")
+
+_OFFICE = rb"PK\x03\x04|\xd0\xcf\x11\xe0"
+_EXPORT = "Export the table as CSV"
+# How files begin, only to say why one cannot be read: what it is, the endings for that, and other advice.
+_BEGINNINGS: dict[bytes, tuple[str, tuple[str, ...], str]] = {
+    rb"PK\x03\x04.{26}mimetypeapplication/vnd.oasis": ("an OpenDocument file", (), _EXPORT),
+    rb"PK\x03\x04": ("an Excel workbook or a zip archive", (".xlsx", ".xlsm", ".xlsb", ".zip"), ""),
+    rb"\xd0\xcf\x11\xe0": ("an Excel workbook or another Office file", (".xls",), ""),
+    rb"PAR1[\x00-\x1f]": ("a Parquet file", (".parquet",), ""),
+    rb"\$FL[23]@": ("an SPSS file", (".sav", ".zsav"), ""),
+    rb"<stata_dta>|[\x71-\x73][\x01\x02]\x01\x00": ("a Stata file", (".dta",), ""),
+    rb"\x00{12}\xc2\xea\x81\x60": ("a SAS file", (".sas7bdat",), ""),
+    rb"HEADER RECORD\*{7}": ("a SAS transport file", (".xpt",), ""),
+    rb"\*\*COMPRESSED\*\*": ("a file of SAS's PROC CPORT", (), _EXPORT),
+    rb"(RDX[23]\n)?X\n\x00\x00": ("an R file", R_FILES, ""),
+    rb"%PDF-": ("a PDF document", (), _EXPORT),
+    rb"SQLite format 3\x00|\x00\x01\x00\x00Standard (Jet|ACE)": ("a database", (), _EXPORT),
+    rb"ARROW1\x00": ("an Arrow or Feather file", (), _EXPORT),
+    rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar[ \x00]": ("a 7z, rar or tar archive", (), "Unpack it"),
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|table|meta|\?xml)": ("a web page or XML", (), _EXPORT),
+    rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"': ("JSON", (), _EXPORT),
+}
 
 
 def read_grid(path: Path, wanted: Iterable[str], sheet: str | None = None) -> Grid:
-    names, suffix = {plain(name) for name in wanted}, path.suffix.lower()
+    names = {plain(name) for name in wanted}
+    suffix = path.suffix.lower()
+    beginning = b""
     try:
         check_size(path, bytes_=path.stat().st_size)
-        if suffix in (".xlsx", ".xlsm"):
-            return _read_workbook(path, names, sheet)
+        with path.open("rb") as file:
+            beginning = file.read(512)
+        if not beginning:
+            raise InputError(f"{path} is empty")
+        # Many systems export text under the ending .xls, so that Excel opens it.
+        if suffix in WORKBOOKS and (suffix != ".xls" or re.match(_OFFICE, beginning)):
+            return read_workbook(path, names, sheet)
         if suffix == ".parquet":
             return _read_parquet(path)
-        if suffix in STATISTICS_FORMATS:
-            return _read_statistics_file(path, STATISTICS_FORMATS[suffix])
-        return read_delimited(path, names)
+        if suffix in KINDS:
+            return read_statistics_file(path, KINDS[suffix])
+        if suffix in R_FILES:
+            return read_r_file(path, names, sheet)
+        return read_delimited(path, _text(path), names)
     except InputError:
         raise
+    except MemoryError:
+        raise InputError(f"{path} does not fit in this machine's memory") from None
     except Exception as error:  # each library has its own kinds
-        reason = (
-            getattr(error, "strerror", None) or f"it cannot be read as a {suffix or 'text'} file ({error})"
-        )
-        raise InputError(f"{path}: {reason}") from error
-
-
-def _read_workbook(path: Path, names: set[str], sheet: str | None) -> Grid:
-    from python_calamine import CalamineWorkbook, CellError
-
-    with zipfile.ZipFile(path) as archive:
-        check_size(path, bytes_=sum(member.file_size for member in archive.infolist()))
-        if _has_uncalculated_formulas(archive):
-            raise InputError(
-                f"{path} has formulas that were never calculated; open it in a spreadsheet and save it"
-            )
-    book = CalamineWorkbook.from_path(path)
-    if sheet is not None and sheet not in book.sheet_names:
-        raise InputError(f"{path} has no sheet {sheet!r}, but {some_of(book.sheet_names)}")
-    sheets = {
-        name: book.get_sheet_by_name(name, load_merged_cells=False)
-        for name in ([sheet] if sheet else book.sheet_names)
-    }
-    fits = {
-        name: [
-            (matches(row, names), sum(cell != "" for cell in row))
-            for row in each.to_python(False, HEADER_SEARCH_ROWS)
-        ]
-        for name, each in sheets.items()
-    }
-    most = max(fit[0] for own in fits.values() for fit in own or [(0, 0)])
-    best = [name for name, own in fits.items() if own and max(own)[0] == most]
-    if not best:
-        raise InputError(f"{path} is empty")
-    if len(best) > 1 and most:
+        if isinstance(error, OSError) and error.filename:
+            raise InputError(f"{path}: {error.strerror}") from error
+        _refuse_another_kind(path, beginning, suffix)
+        reason = str(error) or type(error).__name__
         raise InputError(
-            f"{path}: the sheets {some_of(best)} all fit the study; set `sheet` in a mapping file"
-        )
-    at = fits[best[0]].index(max(fits[best[0]]))
-    # By default the library gives an error such as #DIV/0! as an empty cell.
-    cells = sheets[best[0]].to_python(False, preserve_errors=True)[at:]
-    header, *rows = (
-        [_cell_text(cell.value if isinstance(cell, CellError) else cell) for cell in row] for row in cells
-    )
-    columns = [pa.array([row[position] for row in rows], pa.string()) for position in range(len(header))]
-    return Grid(header, at + 1, columns, at + 2 + np.arange(len(rows)))
+            f"{path} is damaged or cut short, or is no {suffix or 'text'} file ({reason})"
+        ) from error
 
 
-def _has_uncalculated_formulas(archive: zipfile.ZipFile) -> bool:
-    """A script stores nothing or a zero as a formula's value, and asks the spreadsheet to work it out."""
-    sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
-    asks = any(
-        b'fullCalcOnLoad="1"' in archive.read(name)
-        for name in archive.namelist()
-        if name == "xl/workbook.xml"
-    )
-    return asks and any(b"</f>" in archive.read(name) for name in sheets)
+def _text(path: Path) -> str:
+    content = unpack(path)
+    _refuse_another_kind(path, content[:512], "")
+    return decode(path, content)
 
 
-def _cell_text(cell: object) -> str:
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else str(cell)
+def _refuse_another_kind(path: Path, beginning: bytes, suffix: str) -> None:
+    for pattern, (kind, endings, advice) in _BEGINNINGS.items():
+        if re.match(pattern, beginning, re.DOTALL):
+            if suffix in endings:
+                return
+            if not suffix and path.suffix.lower() in COMPRESSED:
+                raise InputError(f"{path} holds {kind}, and only text is read while compressed. Unpack it")
+            advice = advice or f"Give it the ending {' or '.join(endings)}"
+            raise InputError(f"{path} is {kind}. {advice}")
 
 
 def _read_parquet(path: Path) -> Grid:
     from pyarrow import parquet
 
-    with parquet.ParquetFile(path) as file:
+    with path.open("rb") as opened, parquet.ParquetFile(opened) as file:
         check_size(path, rows=file.metadata.num_rows, columns=file.metadata.num_columns)
         table = file.read()
     return Grid(table.column_names, 0, table.columns, 1 + np.arange(len(table)))
-
-
-def _read_statistics_file(path: Path, kind: str) -> Grid:
-    import pyreadstat
-
-    read = getattr(pyreadstat, f"read_{kind}")
-    meta = read(str(path), metadataonly=True)[1]
-    check_size(path, rows=meta.number_rows or 0, columns=meta.number_columns)
-    frame, meta = read(str(path))
-    columns = [pa.array(frame[name], from_pandas=True) for name in frame]
-    # Single precision, or 0.7 would come back as 0.699999988.
-    columns = [
-        pc.cast(column, pa.float32()) if meta.readstat_variable_types[name] == "float" else column
-        for name, column in zip(frame, columns, strict=True)
-    ]
-    labels = {position: meta.variable_value_labels.get(name, {}) for position, name in enumerate(frame)}
-    return Grid(list(frame), 0, columns, 1 + np.arange(len(frame)), labels=labels)

@@ -12,11 +12,13 @@ from fedsurv.study import Study
 from fedsurv.tables.cells import Cells
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.expression import Source, mostly_blank, standardise
-from fedsurv.tables.mapping import Mapping
-from fedsurv.tables.numbers import MISSING
+from fedsurv.tables.losses import check_losses
+from fedsurv.tables.mapping import GENES, Mapping
 from fedsurv.tables.outcomes import check_blank_status, check_placeholder_times, follow_up, unit_warnings
+from fedsurv.tables.repeats import check_repeated_rows, repeated_ids
 from fedsurv.tables.table import Table
 
+PRIVATE_METHODS = ("syndsurv", "syndsurv-joint")
 LEFT_OUT = (
     "Left out as a repeat of a patient",
     "Left out for a missing outcome",
@@ -86,57 +88,76 @@ def read_cohort(study: Study, source: Source) -> Intake:
 
 def validate_cohort(study: Study, table: Table, site_column: str | None = None) -> Intake:
     """Genes are standardised within each site, over the rows that are kept."""
-    outcome, cells, mapping = study.outcome, Cells(table), table.mapping
-    values, time = cells.covariates(study.covariates), follow_up(outcome, cells, mapping)
+    outcome = study.outcome
+    mapping = table.mapping
+    cells = Cells(table, independent=study.method.name in PRIVATE_METHODS)
+    values = cells.covariates(study.covariates)
+    time, lost = follow_up(outcome, cells, mapping)
     declared = f"event_values {list(outcome.event_values)} or censored_values {list(outcome.censored_values)}"
     status = cells.codes(outcome.event, outcome.event_values + outcome.censored_values, declared)
     check_blank_status(outcome, cells, mapping, status, time)
     check_placeholder_times(outcome, cells, time)
-    entry, repeated = None, np.zeros(len(time), dtype=bool)
+    entry = None
     if outcome.entry:
-        entry = cells.numbers(outcome.entry) * mapping.time_factor(outcome.unit)
+        entry = cells.times(outcome.entry, outcome.unit)[0]
         cells.flag(outcome.entry, entry < 0, "is a negative time")
         cells.flag(outcome.entry, entry > time, f"is later than the patient's {outcome.time_name!r}")
-    if outcome.id:
-        ids = cells.text(outcome.id).str.lower()
-        repeated = (ids.duplicated(mapping.repeated_ids or "first") & ~ids.isin(MISSING)).to_numpy(dtype=bool)
-        if not mapping.repeated_ids:
-            advice = 'Keep one row per patient, or set `repeated_ids = "first"` or `"last"` in a mapping file'
-            cells.flag(outcome.id, repeated, f"is on an earlier row too. {advice}")
+        lost[outcome.entry] = np.isnan(entry) | (entry == time)
+    repeated = repeated_ids(outcome.id, cells, mapping) if outcome.id else np.zeros(len(time), dtype=bool)
     cells.raise_problems()
 
     late = time > outcome.max_time
-    everyone = Cohort.of(
-        values, np.minimum(time, outcome.max_time), (status < len(outcome.event_values)) & ~late, entry
-    )
-    no_outcome = np.isnan(time) | np.isnan(status) | np.isnan(everyone.response.entered)
-    incomplete = np.isnan(values)[:, study.required].any(axis=1)
+    events = status < len(outcome.event_values)
+    everyone = Cohort.of(values, np.minimum(time, outcome.max_time), events & ~late, entry)
     site = pd.factorize(cells.text(site_column))[0] if site_column else np.zeros(len(time), dtype=np.int64)
-    if table.genes is not None and study.missing == "drop":
-        incomplete |= mostly_blank(table.genes, site)
-    kept, counts = np.ones(len(time), dtype=bool), []
+    missing = np.isnan(values)
+    no_outcome = np.isnan(time) | np.isnan(status) | np.isnan(everyone.response.entered)
+    incomplete = missing[:, study.required].any(axis=1)
+    # A footnote, or an id with nothing beside it, is no patient to lose.
+    no_patient = np.isnan(time) & np.isnan(status) & missing.all(axis=1)
+    if table.genes is not None:
+        no_patient &= np.isnan(table.genes).all(axis=1)
+        if study.missing == "drop":
+            lost[GENES] = mostly_blank(table.genes, site)
+            incomplete |= lost[GENES]
+    kept = np.ones(len(time), dtype=bool)
+    counts = []
     for unusable in (repeated, no_outcome, incomplete, everyone.response.entered >= everyone.time):
         counts.append(np.sum(kept & unusable))
         kept &= ~unusable
-    tally = Tally(
-        np.concatenate([counts, [np.sum(late & kept)], np.isnan(values).sum(axis=0)], dtype=np.float64)
-    )
+    # Folded rows are copies of one another, so a patient's missing value counts once.
+    missing_counts = (missing[~repeated] if mapping.repeated_ids == "fold" else missing).sum(axis=0)
+    tally = Tally(np.concatenate([counts, [np.sum(late & kept)], missing_counts], dtype=np.float64))
     if not kept.any():
-        steps = "; ".join(f"{label.lower()}: {count:,}" for label, count in tally.flow(0).items() if count)
-        empty = [
-            column
-            for column, missing in zip(study.covariates, tally.missing, strict=True)
-            if missing == len(time)
-        ]
-        raise InputError(
-            f"{table.source} has no usable row ({steps})" + "".join(f"; {c!r} is empty" for c in empty)
-        )
-    cohort, warnings, filled = everyone[kept], unit_warnings(outcome, time[kept]), 0
+        raise InputError(_why_no_row(study, table, tally, missing))
+
+    covariates = list(study.covariates)
+    lost |= {covariates[position]: missing[:, position] for position in study.required}
+    if "" not in mapping.of(outcome.event).missing:  # which says that blank statuses are to be left out
+        lost[outcome.event] = np.isnan(status)
+    check_losses(study, table, lost, ~repeated & ~no_patient, status, site_column)
+    cohort = everyone[kept]
+    filled = 0
     if table.genes is not None:
         genes = standardise(table.genes[kept], site[kept])
         cohort = replace(cohort, values=np.hstack([cohort.values, genes]))
         filled = int(np.sum(np.isnan(table.genes)[kept] & ~np.isnan(genes)))
-    return Intake(cohort, kept, tally, mapping, warnings, filled)
+    if not (outcome.id or mapping.repeated_rows):
+        check_repeated_rows(table.source, cohort)
+    return Intake(cohort, kept, tally, mapping, unit_warnings(outcome, time[kept]), filled)
+
+
+def _why_no_row(study: Study, table: Table, tally: Tally, missing: Bools) -> str:
+    steps = "; ".join(f"{label.lower()}: {count:,}" for label, count in tally.flow(0).items() if count)
+    message = f"{table.source} has no usable row ({steps})"
+    if empty := [column for column, cells in zip(study.covariates, missing.T, strict=True) if cells.all()]:
+        return message + "".join(f"; {column!r} is empty" for column in empty)
+    if table.mapping.repeated_ids == "fold":
+        return message
+    return (
+        f"{message}. If a patient's values are spread over several rows, the study needs an `outcome.id`, "
+        'and a mapping file `repeated_ids = "fold"`'
+    )
 
 
 def _median_follow_up(cohort: Cohort) -> str:

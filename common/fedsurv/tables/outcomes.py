@@ -2,30 +2,43 @@
 
 import numpy as np
 
-from fedsurv.arrays import Floats
+from fedsurv.arrays import Bools, Floats
 from fedsurv.study import Outcome
 from fedsurv.study.columns import DAYS_PER_UNIT
 from fedsurv.tables.cells import Cells
-from fedsurv.tables.mapping import Mapping
-from fedsurv.tables.table import setting
+from fedsurv.tables.mapping import Mapping, setting
 
 # Neighbouring units of time differ by a factor of four or more.
 UNIT_RATIO = 4
 LONGEST_FOLLOW_UP_YEARS = 100
 
 
-def follow_up(outcome: Outcome, cells: Cells, mapping: Mapping) -> Floats:
+def follow_up(outcome: Outcome, cells: Cells, mapping: Mapping) -> tuple[Floats, dict[str, Bools]]:
+    """The times in the study's unit, and for each of their columns the rows in which it is missing."""
     if outcome.time:
-        time = cells.numbers(outcome.time) * mapping.time_factor(outcome.unit)
+        time, is_duration = cells.times(outcome.time, outcome.unit)
         cells.flag(outcome.time, time < 0, "is a negative time")
-        return time
+        # In R, days divided by 365.25 are still called days.
+        if (
+            is_duration.any()
+            and not mapping.of(outcome.time).has_factor
+            and _far_short(outcome, np.nanmax(time))
+        ):
+            advice = f"Correct its unit with {setting(outcome.time, 'factor')}, or set that to 1"
+            cells.flag(
+                outcome.time,
+                time == np.nanmax(time),
+                f"is the longest follow-up, far short of {outcome.max_time:g} {outcome.unit}. {advice}",
+            )
+        return time, {outcome.time: np.isnan(time)}
     assert outcome.start
     assert outcome.end
     start, end = cells.dates([outcome.start, outcome.end])
     if not mapping.end_before_start:
         advice = 'Check `date_order`, or set `end_before_start = "missing"` in a mapping file'
         cells.flag(outcome.end, end < start, f"is before the patient's {outcome.start!r}. {advice}")
-    return np.where(end < start, np.nan, end - start) / DAYS_PER_UNIT[outcome.unit]
+    time = np.where(end < start, np.nan, end - start) / DAYS_PER_UNIT[outcome.unit]
+    return time, {outcome.start: np.isnan(start), outcome.end: np.isnan(end)}
 
 
 def check_blank_status(
@@ -55,12 +68,14 @@ def check_placeholder_times(outcome: Outcome, cells: Cells, time: Floats) -> Non
 
 def unit_warnings(outcome: Outcome, time: Floats) -> list[str]:
     advice = f"The study counts in {outcome.unit}; if the table does not, set `time_unit` in a mapping file."
-    if time.max() < outcome.max_time / UNIT_RATIO and time.max() < max(
-        outcome.horizon, outcome.max_time / 10
-    ):
+    if _far_short(outcome, time.max()):
         return [
             f"Follow-up ends by {time.max():g}, far short of the max_time of {outcome.max_time:g}. {advice}"
         ]
     if np.quantile(time, 0.9) > outcome.max_time * UNIT_RATIO * 0.7:
         return [f"Follow-up runs to {time.max():g}, far past the max_time of {outcome.max_time:g}. {advice}"]
     return []
+
+
+def _far_short(outcome: Outcome, longest: float) -> bool:
+    return longest < min(outcome.max_time / UNIT_RATIO, max(outcome.horizon, outcome.max_time / 10))

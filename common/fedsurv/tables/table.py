@@ -1,21 +1,25 @@
 """The columns that a study names, as text, from any kind of file."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedsurv.arrays import Bools, Floats
+from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.errors import InputError, some_of
 from fedsurv.tables.formats import read_grid
-from fedsurv.tables.grid import Grid
-from fedsurv.tables.mapping import Mapping
-from fedsurv.tables.names import closest, plain
+from fedsurv.tables.grid import Grid, Labels
+from fedsurv.tables.mapping import Mapping, setting
+from fedsurv.tables.names import closest, is_listed, plain
+from fedsurv.tables.numbers import MISSING_NUMBER
+from fedsurv.tables.typed import as_text
+
+TEXT = pd.ArrowDtype(pa.string())
 
 
 @dataclass(frozen=True)
@@ -27,20 +31,26 @@ class Table:
     genes: Floats | None = None  # a column for each gene of the study, NaN where it is absent
     mapping: Mapping = field(default_factory=Mapping)
     delimiter: str = ""
-    labels: dict[str, dict[float, str]] = field(default_factory=dict)
+    labels: dict[str, Labels] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # with the header; reported together with the cells'
     filled: Bools | None = None  # for each row of the file, whether it has a value and so is in the frame
+    typed: dict[str, Bools] = field(default_factory=dict)  # the cells that the file stores as numbers
+    choices: dict[str, Ints] = field(default_factory=dict)  # under `first_of`, each cell's place in it
+    folded_from: dict[str, Ints] = field(default_factory=dict)  # the row number that each cell came from
 
 
 def read_table(
     path: Path, columns: Sequence[str], mapping: Mapping, genes: Sequence[str] = ()
 ) -> tuple[Table, Grid]:
     """``genes`` only help to find the header."""
-    grid = read_grid(
-        path, [*(mapping.of(column).name or column for column in columns), *genes], mapping.sheet
-    )
+    names = [name for column in columns for name in mapping.names(column)]
+    grid = read_grid(path, [*names, *genes], mapping.sheet)
+    return table_of(path, grid, columns, mapping), grid
+
+
+def table_of(path: Path, grid: Grid, columns: Sequence[str], mapping: Mapping) -> Table:
     place = f"{path}, row {grid.header_row}" if grid.header_row else str(path)
-    positions, problems = find_columns(place, grid.header, columns, mapping)
+    positions, problems = _find_sources(place, grid.header, columns, mapping)
     if problems and not positions:
         raise InputError(
             "\n".join([*problems, f"That header has none of the study's columns: {some_of(grid.header)}"])
@@ -48,63 +58,43 @@ def read_table(
     filled = filled_rows(grid)
     if not filled.any():
         raise InputError(f"{path} has a header but no rows")
-    nothing = pa.nulls(len(grid.rows), pa.string())
-    cells = {
-        column: as_text(grid.columns[positions[column]]) if column in positions else nothing
-        for column in columns
-    }
-    frame = pd.DataFrame(
-        {name: pd.arrays.ArrowExtensionArray(each) for name, each in cells.items()}, index=grid.rows
-    )
-    labels = {column: grid.labels.get(position, {}) for column, position in positions.items()}
+    cells = {}
+    typed = {}
+    labels = {}
+    choices = {}
+    for column in columns:
+        own = positions.get(column, [])
+        labels[column] = {code: name for at in own for code, name in grid.labels.get(at, {}).items()}
+        cells[column], is_typed, choice = _first_filled(grid, own, labels[column], mapping.of(column).missing)
+        typed[column] = is_typed[filled]
+        if len(own) > 1:
+            choices[column] = choice[filled]
+    frame = pd.DataFrame(cells, index=grid.rows)
     if not filled.all():
         frame = frame[filled]
         if grid.header_row:  # spreadsheets leave empty rows below a table
             filled = np.trim_zeros(filled, "b")
-    return Table(str(path), frame, None, mapping, grid.delimiter, labels, problems, filled), grid
+    return Table(str(path), frame, None, mapping, grid.delimiter, labels, problems, filled, typed, choices)
 
 
 def find_columns(
     place: str, header: Sequence[str], columns: Sequence[str], mapping: Mapping
 ) -> tuple[dict[str, int], list[str]]:
-    positions, problems = {}, []
-    alike: dict[str, list[int]] = {}
-    for position, name in enumerate(header):
-        alike.setdefault(plain(name), []).append(position)
-    asked = {column: mapping.of(column).name or column for column in columns}
-    for column, name in asked.items():
-        found = alike.get(plain(name), [])
-        # Where the study itself has both spellings, each takes only its own.
-        if sum(plain(other) == plain(name) for other in set(asked.values())) > 1:
-            found = [position for position in found if header[position].strip() == name]
-        if occurrence := mapping.of(column).occurrence:
-            found = found[occurrence - 1 : occurrence]
-        if len(found) == 1:
-            positions[column] = found[0]
-        elif found:
-            problems.append(
-                f"{place}, column {name!r}: the header has it {len(found)} times. "
-                f"Choose with {setting(column, 'occurrence')}"
-            )
-        else:
-            close = closest(name, (other for other in header if other not in asked.values()))
-            hint = f"Is it {close!r}? Then" if close else "If it has another name,"
-            problems.append(
-                f"{place}, column {name!r}: missing from the header. {hint} set {setting(column, 'name')}"
-            )
-    return positions, problems
+    """Each column's position in the header, and a line for each that cannot be found."""
+    positions, problems = _find_sources(place, header, columns, mapping)
+    return {column: own[0] for column, own in positions.items()}, problems
 
 
-def setting(column: str, key: str) -> str:
-    quoted = column if column.isascii() and column.isidentifier() else f'"{column}"'
-    return f"`columns.{quoted}.{key}` in a mapping file"
-
-
-def as_text(column: Any) -> Any:
-    try:
-        return pc.cast(column, pa.string())
-    except pa.ArrowException:
-        return pa.array([None if cell is None else str(cell) for cell in column.to_pylist()], pa.string())
+def listed_missing(text: "pd.Series[str]", missing: Sequence[str], labels: Labels) -> Bools:
+    """The cells that a mapping lists as missing, by their value or by its label."""
+    if not missing:
+        return np.zeros(len(text), dtype=bool)
+    rows, spellings = pd.factorize(text)
+    listed = [
+        is_listed(each, missing) or (each in labels and is_listed(labels[each], missing))
+        for each in spellings
+    ]
+    return np.array(listed, dtype=bool)[rows]
 
 
 def filled_rows(grid: Grid) -> Bools:
@@ -114,3 +104,57 @@ def filled_rows(grid: Grid) -> Bools:
         if filled.all():
             break
     return filled
+
+
+def _find_sources(
+    place: str, header: Sequence[str], columns: Sequence[str], mapping: Mapping
+) -> tuple[dict[str, list[int]], list[str]]:
+    positions: dict[str, list[int]] = {}
+    problems = []
+    alike: dict[str, list[int]] = {}
+    for position, name in enumerate(header):
+        alike.setdefault(plain(name), []).append(position)
+    asked = [(column, name) for column in dict.fromkeys(columns) for name in mapping.names(column)]
+    names = {name for _, name in asked}
+    spellings = Counter(map(plain, names))
+    for column, name in asked:
+        own = mapping.of(column)
+        found = alike.get(plain(name), [])
+        # Where the study itself has both spellings, each takes only its own.
+        if spellings[plain(name)] > 1:
+            found = [position for position in found if header[position].strip() == name]
+        if own.occurrence:
+            found = found[own.occurrence - 1 : own.occurrence]
+        if len(found) == 1:
+            positions.setdefault(column, []).append(found[0])
+        elif found:
+            advice = "Rename one" if own.first_of else f"Choose with {setting(column, 'occurrence')}"
+            problems.append(f"{place}, column {name!r}: the header has it {len(found)} times. {advice}")
+        else:
+            close = closest(name, (other for other in header if other not in names))
+            hint = f"Is it {close!r}? Then" if close else "If it has another name,"
+            key = setting(column, "first_of" if own.first_of else "name")
+            problems.append(f"{place}, column {name!r}: missing from the header. {hint} set {key}")
+    return positions, problems
+
+
+def _first_filled(
+    grid: Grid, positions: list[int], labels: Labels, missing: Sequence[str]
+) -> tuple[pd.arrays.ArrowExtensionArray, Bools, Ints]:
+    """Each row's first cell that has a value, or else its last; whether it is typed; and which it is."""
+    choice = np.full(len(grid.rows), len(positions) - 1)
+    if not positions:
+        nothing = pa.nulls(len(grid.rows), pa.string())
+        return pd.arrays.ArrowExtensionArray(nothing), np.zeros(len(grid.rows), dtype=bool), choice
+    cells = as_text(grid.columns[positions[-1]])
+    typed = grid.typed(positions[-1])
+    for place, position in reversed(list(enumerate(positions[:-1]))):
+        earlier = as_text(grid.columns[position])
+        text = pd.Series(pd.arrays.ArrowExtensionArray(earlier), dtype=TEXT).fillna("").str.strip()
+        blank = text.str.lower().isin(MISSING_NUMBER).to_numpy(dtype=bool) | listed_missing(
+            text, missing, labels
+        )
+        cells = pc.if_else(blank, cells, earlier)
+        typed = np.where(blank, typed, grid.typed(position))
+        choice[~blank] = place
+    return pd.arrays.ArrowExtensionArray(cells), typed, choice

@@ -11,6 +11,7 @@ from fedsurv.command import (
     SetOption,
     StudyArgument,
     TableArgument,
+    argument_text,
 )
 from fedsurv_server.cli.options import OutOption, SeedOption
 
@@ -48,9 +49,11 @@ def init(
 
     if out:
         check_new_file(out)
-        write_atomically(out, draft_study(table, time, event, unit))
+    draft = draft_study(table, argument_text(time), argument_text(event), unit)
+    if out:
+        write_atomically(out, draft)
     else:
-        print(draft_study(table, time, event, unit), end="")
+        print(draft, end="")
 
 
 @app.command(rich_help_panel=PANEL)

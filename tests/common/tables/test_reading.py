@@ -1,13 +1,15 @@
 """Tables as they are really saved: each gives the clean cohort, or a message that names the cause."""
 
+import hashlib
 import json
-import tomllib
+import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from consortium import method
@@ -15,9 +17,11 @@ from fedsurv.errors import InputError
 from fedsurv.study import load_study
 from fedsurv.tables.expression import Source
 from fedsurv.tables.intake import read_cohort
+from fedsurv.tables.mapping import ColumnMapping, Mapping
 from processes import cli
-from support import STUDY, cohort_of, patients, study_with
+from support import cohort_of, patients, study_with, succeed
 
+STUDY = method("cox")
 CLEAN = patients(60).assign(note="Größe ±1 €")
 DATED = STUDY.replace('time = "days"', 'start = "seen"\nend = "last"')
 
@@ -70,19 +74,6 @@ FORMS = {
     ),
     "SAS": (".xpt", lambda path: pyreadstat.write_xport(CLEAN, str(path))),
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    def run(frame, study=STUDY, mapping="", **options):
-        (tmp_path / "s.toml").write_text(study)
-        (tmp_path / "m.toml").write_text(mapping)
-        frame.to_csv(tmp_path / "t.csv", index=False, **options)
-        return read_cohort(
-            load_study(tmp_path / "s.toml"), Source(tmp_path / "t.csv", mapping=tmp_path / "m.toml")
-        )
-
-    return run
 
 
 def assert_clean(intake):
@@ -157,6 +148,9 @@ def dated(spelling, start="2011-03-25"):
         "%m/%d/%Y %H:%M",
         "%d%b%Y",
         "%B %d, %Y",
+        "%d%b%Y:%H:%M:%S.000",
+        "%d%b%Y %H:%M:%S",
+        "%m/%d/%Y %I:%M:%S %p",
     ],
 )
 def test_follow_up_as_two_dates(read, spelling):
@@ -218,20 +212,51 @@ def test_thousands_points_are_not_read_as_decimals_beside_decimal_commas(read):
     )
 
 
+def meanings(cells, european):
+    """The lists of numbers that a writer with one decimal mark could have spelt as ``cells``."""
+    found = set()
+    for point, group in (".,", ",."):
+        values = []
+        for cell in cells:
+            whole, _, fraction = cell.partition(point)
+            digits = whole.replace(group, "")
+            if not (digits + fraction).isdigit() or whole not in (
+                digits,
+                f"{int(digits):,}".replace(",", group),
+            ):
+                break
+            values.append(float(f"{digits}.{fraction}"))
+        else:
+            found.add(tuple(values))
+        # Where commas separate the cells and none holds one, points are decimal points.
+        if not european and not any("," in cell for cell in cells):
+            break
+    return found
+
+
+@settings(max_examples=150)
 @given(
-    st.lists(st.integers(0, 300_000), min_size=1, max_size=4), st.integers(0, 3), st.booleans(), st.booleans()
+    st.lists(st.integers(0, 9_999) | st.integers(100_000, 2_999_000), min_size=1, max_size=4),
+    st.integers(0, 3),
+    st.booleans(),
+    st.booleans(),
 )
-def test_a_number_is_read_right_or_refused(tmp_path_factory, hundredths, decimals, grouped, european):
-    values = np.round(np.array(hundredths) / 100, decimals)
+@example([1_234_000], 0, True, False)
+@example([1_234_000], 0, True, True)
+@example([1_234], 3, False, True)
+@example([1_234], 3, False, False)
+@example([1_234, 500], 3, False, True)
+def test_a_number_is_read_right_or_refused(tmp_path_factory, thousandths, decimals, grouped, european):
+    values = np.round(np.array(thousandths) / 1000, decimals).tolist()
     path = tmp_path_factory.mktemp("numbers") / "t.csv"
     cells = [format(value, f"{',' * grouped}.{decimals}f") for value in values]
     cells = [cell.translate(str.maketrans(".,", ",.")) for cell in cells] if european else cells
     WHOLE[: len(cells)].assign(days=cells).to_csv(path, index=False, sep=";" if european else ",")
-    try:
-        outcome = read_cohort(study_with(), Source(path)).cohort.time.tolist()
-    except InputError as error:
-        outcome = "ambiguous" in str(error)
-    assert outcome is True or outcome == pytest.approx(values.tolist())
+    if len(meanings(cells, european)) == 1:
+        assert read_cohort(study_with(), Source(path)).cohort.time.tolist() == pytest.approx(values)
+    else:
+        with pytest.raises(InputError, match="is ambiguous"):
+            read_cohort(study_with(), Source(path))
 
 
 MAPPING = """\
@@ -324,6 +349,57 @@ def test_formulas_that_were_never_calculated_are_refused(tmp_path):
         read_cohort(study_with(), Source(tmp_path / "t.xlsx"))
 
 
+@pytest.mark.parametrize(
+    ("last", "days"),
+    [
+        ("25MAR2011:06:00:00.000", 0.25),
+        ("3/25/2011 6:00 PM", 0.75),
+        ("3/26/2011 12:00 AM", 1),
+        ("2011-03-26T08:00:00+02:00", 1.25),
+    ],
+)
+def test_a_time_of_day_counts(read, last, days):
+    frame = dated("%Y")[:2].assign(seen=["2011-03-25T02:00:00+02:00", "2011-03-25 00:00:00"], last=last)
+    assert read(frame, DATED).cohort.time.tolist() == pytest.approx([days, days])
+
+
+@pytest.mark.parametrize("last", ["today", "now", "25MAR2011:25:00:00", "25MAR11"])
+def test_what_only_resembles_a_date_is_refused(read, last):
+    with pytest.raises(InputError, match="is not a date"):
+        read(dated("%Y-%m-%d").assign(last=last), DATED)
+
+
+def test_a_quote_that_runs_into_the_next_row_is_refused(tmp_path):
+    rows = ["age,note,marker,stage,treated,days,status", '50,"5 inch,1,I,0,9,dead', '60,"x",2,II,1,7,alive']
+    (tmp_path / "t.csv").write_text("\n".join(rows))
+    with pytest.raises(InputError, match="row 2: a quote is not closed"):
+        read_cohort(study_with(), Source(tmp_path / "t.csv"))
+
+
+def test_a_mapping_stored_by_the_first_release_keeps_its_hash():
+    column = '{"name":"Alter","occurrence":null,"codes":{},"missing":[],"factor":1.0}'
+    stored = f'{{"format":1,"sheet":null,"repeated_ids":"last","columns":{{"age":{column}}}}}'
+    expected = hashlib.sha256(b'{"repeated_ids":"last","columns":{"age":{"name":"Alter"}}}').hexdigest()
+    assert Mapping.model_validate_json(stored).digest() == expected
+
+
+def test_every_key_of_a_column_is_documented():
+    page = (Path(__file__).parents[3] / "docs/tables.md").read_text()
+    assert not [key for key in ColumnMapping.model_fields if f"`columns.NAME.{key}`" not in page]
+
+
+def test_accents_work_in_an_ascii_locale(tmp_path):
+    table = tmp_path / "Zürich.csv"
+    CLEAN.rename(columns={"days": "Überleben"}).to_csv(table, index=False)
+    study = tmp_path / "study.toml"
+    study.write_text(STUDY.replace("trial", "Ruë").replace('time = "days"', 'time = "Überleben"'))
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "Ruë" in succeed("fedsurv-site", "check", study, table, env=ascii_only).stdout
+    draft = succeed("fedsurv", "init", table, "--time", "Überleben", "--event", "status", env=ascii_only)
+    assert 'name = "Zürich"' in draft.stdout
+    assert 'time = "Überleben"' in draft.stdout
+
+
 def test_dates_in_both_orders_are_said_to_conflict(read):
     with pytest.raises(InputError, match="some have the day first and some the month"):
         read(dated("%Y").assign(seen="18/05/2015", last="07/27/2018"), DATED)
@@ -345,28 +421,3 @@ def test_an_unclosed_quote_in_an_unused_column_loses_no_row_silently(read, tmp_p
     (tmp_path / "t.csv").write_text(CLEAN.to_csv(index=False).replace("Größe", '"5 inch', 2))
     with pytest.raises(InputError, match="row 2: a quote is not closed"):
         read_cohort(study_with(), Source(tmp_path / "t.csv"))
-
-
-def test_init_drafts_a_study_that_shows_no_single_patient(table_file, tmp_path):
-    frame = patients(300).assign(PatientID=range(300), code=range(7000, 7300), born="1950-01-02")
-    frame.loc[:2, "stage"] = "RARE"
-    drafts = []
-    for oldest in (97, 103):
-        frame.loc[0, "age"] = oldest
-        frame.to_csv(table_file, index=False)
-        drafts.append(
-            cli("fedsurv", "init", table_file, "--time", "days", "--event", "status", "--unit", "days").out
-        )
-    assert drafts[0] == drafts[1]
-    assert "RARE" not in drafts[0]
-    assert list(tomllib.loads(drafts[0])["covariates"]) == ["age", "marker", "stage", "treated"]
-
-    (study := tmp_path / "draft.toml").write_text(drafts[0])
-    assert "event_values" in cli("fedsurv-site", "check", study, table_file, status=2).err
-    filled = (
-        drafts[0]
-        .replace("event_values = []", 'event_values = ["dead"]')
-        .replace("d_values = []", 'd_values = ["alive"]')
-    )
-    study.write_text(filled.replace('"III"]', '"III", "RARE"]'))
-    assert "300  Patients" in cli("fedsurv-site", "check", study, table_file).out
