@@ -13,8 +13,12 @@ _HARMLESS = re.compile(r"[-+/]+|[-+]?[\d.]+")  # grades such as "++", and signed
 
 
 def write_csv(path: Path, frame: pd.DataFrame) -> None:
+    write_atomically(path, csv_text(frame))
+
+
+def csv_text(frame: pd.DataFrame, delimiter: str = ",") -> str:
     safe = frame.apply(_as_text) if len(frame) else frame
-    write_atomically(path, safe.rename(columns=_spreadsheet_text).to_csv(index=False))
+    return safe.rename(columns=_spreadsheet_text).to_csv(index=False, sep=delimiter)
 
 
 def _spreadsheet_text(text: str) -> str:

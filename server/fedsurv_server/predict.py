@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from fedsurv.arrays import Floats
-from fedsurv.csv_files import write_csv
 from fedsurv.errors import InputError
 from fedsurv.files import check_new_file
 from fedsurv.models.model import Model
@@ -14,6 +13,7 @@ from fedsurv.study import Categorical
 from fedsurv.tables.cells import Cells
 from fedsurv.tables.expression import Source
 from fedsurv.tables.table import Table
+from fedsurv.tables.writing import check_ending, write_table
 
 WHAT_IF_CAUTION = (
     "The what-if columns show an association: the prediction for a like patient who has the other value. "
@@ -25,22 +25,30 @@ BATCH_CAUTION = (
 )
 
 
-def predict_file(folder: Path, source: Source, times: str | None, what_if: list[str], out: Path) -> list[str]:
+def predict_file(
+    folder: Path,
+    source: Source,
+    times: str | None,
+    what_if: list[str],
+    out: Path,
+    id_column: str | None = None,
+) -> list[str]:
     """Gives notes for the user."""
     check_new_file(out)
+    check_ending(out)
     model = Model.load(folder)
     try:
         at = [model.study.outcome.horizon] if times is None else [float(time) for time in times.split(",")]
     except ValueError:
         raise InputError(f"--times {times}: expected numbers separated by commas, such as 365,1826") from None
     changes = [_changes(model, each) for each in what_if]
-    table = source.read(model.study, list(model.study.covariates))
+    table = source.read(model.study, [*model.study.covariates, *([id_column] if id_column else [])])
     values = _for_every_row(model.values_of(table), table)
 
     def columns(rows: Floats, suffix: str) -> dict[str, Floats]:
         risk, survival = model.predict_values(rows, at)
         return {f"risk{suffix}": risk} | {
-            f"survival_{t:.12g}{suffix}": s for t, s in zip(at, survival.T, strict=True)
+            f"survival_{time:.12g}{suffix}": chance for time, chance in zip(at, survival.T, strict=True)
         }
 
     predictions = columns(values, "")
@@ -50,18 +58,31 @@ def predict_file(folder: Path, source: Source, times: str | None, what_if: list[
         for label, value in settings.items():
             changed[:, position] = value
             predictions |= columns(changed, f"_if_{label}")
-    write_csv(out, pd.DataFrame(predictions))
+    frame = pd.DataFrame(predictions)
+    if id_column in predictions:
+        raise InputError(f"--id: {id_column!r} is also the name of a prediction; rename that column")
+    if id_column:
+        frame.insert(0, id_column, _ids(table, id_column))
+    write_table(out, frame)
     notes = [f"Rows left empty for a missing covariate: {incomplete:,}."] if incomplete else []
     notes += [BATCH_CAUTION] if model.genes else []
     return notes + ([WHAT_IF_CAUTION] if what_if else [])
 
 
 def _for_every_row(values: Floats, table: Table) -> Floats:
-    """Only its position ties a prediction to its patient, so a wholly empty row keeps its place."""
+    """Its position ties a prediction to its patient, so a wholly empty row keeps its place."""
     assert table.filled is not None
     everyone = np.full((len(table.filled), values.shape[1]), np.nan)
     everyone[table.filled] = values
     return everyone
+
+
+def _ids(table: Table, column: str) -> "pd.Series[str]":
+    """As text, which keeps leading zeros and every digit."""
+    assert table.filled is not None
+    ids = pd.Series("", range(len(table.filled)), dtype=object)
+    ids[table.filled] = Cells(table).text(column).to_numpy(dtype=object)
+    return ids
 
 
 def _changes(model: Model, what_if: str) -> tuple[int, dict[str, float]]:
@@ -70,7 +91,8 @@ def _changes(model: Model, what_if: str) -> tuple[int, dict[str, float]]:
     column, _, listed = (what_if, "", "") if what_if in covariates else what_if.partition("=")
     if column not in covariates:
         raise InputError(f"--what-if: {column!r} is not among the model's covariates")
-    covariate, cells = covariates[column], [cell.strip() for cell in listed.split(",")]
+    covariate = covariates[column]
+    cells = [cell.strip() for cell in listed.split(",")]
     if not listed and isinstance(covariate, Categorical):
         cells = [str(level) for level in covariate.levels]
     reader = Cells(Table("--what-if", pd.DataFrame({column: cells}, index=range(1, len(cells) + 1))))

@@ -10,6 +10,7 @@ from fedsurv.command import (
     MappingOption,
     MatrixOption,
     TableArgument,
+    argument_text,
 )
 from fedsurv.errors import InputError
 from fedsurv_server.cli.options import ModelArgument
@@ -22,7 +23,14 @@ PANEL = "Use a model"
 def predict(
     model: ModelArgument,
     table: TableArgument,
-    out: Annotated[Path, Option(metavar="FILE.csv", help="A new file, with one row per row of the table.")],
+    out: Annotated[
+        Path,
+        Option(
+            metavar="FILE",
+            help="A new file, with one row per row of the table. Its ending names the format, "
+            "such as .csv, .xlsx, .parquet, .rds, .dta or .sav.",
+        ),
+    ],
     times: Annotated[
         list[str] | None, Option(metavar="T,T", help="When to give survival. Default: the horizon.")
     ] = None,
@@ -32,14 +40,23 @@ def predict(
         list[str] | None,
         Option(metavar="COL[=V,V]", help="Also predict with one covariate set to each level or value."),
     ] = None,
+    id_column: Annotated[
+        str | None, Option("--id", metavar="COL", help="A column of the table to copy, as the first.")
+    ] = None,
 ) -> None:
     """Predict risk and survival for each row of a table."""
     from fedsurv.tables.expression import Source
     from fedsurv_server.predict import predict_file
 
-    for note in predict_file(
-        model, Source(table, matrix, mapping), ",".join(times) if times else None, what_if or [], out
-    ):
+    notes = predict_file(
+        model,
+        Source(table, matrix, mapping),
+        ",".join(times) if times else None,
+        [argument_text(each) for each in what_if or []],
+        out,
+        argument_text(id_column) if id_column else None,
+    )
+    for note in notes:
         print(f"Note: {note}", file=sys.stderr)
 
 
