@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,7 @@ from fedsurv.tables.numbers import (
 from fedsurv.tables.table import TEXT, Table, listed_missing
 from fedsurv.tables.typed import as_text
 
+DOUBLE = pd.ArrowDtype(pa.float64())
 SHOWN_PER_PROBLEM = 10
 MOST_CODES = 10_000  # more distinct values are no codes, and looking each up would take long
 ROWS_THAT_SHOW_A_HABIT = 2000
@@ -159,7 +161,7 @@ class Cells:
 
     def text(self, column: str) -> "pd.Series[str]":
         cells = self._table.frame[column]
-        if cells.dtype.kind == "m":
+        if cells.dtype.kind == "m" or _holds_stored_numbers(cells):
             cells = pd.Series(pd.arrays.ArrowExtensionArray(as_text(pa.array(cells))), index=cells.index)
         elif not isinstance(cells.dtype, pd.ArrowDtype):
             cells = cells.astype("string")
@@ -173,7 +175,8 @@ class Cells:
         """One line for each distinct value, at its first row."""
         if not wrong.any():
             return
-        cells = self._table.frame[column][wrong].astype(str)
+        cells = self._table.frame[column]
+        cells = (self.text(column) if _holds_stored_numbers(cells) else cells)[wrong].astype(str)
         if column in self._table.folded_from:
             cells.index = pd.Index(self._table.folded_from[column][wrong])
             cells = cells[~cells.index.duplicated()]
@@ -194,6 +197,13 @@ class Cells:
 
     def _quantities(self, column: str) -> tuple[Floats, Floats]:
         """The cells that are numbers, and in days those that are durations."""
+        cells = self._table.frame[column]
+        own = self._mapping.of(column)
+        days = np.full(len(cells), np.nan)
+        if _holds_stored_numbers(cells) and not (own.missing or own.codes or self._table.labels.get(column)):
+            numbers = cells.to_numpy(dtype=np.float64, na_value=np.nan)
+            if not np.isinf(numbers).any():
+                return numbers, days
         text = self._spelt(column)
         # A code's value is a TOML number, which the table's decimal mark has no say in.
         coded = self._coded_numbers(column, text)
@@ -201,7 +211,6 @@ class Cells:
         text, relabelled = self._unlabelled(column, text.mask(is_coded, "") if is_coded.any() else text)
         typed = self._typed(column) & ~relabelled
         read = self._parse(text, typed)
-        days = np.full(len(text), np.nan)
         if read.wrong.any():
             days[read.wrong] = read_durations(text[read.wrong], typed[read.wrong])
         advice = f"Give it a value with {setting(column, 'codes')}, or list it under `missing`"
@@ -267,3 +276,7 @@ class Cells:
             head.text(column)[~self._typed(column)[:ROWS_THAT_SHOW_A_HABIT]]
             for column in map(str, self._table.frame)
         )
+
+
+def _holds_stored_numbers(cells: "pd.Series[Any]") -> bool:
+    return isinstance(cells.dtype, pd.ArrowDtype) and (cells.dtype.kind in "iu" or cells.dtype == DOUBLE)

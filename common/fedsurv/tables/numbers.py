@@ -70,11 +70,10 @@ def _read_text(text: "pd.Series[str]", notation: Notation) -> Numbers:
     """A cell such as 1,234 is read as its column's other cells show, or else the file's."""
     decimal = notation.decimal
     point_is_usual = notation.delimiter != ";"
-    if decimal == "." or (decimal is None and point_is_usual and "," not in notation.file_marks()):
-        values = _cast(text.mask(text.isin(("", "NA"))))
-        if values is not None and not np.isinf(values).any():
-            none = np.zeros(len(text), dtype=bool)
-            return Numbers(values, none, none)
+    values = _read_uniform(text, notation)
+    if values is not None and not np.isinf(values).any():
+        none = np.zeros(len(text), dtype=bool)
+        return Numbers(values, none, none)
 
     text = text.str.replace("\u2212", "-")
     if (spaced := _fullmatch(text, f"[-+]?[1-9][0-9]{{0,2}}({_SPACE}[0-9]{{3}})+([.,][0-9]+)?")).any():
@@ -101,6 +100,19 @@ def _read_text(text: "pd.Series[str]", notation: Notation) -> Numbers:
         ambiguous |= grouped
     wrong = ~(np.isfinite(values) | ambiguous | text.str.lower().isin(MISSING_NUMBER).to_numpy(dtype=bool))
     return Numbers(np.where(wrong | ambiguous, np.nan, values), wrong, ambiguous)
+
+
+def _read_uniform(text: "pd.Series[str]", notation: Notation) -> Floats | None:
+    """The quick way, for a column that has the file's one decimal mark and no thousands marks."""
+    marks = {notation.decimal} if notation.decimal else notation.file_marks()
+    text = text.mask(text.isin(("", "NA")))
+    if "," not in marks and (notation.decimal or notation.delimiter != ";"):
+        return _cast(text)
+    if marks != {","} or text.str.contains(".", regex=False).any():
+        return None
+    if notation.independent and not notation.decimal and _fullmatch(text.fillna(""), _EITHER_WAY).any():
+        return None
+    return _cast(text.str.replace(",", "."))
 
 
 def clear_marks(columns: "Iterable[pd.Series[str]]") -> set[str]:

@@ -1,4 +1,4 @@
-"""The columns that a study names, as text, from any kind of file."""
+"""The columns that a study names, as text or numbers, from any kind of file."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -146,8 +146,11 @@ def _first_filled(
     if not positions:
         nothing = pa.nulls(len(grid.rows), pa.string())
         return pd.arrays.ArrowExtensionArray(nothing), np.zeros(len(grid.rows), dtype=bool), choice
-    cells = as_text(grid.columns[positions[-1]])
+    cells = grid.columns[positions[-1]]
     typed = grid.typed(positions[-1])
+    # Spelling numbers out only to read them again would take most of the time.
+    if len(positions) > 1 or not (pa.types.is_integer(cells.type) or pa.types.is_float64(cells.type)):
+        cells = as_text(cells)
     for place, position in reversed(list(enumerate(positions[:-1]))):
         earlier = as_text(grid.columns[position])
         text = pd.Series(pd.arrays.ArrowExtensionArray(earlier), dtype=TEXT).fillna("").str.strip()
