@@ -43,8 +43,10 @@ def decode(path: Path, content: bytes) -> str:
     # The first encoding that fits wins. The library's own ranking can take good UTF-8 for Windows-1252.
     fitting = from_bytes(content, cp_isolation=ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
     text = str(min(fitting, key=lambda match: ENCODINGS.index(match.encoding), default=""))
-    if not text or text.isspace() or "\0" in text[:1000]:
+    if not text or text.isspace():
         raise InputError(f"{path} is empty, or is not text in UTF-8, UTF-16 or Windows-1252")
+    if "\0" in text[:1000]:
+        raise InputError(f"{path} holds NUL bytes: it is no text, or is UTF-16 without a byte order mark")
     return text
 
 

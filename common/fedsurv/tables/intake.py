@@ -142,7 +142,8 @@ def validate_cohort(study: Study, table: Table, site_column: str | None = None) 
         genes = standardise(table.genes[kept], site[kept])
         cohort = replace(cohort, values=np.hstack([cohort.values, genes]))
         filled = int(np.sum(np.isnan(table.genes)[kept] & ~np.isnan(genes)))
-    if not (outcome.id or mapping.repeated_rows):
+    # Rows come twice from an export. A frame that a program made, by resampling say, is taken as meant.
+    if table.filled is not None and not (outcome.id or mapping.repeated_rows):
         check_repeated_rows(table.source, cohort)
     return Intake(cohort, kept, tally, mapping, unit_warnings(outcome, time[kept]), filled)
 

@@ -105,7 +105,8 @@ def _read_text(text: "pd.Series[str]", notation: Notation) -> Numbers:
 def _read_uniform(text: "pd.Series[str]", notation: Notation) -> Floats | None:
     """The quick way, for a column that has the file's one decimal mark and no thousands marks."""
     marks = {notation.decimal} if notation.decimal else notation.file_marks()
-    text = text.mask(text.isin(("", "NA")))
+    if (blank := text.isin(("", "NA"))).any():
+        text = text.mask(blank)
     if "," not in marks and (notation.decimal or notation.delimiter != ";"):
         return _cast(text)
     if marks != {","} or text.str.contains(".", regex=False).any():

@@ -11,7 +11,7 @@ from fedsurv.tables.mapping import Mapping
 from fedsurv.tables.numbers import MISSING
 
 FEWEST_ROWS = 20
-SAMPLED_TIMES = 200
+SAMPLED_TIMES = 50
 SAMPLED_ROWS = 20_000
 MOST_SINGLE = 0.1  # with no larger share of rows that have no twin, nearly all repeat
 SINGLE_BY_CHANCE = 0.3
@@ -34,7 +34,8 @@ def repeated_ids(identifier: str, cells: Cells, mapping: Mapping) -> Bools:
 def check_repeated_rows(source: str, cohort: Cohort) -> None:
     """Refuses rows that nearly all repeat, unless the values are so coarse that patients would be alike."""
     if len(cohort) > SAMPLED_ROWS:  # twins share their time, so a sample of times keeps them together
-        cohort = cohort[np.isin(cohort.time, cohort.time[:: len(cohort) // SAMPLED_TIMES])]
+        sampled = pd.Index(cohort.time).isin(cohort.time[:: len(cohort) // SAMPLED_TIMES])
+        cohort = cohort[np.flatnonzero(sampled)]
     if len(cohort) < FEWEST_ROWS:
         return
     rest = np.column_stack([cohort.values, cohort.event, cohort.response.entered])

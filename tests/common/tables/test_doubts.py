@@ -126,11 +126,11 @@ def test_repeated_rows_without_an_id_are_refused(read, copies):
 
 
 @pytest.mark.parametrize("rows", [300, 3000, 30_000])
-def test_coarse_values_are_not_taken_for_repeats_unless_they_are(rows):
+def test_coarse_values_are_not_taken_for_repeats_unless_they_are(read, rows):
     frame = patients(rows).assign(age=60, marker=1, days=lambda own: own.days // 365 * 365)
-    assert len(cohort_of(study_with(), frame)) == rows
+    assert len(read(frame).cohort) == rows
     with pytest.raises(InputError, match="more than once"):
-        cohort_of(study_with(), pd.concat([frame, frame], ignore_index=True))
+        read(pd.concat([frame, frame]))
 
 
 def visits():

@@ -76,6 +76,7 @@ def test_a_file_that_unpacks_past_the_limit_is_refused_without_being_held(
         ("t.rds", CSV, "neither saveRDS nor save"),
         ("t.xlsx", CSV, "is no .xlsx file"),
         ("t.sav", b"", "is empty"),
+        ("t.csv", CSV.decode().encode("utf-16-le"), "UTF-16 without a byte order mark"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
