@@ -31,7 +31,7 @@ def approve(
     allow_small_change: bool = False,
 ) -> None:
     """``confirm`` shows the summary, and raises if the answer is no. ``model`` is the one to validate."""
-    intake = read_cohort(plan.study, table)
+    intake = read_cohort(plan.study, table, may_upload=not plan.model)
     rows = freeze(intake, plan.holdout)
 
     home.log.verify()

@@ -18,7 +18,6 @@ from fedsurv.tables.outcomes import check_blank_status, check_placeholder_times,
 from fedsurv.tables.repeats import check_repeated_rows, repeated_ids
 from fedsurv.tables.table import Table
 
-PRIVATE_METHODS = ("syndsurv", "syndsurv-joint")
 LEFT_OUT = (
     "Left out as a repeat of a patient",
     "Left out for a missing outcome",
@@ -82,15 +81,20 @@ class Intake:
         ]
 
 
-def read_cohort(study: Study, source: Source) -> Intake:
-    return validate_cohort(study, source.read(study, study.columns))
+def read_cohort(study: Study, source: Source, *, may_upload: bool = True) -> Intake:
+    return validate_cohort(study, source.read(study, study.columns), may_upload=may_upload)
 
 
-def validate_cohort(study: Study, table: Table, site_column: str | None = None) -> Intake:
-    """Genes are standardised within each site, over the rows that are kept."""
+def validate_cohort(
+    study: Study, table: Table, site_column: str | None = None, *, may_upload: bool = True
+) -> Intake:
+    """Genes are standardised within each site, over the rows that are kept.
+
+    Where an upload may be made from them, how one row is read does not depend on another.
+    """
     outcome = study.outcome
     mapping = table.mapping
-    cells = Cells(table, independent=study.method.name in PRIVATE_METHODS)
+    cells = Cells(table, independent=may_upload and study.method.upload is not None)
     values = cells.covariates(study.covariates)
     time, lost = follow_up(outcome, cells, mapping)
     declared = f"event_values {list(outcome.event_values)} or censored_values {list(outcome.censored_values)}"

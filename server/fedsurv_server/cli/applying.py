@@ -79,7 +79,9 @@ def importance(
     model = load_model(model_folder)
     if model.genes:
         raise InputError("for an expression study, genes.csv ranks the genes")
-    falls = tables.importance(model, read_cohort(model.study, Source(table, mapping=mapping)).cohort)
+    falls = tables.importance(
+        model, read_cohort(model.study, Source(table, mapping=mapping), may_upload=False).cohort
+    )
     if falls.empty:
         raise InputError(f"{table} has too few events for a C-index")
     write_csv(out, falls)

@@ -97,7 +97,7 @@ def compare(
     study: Study, source: Source, models: list[str], options: SplitOptions, jobs: int, progress: Progress
 ) -> Comparison:
     table = source.read(study, study.columns)
-    intake = validate_cohort(study, table)
+    intake = validate_cohort(study, table, may_upload=False)
     splitter = Splitter(options, table, intake)
     splitter.split(0)  # any complaint about the table comes before a process is started
     work = (
