@@ -1,5 +1,6 @@
 """Writing tables whose text stays text in a spreadsheet."""
 
+import csv
 import re
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,12 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
 
 def csv_text(frame: pd.DataFrame, delimiter: str = ",") -> str:
     safe = frame.apply(_as_text) if len(frame) else frame
-    return safe.rename(columns=_spreadsheet_text).to_csv(index=False, sep=delimiter)
+    safe = safe.rename(columns=_spreadsheet_text)
+    text = safe.to_csv(index=False, sep=delimiter)
+    # Python leaves a lone carriage return unquoted. It would start a row, and what follows it could run.
+    if re.search("\r(?!\n)", text):
+        return safe.to_csv(index=False, sep=delimiter, quoting=csv.QUOTE_NONNUMERIC)
+    return text
 
 
 def _spreadsheet_text(text: str) -> str:
