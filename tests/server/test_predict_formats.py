@@ -106,3 +106,18 @@ def test_each_row_of_a_folded_patient_gets_the_prediction(predict, model, tmp_pa
     written = text_reader()(predict("p.csv", "--id", "id", "--mapping", tmp_path / "m.toml", frame=frame))
     assert written.id.tolist() == IDS * 2
     np.testing.assert_allclose(written.risk, np.tile(load_model(model).predict(NEW), 2))
+
+
+@pytest.mark.parametrize("name", ["p.csv", "p.tsv"])
+def test_a_carriage_return_in_an_id_starts_no_row(predict, model, tmp_path, name):
+    ids = ["a\r=1+1", *IDS[1:]]
+    NEW.assign(id=ids).to_parquet(tmp_path / "new.parquet")
+    written = READERS[name](predict(name, "--id", "id", table="new.parquet"))
+    assert written.id.tolist() == ids
+    np.testing.assert_allclose(written.risk, load_model(model).predict(NEW))
+
+
+def test_a_column_outside_the_study_is_not_sent_to_the_mapping(predict):
+    message = predict("p.csv", "--id", "mrn", frame=NEW.assign(mrn_=IDS), status=2)
+    assert "Is it 'mrn_'?" in message
+    assert "mapping" not in message

@@ -25,7 +25,7 @@ from fedsurv.tables.numbers import (
     read_numbers,
 )
 from fedsurv.tables.table import TEXT, Table, listed_missing
-from fedsurv.tables.typed import as_text
+from fedsurv.tables.typed import SECONDS_PER_DAY, as_text
 
 DOUBLE = pd.ArrowDtype(pa.float64())
 SHOWN_PER_PROBLEM = 10
@@ -122,9 +122,17 @@ class Cells:
         texts = [self._unlabelled(column, self._spelt(column))[0] for column in columns]
         read = read_dates(pd.concat(texts), order, independent=self._independent)
         in_order = f" in the order {order}," if order else ""
+        moments = read.days.reshape(len(texts), -1)
+        # Beside a date without a time of day, a moment counts as its own clock showed it.
+        if not np.isnan(read.offsets).all():
+            offsets = read.offsets.reshape(len(texts), -1)
+            timed = np.array([text.str.contains(":", regex=False) for text in texts], dtype=bool)
+            shifted = (np.isnan(offsets) & ~timed).any(axis=0) & ~np.isnan(offsets)
+            on_clock = np.round((moments + offsets) * SECONDS_PER_DAY, 3) / SECONDS_PER_DAY
+            moments = np.where(shifted, on_clock, moments)
         found = []
         for column, text, days, ambiguous in zip(
-            columns, texts, np.split(read.days, len(texts)), np.split(read.ambiguous, len(texts)), strict=True
+            columns, texts, moments, np.split(read.ambiguous, len(texts)), strict=True
         ):
             wrong = np.isnan(days) & ~ambiguous & ~text.str.lower().isin(MISSING_NUMBER).to_numpy(dtype=bool)
             self.flag(

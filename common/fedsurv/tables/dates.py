@@ -9,6 +9,7 @@ from fedsurv.arrays import Bools, Floats
 
 _ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ].*)?|(19|20)[0-9]{6}"
 _ZONED = r".{10}[T ].*[-+Z].*"
+_OFFSET = r"(?P<sign>[-+])(?P<hours>[0-9]{1,2}):?(?P<minutes>[0-9]{2})?$"
 _CERTAIN = ("%Y-%m-%d", "%d-%b-%Y", "%d%b%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y")
 _ORDERS = {"dmy": "%d-%m-%Y", "mdy": "%m-%d-%Y"}
 # The date must have a digit, since pandas reads "now" and "today" under any format.
@@ -23,6 +24,7 @@ class Dates:
     days: Floats  # NaN where the cell is no date, or is ambiguous
     ambiguous: Bools
     conflicting: bool  # no one order fits all cells
+    offsets: Floats  # in days ahead of UTC, and NaN where the cell names no zone
 
 
 def read_dates(cells: "pd.Series[str]", order: str | None, *, independent: bool = False) -> Dates:
@@ -57,7 +59,15 @@ def read_dates(cells: "pd.Series[str]", order: str | None, *, independent: bool 
     days[rest] = np.where(either & ~unsettled, readings[(fitting or ["dmy"])[0]], certain) + clock
     ambiguous = np.zeros(len(text), dtype=bool)
     ambiguous[rest] = unsettled
-    return Dates(days[position], ambiguous[position], not fitting)
+    offsets = np.full(len(text), np.nan)
+    offsets[is_iso & zoned] = _offsets(text[is_iso & zoned])
+    return Dates(days[position], ambiguous[position], not fitting, offsets[position])
+
+
+def _offsets(text: "pd.Series[str]") -> Floats:
+    parts = text.str.extract(_OFFSET)
+    hours, minutes = np.nan_to_num(parts[["hours", "minutes"]].to_numpy(dtype=np.float64)).T
+    return np.asarray(np.where(parts["sign"] == "-", -1, 1) * (60 * hours + minutes) / 1440)
 
 
 def _time_of_day(parts: pd.DataFrame) -> Floats:

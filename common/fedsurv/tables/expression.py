@@ -15,9 +15,10 @@ from fedsurv.study import Study
 from fedsurv.tables.cells import Cells
 from fedsurv.tables.folding import fold
 from fedsurv.tables.formats import read_grid
-from fedsurv.tables.grid import Grid
+from fedsurv.tables.grid import ROW_NAMES, Grid
 from fedsurv.tables.mapping import Mapping
 from fedsurv.tables.numbers import Notation, read_numbers
+from fedsurv.tables.repeats import check_merged_rows
 from fedsurv.tables.table import TEXT, Table, read_table
 from fedsurv.tables.typed import as_text
 
@@ -40,7 +41,10 @@ class Source:
             raise InputError("--matrix needs a study with [expression] and with outcome.id, the sample ids")
         if identifier and (self.matrix or folds):
             columns = [*columns, identifier]
-        table, grid = read_table(self.table, columns, mapping, () if self.matrix else study.genes)
+        unmapped = [column for column in columns if column not in study.columns]
+        table, grid = read_table(self.table, columns, mapping, () if self.matrix else study.genes, unmapped)
+        if set(study.columns) <= set(columns):
+            check_merged_rows(study, table)
         if identifier and self.matrix:
             table = _with_matrix(study, table, identifier, self.matrix)
         elif study.genes:
@@ -115,13 +119,21 @@ def _with_matrix(study: Study, table: Table, identifier: str, path: Path) -> Tab
     _refuse_repeats(f"{path}: these sample ids", filter(None, samples))
     if unmatched := sorted(set(ids) - set(samples)):
         raise InputError(f"{path} has no column for these sample ids of {table.source}: {some_of(unmatched)}")
-    genes = pd.Series(as_text(grid.columns[0]).to_pylist(), dtype=object).str.strip()
+    genes = pd.Series(as_text(grid.columns[_gene_column(grid, ids)]).to_pylist(), dtype=object).str.strip()
     rows = np.flatnonzero(genes.isin(study.genes))
     position = {name: at for at, name in enumerate(samples, start=1)}
     values = _block(str(path), grid, [position[each] for each in ids], rows, table.mapping)
     return with_genes(
         study, table, pd.DataFrame(values.T, pd.Index(ids, name="sample"), genes[rows]), str(path)
     )
+
+
+def _gene_column(grid: Grid, ids: list[str]) -> int:
+    """The first, unless R or pandas numbered the rows there. Those numbers could pass for Entrez ids."""
+    if grid.header[0].strip() not in ("", ROW_NAMES) or grid.header[1].strip() in ids:
+        return 0
+    names = as_text(grid.columns[0]).to_pylist()
+    return int(any(names == list(map(str, range(first, first + len(names)))) for first in (0, 1)))
 
 
 def _block(source: str, grid: Grid, positions: list[int], rows: Ints, mapping: Mapping) -> Floats:

@@ -30,6 +30,7 @@ class Grid:
     delimiter: str = ""
     labels: dict[int, Labels] = field(default_factory=dict)
     typed_cells: dict[int, Bools] = field(default_factory=dict)  # in a workbook, each cell has its own type
+    merged_cells: dict[int, Bools] = field(default_factory=dict)  # those that hold the value above them
 
     def typed(self, position: int) -> Bools:
         """The cells that the file stores as numbers or durations, in which no decimal mark has a say."""

@@ -7,10 +7,14 @@ from fedsurv.study import Outcome
 from fedsurv.study.columns import DAYS_PER_UNIT
 from fedsurv.tables.cells import Cells
 from fedsurv.tables.mapping import Mapping, setting
+from fedsurv.tables.numbers import MISSING
+from fedsurv.tables.table import listed_missing
 
 # Neighbouring units of time differ by a factor of four or more.
 UNIT_RATIO = 4
 LONGEST_FOLLOW_UP_YEARS = 100
+# How programs export an empty cell. The other two are typed by someone who did not know.
+BLANKS = sorted(set(MISSING) - {"missing", "?"})
 
 
 def follow_up(outcome: Outcome, cells: Cells, mapping: Mapping) -> tuple[Floats, dict[str, Bools]]:
@@ -38,7 +42,7 @@ def follow_up(outcome: Outcome, cells: Cells, mapping: Mapping) -> tuple[Floats,
         advice = 'Check `date_order`, or set `end_before_start = "missing"` in a mapping file'
         cells.flag(outcome.end, end < start, f"is before the patient's {outcome.start!r}. {advice}")
     time = np.where(end < start, np.nan, end - start) / DAYS_PER_UNIT[outcome.unit]
-    return time, {outcome.start: np.isnan(start), outcome.end: np.isnan(end)}
+    return time, {outcome.start: np.isnan(start), outcome.end: np.isnan(end) | (end < start)}
 
 
 def check_blank_status(
@@ -46,11 +50,18 @@ def check_blank_status(
 ) -> None:
     """Some exports mark only the events. Leaving out the blanks would keep only the patients who died."""
     kinds = np.unique(status[~np.isnan(status)] < len(outcome.event_values))
-    if len(kinds) == 1 and "" not in mapping.of(outcome.event).missing:
-        blank = (cells.text(outcome.event) == "").to_numpy(dtype=bool) & np.isnan(status) & ~np.isnan(time)
-        lacking = "censored" if kinds[0] else "an event"
-        advice = f'Give "" a code with {setting(outcome.event, "codes")}, or list it under `missing`'
-        cells.flag(outcome.event, blank, f"may mean {lacking}, since no other row does. {advice}")
+    if len(kinds) != 1:
+        return
+    text = cells.text(outcome.event)
+    blank = text.str.lower().isin(BLANKS).to_numpy(dtype=bool) & np.isnan(status) & ~np.isnan(time)
+    blank &= ~listed_missing(text, mapping.of(outcome.event).missing, {})
+    lacking = "censored" if kinds[0] else "an event"
+    for spelling in text[blank].unique():
+        advice = (
+            f'Give "{spelling}" a code with {setting(outcome.event, "codes")}, or list it under `missing`'
+        )
+        rows = blank & (text == spelling).to_numpy(dtype=bool)
+        cells.flag(outcome.event, rows, f"may mean {lacking}, since no other row does. {advice}")
 
 
 def check_placeholder_times(outcome: Outcome, cells: Cells, time: Floats) -> None:

@@ -5,6 +5,7 @@ duration's unit, and stops at a function saved beside the table.
 """
 
 import warnings
+import zoneinfo
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -74,16 +76,36 @@ def read_r_file(path: Path, names: set[str], chosen: str | None) -> Grid:
     if not content.startswith(_BEGINNINGS):
         raise ValueError("neither saveRDS nor save wrote it")
     with warnings.catch_warnings(action="ignore"):  # about the file's ending, or a string's encoding
-        parsed = parse_data(content)
+        try:
+            parsed = parse_data(content)
+        except NotImplementedError as error:
+            raise InputError(
+                f"{path} holds an R object of a kind that cannot be read ({error}). "
+                "Save the table alone with saveRDS, and without any column of that kind"
+            ) from error
         del content
         root = _Object(parsed.object, parsed.extra.encoding or "utf-8")
-        objects = dict(root.pairs()) if root.kind == "LIST" else {chosen or path.stem: root}
+        if root.kind == "LIST":
+            objects = dict(each for name, saved in root.pairs() for each in _tables(name, saved))
+        else:
+            objects = {chosen or path.stem: root} if _header(root) else dict(_tables("", root))
         headers = {name: header for name, each in objects.items() if (header := _header(each))}
         if not headers:
             raise InputError(f"{path} holds no data frame, nor a matrix with column names")
         fits = {name: matches(header, names) for name, header in headers.items()}
         name = best_fitting(path, "data frame", fits, chosen)
-        return _grid(path, objects[name], headers[name])
+        return _grid(path, objects[name], headers[name], ROW_NAMES in names)
+
+
+def _tables(name: str, saved: _Object) -> Iterator[tuple[str, _Object]]:
+    """The object, or the members of a plain list under names such as ``trial$patients``."""
+    if saved.kind != "VEC" or "class" in saved.attributes:
+        yield name, saved
+        return
+    own_names = saved.attribute("names")
+    for position, member in enumerate(saved.elements):
+        own = (own_names[position] if own_names else "") or str(position + 1)
+        yield f"{name}${own}" if name else own, member
 
 
 def _header(table: _Object) -> list[str]:
@@ -95,15 +117,21 @@ def _header(table: _Object) -> list[str]:
     return []
 
 
-def _grid(path: Path, table: _Object, header: list[str]) -> Grid:
+def _grid(path: Path, table: _Object, header: list[str], asks_row_names: bool) -> Grid:
     labels = {}
     if table.kind == "VEC":
         row_names = table.attributes["row.names"]
         numbers = row_names.vector()
         # R stores the row names 1 to n as NA and n.
-        height = abs(numbers[1].as_py()) if len(numbers) == 2 and numbers.null_count else len(numbers)
+        is_compact = len(numbers) == 2 and numbers.null_count
+        height = abs(numbers[1].as_py()) if is_compact else len(numbers)
+        if asks_row_names and row_names.kind != "STR" and ROW_NAMES not in header:
+            header = [*header, ROW_NAMES]
+            numbered = [pa.array(1 + np.arange(height)) if is_compact else numbers]
+        else:
+            numbered = []
         check_size(path, rows=height, columns=len(header))
-        columns = [_column(each, height) for each in table.elements]
+        columns = [_column(each, height) for each in table.elements] + numbered
         for position, each in enumerate(table.elements):
             codes = each.attributes.get("labels")  # as the package haven keeps those of Stata and SPSS
             if codes and codes.kind in _VECTORS and codes.attribute("names"):
@@ -123,13 +151,15 @@ def _grid(path: Path, table: _Object, header: list[str]) -> Grid:
 
 def _column(column: _Object, height: int) -> Any:
     classes = column.attribute("class")
+    if "POSIXlt" in classes and len(clock := _clock_times(column)) == height:
+        return clock
     if column.kind not in _VECTORS or len(column.node.value) != height:
         # It stops only a study that uses it, with a message that shows this text.
         return pa.repeat(f"<an R {classes[0] if classes else 'list or matrix'}>", height)
     if "integer64" in classes:  # integers in the bits of doubles
         integers = np.ascontiguousarray(column.node.value, dtype=np.float64).view(np.int64)
         return pa.array(integers, mask=integers == np.iinfo(np.int64).min)
-    cells = column.vector()
+    cells = _without_declared_missing(column)
     if "factor" in classes:
         return column.attributes["levels"].vector().take(pc.subtract(cells, 1))
     if column.kind not in ("INT", "REAL"):
@@ -138,7 +168,32 @@ def _column(column: _Object, height: int) -> Any:
     if "Date" in classes:
         return calendar_days(numbers)
     if "POSIXct" in classes:
-        return moments(numbers)
+        zone = next(iter(column.attribute("tzone")), None)
+        return moments(numbers).cast(
+            pa.timestamp("us", zone if zone in zoneinfo.available_timezones() else None)
+        )
     if "difftime" in classes:
         return durations(numbers * _SECONDS_PER_UNIT[column.attribute("units")[0]])
     return cells
+
+
+def _without_declared_missing(column: _Object) -> Any:
+    """The package haven can keep the values that SPSS declares as missing, and then lists them."""
+    cells = column.vector()
+    tests = [pc.equal(cells, value) for value in column.attribute("na_values")]
+    if bounds := column.attribute("na_range"):
+        tests.append(pc.and_(pc.greater_equal(cells, bounds[0]), pc.less_equal(cells, bounds[1])))
+    for declared in tests:
+        cells = pc.if_else(declared, None, cells)
+    return cells
+
+
+def _clock_times(column: _Object) -> Any:
+    """What strptime gives: a list of seconds, minutes, hours, days, months from zero and years from 1900."""
+    parts = [each.vector().cast(pa.float64()).to_numpy(zero_copy_only=False) for each in column.elements[:6]]
+    second, minute, hour, day, month, year = np.broadcast_arrays(*parts)
+    date = pd.to_datetime(
+        pd.DataFrame({"year": year + 1900, "month": month + 1, "day": day}), errors="coerce"
+    )
+    midnight = np.asarray((date - pd.Timestamp(0)) / pd.Timedelta(seconds=1), dtype=np.float64)
+    return moments(midnight + 3600 * hour + 60 * minute + second)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from fedsurv.tables.grid import Grid, check_size
 from fedsurv.tables.typed import SECONDS_PER_DAY, calendar_days, durations, labels_by_text, moments
 
 KINDS = {".sav": "sav", ".zsav": "sav", ".dta": "dta", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
+TRANSPORT_RECORD = 80  # bytes
 
 # In days before 1970: SAS and Stata count from 1960, and SPSS from 14 October 1582.
 _SINCE_1960 = 3653
@@ -65,9 +67,19 @@ _CONVERSIONS = {"sav": _SPSS, "dta": _STATA, "sas7bdat": _SAS, "xport": _SAS}
 
 
 def read_statistics_file(path: Path, kind: str) -> Grid:
+    # A transport file does not count its rows, so the library would give as many as are left.
+    if kind == "xport" and path.stat().st_size % TRANSPORT_RECORD:
+        raise ValueError(f"its length is no multiple of {TRANSPORT_RECORD} bytes")
+    try:
+        return _read(path, kind, None)
+    except UnicodeDecodeError:  # a transport file names no encoding, and SAS on Windows writes this one
+        return _read(path, kind, "WINDOWS-1252")
+
+
+def _read(path: Path, kind: str, encoding: str | None) -> Grid:
     import pyreadstat
 
-    read = getattr(pyreadstat, f"read_{kind}")
+    read = partial(getattr(pyreadstat, f"read_{kind}"), encoding=encoding)
     meta = read(str(path), metadataonly=True)[1]
     check_size(path, rows=meta.number_rows or 0, columns=meta.number_columns)
     frame, meta = read(str(path), disable_datetime_conversion=True)

@@ -1,5 +1,6 @@
 """The columns that a study names, as text or numbers, from any kind of file."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from fedsurv.tables.numbers import MISSING_NUMBER
 from fedsurv.tables.typed import as_text
 
 TEXT = pd.ArrowDtype(pa.string())
+_MIDNIGHT = re.compile(r"[ T]00:00(:00(\.0+)?)?(Z|[-+][0-9:]+)?$")
 
 
 @dataclass(frozen=True)
@@ -37,20 +39,27 @@ class Table:
     typed: dict[str, Bools] = field(default_factory=dict)  # the cells that the file stores as numbers
     choices: dict[str, Ints] = field(default_factory=dict)  # under `first_of`, each cell's place in it
     folded_from: dict[str, Ints] = field(default_factory=dict)  # the row number that each cell came from
+    merged: dict[str, Bools] = field(default_factory=dict)  # the cells that hold the value above them
 
 
 def read_table(
-    path: Path, columns: Sequence[str], mapping: Mapping, genes: Sequence[str] = ()
+    path: Path,
+    columns: Sequence[str],
+    mapping: Mapping,
+    genes: Sequence[str] = (),
+    unmapped: Sequence[str] = (),
 ) -> tuple[Table, Grid]:
-    """``genes`` only help to find the header."""
+    """``genes`` only help to find the header. No mapping can rename the columns in ``unmapped``."""
     names = [name for column in columns for name in mapping.names(column)]
     grid = read_grid(path, [*names, *genes], mapping.sheet)
-    return table_of(path, grid, columns, mapping), grid
+    return table_of(path, grid, columns, mapping, unmapped), grid
 
 
-def table_of(path: Path, grid: Grid, columns: Sequence[str], mapping: Mapping) -> Table:
+def table_of(
+    path: Path, grid: Grid, columns: Sequence[str], mapping: Mapping, unmapped: Sequence[str] = ()
+) -> Table:
     place = f"{path}, row {grid.header_row}" if grid.header_row else str(path)
-    positions, problems = _find_sources(place, grid.header, columns, mapping)
+    positions, problems = _find_sources(place, grid.header, columns, mapping, unmapped)
     if problems and not positions:
         raise InputError(
             "\n".join([*problems, f"That header has none of the study's columns: {some_of(grid.header)}"])
@@ -62,6 +71,7 @@ def table_of(path: Path, grid: Grid, columns: Sequence[str], mapping: Mapping) -
     typed = {}
     labels = {}
     choices = {}
+    merged: dict[str, Bools] = {}
     for column in columns:
         own = positions.get(column, [])
         labels[column] = {code: name for at in own for code, name in grid.labels.get(at, {}).items()}
@@ -69,12 +79,28 @@ def table_of(path: Path, grid: Grid, columns: Sequence[str], mapping: Mapping) -
         typed[column] = is_typed[filled]
         if len(own) > 1:
             choices[column] = choice[filled]
+        for place_in_own, at in enumerate(own):
+            if at in grid.merged_cells:
+                taken = grid.merged_cells[at] & (choice == place_in_own)
+                merged[column] = merged.get(column, False) | taken[filled]
     frame = pd.DataFrame(cells, index=grid.rows)
     if not filled.all():
         frame = frame[filled]
         if grid.header_row:  # spreadsheets leave empty rows below a table
             filled = np.trim_zeros(filled, "b")
-    return Table(str(path), frame, None, mapping, grid.delimiter, labels, problems, filled, typed, choices)
+    return Table(
+        str(path),
+        frame,
+        None,
+        mapping,
+        grid.delimiter,
+        labels,
+        problems,
+        filled,
+        typed,
+        choices,
+        merged=merged,
+    )
 
 
 def find_columns(
@@ -86,12 +112,14 @@ def find_columns(
 
 
 def listed_missing(text: "pd.Series[str]", missing: Sequence[str], labels: Labels) -> Bools:
-    """The cells that a mapping lists as missing, by their value or by its label."""
+    """The cells that a mapping lists as missing, by value or by label. A date is also its midnight."""
     if not missing:
         return np.zeros(len(text), dtype=bool)
     rows, spellings = pd.factorize(text)
     listed = [
-        is_listed(each, missing) or (each in labels and is_listed(labels[each], missing))
+        is_listed(each, missing)
+        or ("00:00" in each and is_listed(_MIDNIGHT.sub("", each), missing))
+        or (each in labels and is_listed(labels[each], missing))
         for each in spellings
     ]
     return np.array(listed, dtype=bool)[rows]
@@ -107,7 +135,7 @@ def filled_rows(grid: Grid) -> Bools:
 
 
 def _find_sources(
-    place: str, header: Sequence[str], columns: Sequence[str], mapping: Mapping
+    place: str, header: Sequence[str], columns: Sequence[str], mapping: Mapping, unmapped: Sequence[str] = ()
 ) -> tuple[dict[str, list[int]], list[str]]:
     positions: dict[str, list[int]] = {}
     problems = []
@@ -128,13 +156,20 @@ def _find_sources(
         if len(found) == 1:
             positions.setdefault(column, []).append(found[0])
         elif found:
-            advice = "Rename one" if own.first_of else f"Choose with {setting(column, 'occurrence')}"
+            advice = (
+                "Rename one"
+                if own.first_of or column in unmapped
+                else f"Choose with {setting(column, 'occurrence')}"
+            )
             problems.append(f"{place}, column {name!r}: the header has it {len(found)} times. {advice}")
         else:
             close = closest(name, (other for other in header if other not in names))
-            hint = f"Is it {close!r}? Then" if close else "If it has another name,"
-            key = setting(column, "first_of" if own.first_of else "name")
-            problems.append(f"{place}, column {name!r}: missing from the header. {hint} set {key}")
+            if column in unmapped:
+                advice = f"Is it {close!r}?" if close else f"It has {some_of(header)}"
+            else:
+                hint = f"Is it {close!r}? Then" if close else "If it has another name,"
+                advice = f"{hint} set {setting(column, 'first_of' if own.first_of else 'name')}"
+            problems.append(f"{place}, column {name!r}: missing from the header. {advice}")
     return positions, problems
 
 

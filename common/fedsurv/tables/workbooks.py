@@ -41,8 +41,12 @@ def read_workbook(path: Path, names: set[str], chosen: str | None) -> Grid:
     sheet, merged, at, header = found[best_fitting(path, "sheet", fits, chosen)]
     # By default the library gives an error such as #DIV/0! as an empty cell.
     rows = sheet.to_python(False, preserve_errors=True)
-    _fill_merged(rows, [(first, last) for first, last in merged if first[0] > at])
+    merged = [(first, last) for first, last in merged if first[0] > at]
+    _fill_merged(rows, merged)
     del rows[: at + 1]
+    continued = {left: np.zeros(len(rows), dtype=bool) for left in {left for (_, left), _ in merged}}
+    for (first, left), (last, _) in merged:
+        continued[left][first - at : last - at] = True
     columns = []
     typed = {}
     for position in range(len(header)):
@@ -50,7 +54,8 @@ def read_workbook(path: Path, names: set[str], chosen: str | None) -> Grid:
         columns.append(pa.array(list(map(_cell_text, cells)), pa.string()))
         typed[position] = np.array([type(cell) in _TYPED for cell in cells], dtype=bool)
     row_numbers = at + 2 + np.arange(len(rows))
-    return Grid(list(map(_cell_text, header)), at + 1, columns, row_numbers, typed_cells=typed)
+    texts = list(map(_cell_text, header))
+    return Grid(texts, at + 1, columns, row_numbers, typed_cells=typed, merged_cells=continued)
 
 
 def _inspect_archive(path: Path) -> bool:

@@ -203,3 +203,23 @@ def test_numbers_that_stata_encoded_are_read_by_their_labels(tmp_path, read_file
     labels = {"age": {code + 1: f"{age:g}" for code, age in enumerate(ages)}}
     pyreadstat.write_dta(CLEAN.assign(age=codes + 1), str(tmp_path / "t.dta"), variable_value_labels=labels)
     assert_clean(read_file("t.dta", mapping="columns.age.labels = true"))
+
+
+@pytest.mark.parametrize("blank", ["NA", ".", "NULL", "'--"])
+def test_a_blank_status_is_doubted_however_it_is_exported(read, blank):
+    meant = CLEAN.assign(status=["alive", *["dead"] * 4] * 40)
+    frame = meant.replace({"status": {"alive": blank}})
+    with pytest.raises(InputError, match=f'may mean censored.*Give "{blank}" a code'):
+        read(frame)
+    assert_clean(read(frame, mapping=f'columns.status.codes = {{ "{blank}" = "alive" }}'), meant)
+    assert len(read(frame, mapping=f'columns.status.missing = ["{blank}"]').cohort) == 160
+
+
+@pytest.mark.parametrize("placeholder", ["1900-01-01", "1900-01-01 00:00:00"])
+def test_ends_before_their_start_count_as_a_loss(read, placeholder):
+    end = (pd.Timestamp("2011-03-25") + pd.to_timedelta(CLEAN.days, "D")).astype(str)
+    frame = CLEAN.assign(seen="2011-03-25", last=end.where(DEAD, placeholder), contact=end)
+    with pytest.raises(InputError, match=r"column 'last'.*would bias survival"):
+        read(frame, DATED, 'end_before_start = "missing"')
+    both = 'columns.last = { first_of = ["last", "contact"], missing = ["1900-01-01"] }'
+    assert_clean(read(frame, DATED, both))

@@ -475,3 +475,103 @@ def test_stata_dates_stored_as_float_or_out_of_range(tmp_path, read_file):
     path.write_bytes(b"%td\0\0".join(path.read_bytes().rsplit(b"%9.0g", 3)))
     assert_clean(read_file("t.dta"))
     assert_clean(read_file("t.dta", DATED))
+
+
+def test_a_patient_merged_over_several_rows_does_not_count_twice(tmp_path, read_file):
+    frame = CLEAN.assign(id=range(60), drug="first")
+    rows = [list(frame), *frame.to_numpy().tolist()]
+    rows.insert(4, [None] * (frame.shape[1] - 1) + ["second"])
+    save_xlsx(tmp_path / "t.xlsx", rows, [(3, 4, column, column) for column in range(frame.shape[1] - 1)])
+    with pytest.raises(InputError, match="row 5: it is merged with the row above"):
+        read_file("t.xlsx")
+    with_id = STUDY.replace("[covariates]", 'id = "id"\n[covariates]')
+    assert_clean(read_file("t.xlsx", with_id, 'repeated_ids = "first"'))
+    assert len(read_file("t.xlsx", mapping='repeated_rows = "keep"').cohort) == 61
+
+
+def test_patients_who_share_a_merged_outcome_are_each_read(tmp_path, read_file):
+    meant = CLEAN.assign(status="dead")
+    save_xlsx(tmp_path / "t.xlsx", [list(meant), *meant.to_numpy().tolist()], [(1, 60, 5, 5)])
+    assert_clean(read_file("t.xlsx"), meant)
+
+
+@pytest.mark.parametrize("declared", [{"na_values": [9998.0, 9999.0]}, {"na_range": [9000.0, np.inf]}])
+def test_r_keeps_what_spss_declares_as_missing(tmp_path, read_file, declared):
+    attributes = {name: r_vector(values) for name, values in declared.items()}
+    days = r_vector([9998.0, 9999.0, *CLEAN.days[2:]], ["haven_labelled_spss"], **attributes)
+    (tmp_path / "t.rds").write_bytes(r_file(r_frame(days=days)))
+    assert_clean(read_file("t.rds"), CLEAN[2:])
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "America/St_Johns", "UTC"])
+@pytest.mark.parametrize("name", ["t.rds", "t.parquet", "t.csv"])
+def test_a_moment_beside_a_plain_date_counts_by_its_own_clock(tmp_path, read_file, name, zone):
+    meant = CLEAN.assign(days=CLEAN.days.round().where(CLEAN.index > 0, 0))
+    last = pd.to_datetime(15_000 + meant.days, unit="D").dt.tz_localize(zone)
+    frame = meant.assign(seen=datetime.date(2011, 1, 26), last=last)
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_csv(tmp_path / "t.csv")
+    moments = r_vector([each.timestamp() for each in last], ["POSIXct"], tzone=r_vector([zone]))
+    (tmp_path / "t.rds").write_bytes(r_file(r_frame(seen=r_vector([15_000] * 60, ["Date"]), last=moments)))
+    assert_clean(read_file(name, DATED), meant)
+
+
+def test_two_moments_with_zones_give_the_time_that_passed(read):
+    frame = CLEAN.assign(seen="2020-03-28T12:00+01:00", last="2020-03-29T13:00+02:00")
+    np.testing.assert_allclose(read(frame, DATED).cohort.time, 1)
+
+
+def test_dates_from_strptime(tmp_path, read_file):
+    parts = [[0.0] * 60, [0] * 60, [12] * 60, [26] * 60, [0] * 60, [None, *[111] * 59]]
+    seen = r_vector(map(r_vector, parts), ["POSIXlt", "POSIXt"])
+    last = r_vector((15_000.5 + CLEAN.days) * DAY, ["POSIXct"])
+    (tmp_path / "t.rds").write_bytes(r_file(r_frame(seen=seen, last=last)))
+    assert_clean(read_file("t.rds", DATED), CLEAN[1:])
+
+
+def test_a_data_frame_within_a_list(tmp_path, read_file):
+    members = r_vector([r_vector([1]), r_frame(), r_frame(CLEAN[:30])], names=r_vector(["n", "all", "pilot"]))
+    (tmp_path / "t.rds").write_bytes(r_file(members))
+    assert_clean(read_file("t.rds", mapping='sheet = "all"'))
+    (tmp_path / "t.rda").write_bytes(r_file({"trial": members}))
+    with pytest.raises(InputError, match=r"'trial\$all', 'trial\$pilot' all fit"):
+        read_file("t.rda")
+    assert_clean(read_file("t.rda", mapping='sheet = "trial$pilot"'), CLEAN[:30])
+
+
+def test_row_numbers_of_r_can_be_the_id(tmp_path, read_file):
+    (tmp_path / "t.rds").write_bytes(r_file(r_frame()))
+    assert_clean(read_file("t.rds", STUDY.replace("[covariates]", 'id = "row.names"\n[covariates]')))
+
+
+def test_an_r_object_that_cannot_be_read_is_not_called_damage(tmp_path, read_file):
+    (tmp_path / "t.rda").write_bytes(r_file({"trial": r_frame(), "key": integers(24, 1) + b"a"}))
+    with pytest.raises(InputError, match=r"of a kind that cannot be read.*Save the table alone"):
+        read_file("t.rda")
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_row_numbers_before_the_genes_are_no_genes(tmp_path, read_file, first):
+    study = WITH_GENES.replace('"100_at", "101_at", "102_at"', '"1", "2", "3"')
+    CLEAN.assign(id=GENES.columns).to_csv(tmp_path / "t.csv")
+    matrix = GENES.set_axis(pd.Index([3, 1, 2], name="gene"))
+    matrix.to_csv(tmp_path / "plain.csv")
+    matrix.reset_index().set_axis(range(first, first + 3)).to_csv(tmp_path / "numbered.csv")
+    plain, numbered = (read_file("t.csv", study, matrix=name) for name in ("plain.csv", "numbered.csv"))
+    np.testing.assert_array_equal(numbered.cohort.values, plain.cohort.values)
+
+
+def test_a_transport_file_that_is_cut_short_is_refused(tmp_path, read_file):
+    pyreadstat.write_xport(CLEAN, str(path := tmp_path / "t.xpt"))
+    path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(InputError, match="cut short"):
+        read_file("t.xpt")
+
+
+def test_a_transport_file_in_windows_1252(tmp_path, read_file):
+    frame = CLEAN.replace({"status": {"dead": "décédé"}})
+    pyreadstat.write_xport(frame, str(path := tmp_path / "t.xpt"))
+    study = STUDY.replace('"dead"', '"décédé"')
+    assert_clean(read_file("t.xpt", study))
+    path.write_bytes(path.read_bytes().replace("décédé".encode(), "décédé   ".encode("cp1252")))
+    assert_clean(read_file("t.xpt", study))

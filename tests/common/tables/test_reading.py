@@ -181,7 +181,7 @@ AMBIGUOUS = {
         dated("%Y").assign(seen="2020-01-09", last=["2020-01-19", "2020-01-01"] * 30),
         DATED,
         {},
-        'end_before_start = "missing"',
+        'end_before_start = "missing"\naccept_loss = ["last"]',
         10,
     ),
     "comma": (WHOLE.assign(days="1,234"), STUDY, {}, 'decimal = "."', 1234),
