@@ -7,7 +7,7 @@ patients back, and a level is named only if ten patients have it.
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -25,10 +25,10 @@ from fedsurv.tables.cells import Cells
 from fedsurv.tables.dates import read_dates
 from fedsurv.tables.formats import read_grid
 from fedsurv.tables.grid import Labels
-from fedsurv.tables.mapping import Mapping
+from fedsurv.tables.mapping import ColumnMapping, Mapping
 from fedsurv.tables.names import plain
 from fedsurv.tables.numbers import MISSING, MISSING_NUMBER
-from fedsurv.tables.table import table_of
+from fedsurv.tables.table import Table, table_of
 from fedsurv.tables.unpacking import unpacked_name
 
 BACKING = 10
@@ -68,11 +68,12 @@ def draft_study(path: Path, time: str, event: str, unit: str) -> str:
         raise InputError(
             f"{path} has over {MAX_COLUMNS:,} columns; for genes, write an [expression] table by hand"
         )
-    table = table_of(path, grid, [time, event, *others], Mapping())
-    cells = Cells(table)
+    table = table_of(path, grid, [time, event, *others], Mapping(), unmapped=[time, event, *others])
+    codes = _codes_among_times(table, time)
+    cells = Cells(replace(table, mapping=Mapping(columns={time: ColumnMapping(missing=codes)})))
     follow_up, is_duration = cells.times(time, UNITS.get(unit, "days"))
     cells.raise_problems()
-    identifier = _find_id(others, cells)
+    identifier = _find_id(others, cells, follow_up)
     patient = np.arange(len(follow_up))
     if identifier:
         ids = cells.text(identifier).str.lower()
@@ -83,6 +84,9 @@ def draft_study(path: Path, time: str, event: str, unit: str) -> str:
         raise InputError(f"{path} has fewer than {2 * BACKING} follow-up times, too few to draft bounds from")
 
     outcome = _outcome(time, event, unit or ("days" if is_duration.any() else ""), follow_up)
+    if codes:
+        note = "some cells are words or have labels: list them under `missing` in a mapping file"
+        outcome["time"] = _noted(time, note)
     if identifier:
         repeats = len(np.unique(patient)) < len(patient)
         note = (
@@ -132,7 +136,15 @@ def _outcome(time: str, event: str, unit: str, follow_up: Floats) -> TomlTable:
     return outcome
 
 
-def _find_id(columns: list[str], cells: Cells) -> str | None:
+def _codes_among_times(table: Table, time: str) -> list[str]:
+    """Words and labelled values, which bound nothing. None if there is little else, as in a wrong column."""
+    text = Cells(table).text(time)
+    text = text[~text.str.lower().isin(MISSING_NUMBER)]
+    is_code = ~text.str.contains("[0-9]") | text.isin(list(table.labels[time]))
+    return list(text[is_code].unique()[:MAX_LEVELS]) if (~is_code).sum() >= 2 * BACKING else []
+
+
+def _find_id(columns: list[str], cells: Cells, follow_up: Floats) -> str | None:
     """A column that is named as a patient's id is, or else any id that differs on every row."""
     candidates = []
     for position, column in enumerate(columns):
@@ -145,6 +157,10 @@ def _find_id(columns: list[str], cells: Cells) -> str | None:
                 # A patient may have several samples, so the coarsest id is the patient's. But the id
                 # of a study may be that of a trial, among several that were pooled.
                 doubtful = not named or "study" in column.lower()
+                # And that of a case may be shared with its matched controls, who have other times.
+                if "case" in column.lower():
+                    times = pd.Series(follow_up, text.index)[ids.index].groupby(ids).nunique()
+                    doubtful |= bool((times > 1).any())
                 candidates.append((doubtful, distinct, position, column))
     return min(candidates)[-1] if candidates else None
 

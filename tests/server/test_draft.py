@@ -98,3 +98,24 @@ def test_labels_are_levels_and_no_bounds(tmp_path):
 def test_a_duration_gives_the_unit(draft, tmp_path):
     CLEAN.assign(days=pd.to_timedelta(CLEAN.days, "D")).to_parquet(tmp_path / "t.parquet")
     assert tomllib.loads(init(tmp_path / "t.parquet"))["outcome"] == tomllib.loads(draft(CLEAN))["outcome"]
+
+
+def test_the_case_of_a_matched_set_is_not_the_patient(draft):
+    matched = CLEAN.assign(id=range(300), case_id=[number // 5 for number in range(300)])
+    assert tomllib.loads(draft(matched))["outcome"]["id"] == "id"
+    repeated = pd.concat([CLEAN.assign(case_id=range(300))] * 2).assign(id=range(600))
+    assert tomllib.loads(draft(repeated))["outcome"]["id"] == "case_id"
+
+
+def test_codes_among_the_times_bound_nothing(draft, tmp_path):
+    known = CLEAN.index >= 30
+    expected = tomllib.loads(draft(CLEAN.assign(days=CLEAN.days.where(known))))["outcome"]
+    pyreadstat.write_dta(
+        CLEAN.assign(days=CLEAN.days.where(known, 9999)),
+        str(tmp_path / "t.dta"),
+        variable_value_labels={"days": {9999: "unknown"}},
+    )
+    worded = CLEAN.assign(days=CLEAN.days.where(known, "[Not Available]"))
+    for text in (draft(worded), init(tmp_path / "t.dta", "--unit", "days")):
+        assert tomllib.loads(text)["outcome"] == expected
+        assert "list them under `missing`" in text
