@@ -104,5 +104,7 @@ def _run(command, environment, output):
     os.environ.update(environment)
     for stream in (1, 2):
         os.dup2(output.fileno(), stream)
+    # Those that were inherited still take their descriptors for files.
+    sys.stdout, sys.stderr = (os.fdopen(stream, "w", buffering=1) for stream in (1, 2))
     sys.argv = command
     MAINS[command[0]]()

@@ -40,7 +40,9 @@ def test_a_model_predicts_as_it_did(stored):
     expected = pd.read_csv(stored / "predictions.csv")
     survival = load_model(stored / "model").predict_survival(patients(120)[::3][:5], [1000])
     description = load_model(stored / "model").description
-    assert description.model_dump(mode="json") == json.loads((stored / "model/model.json").read_text())
+    assert description.model_dump(mode="json", exclude_unset=True) == json.loads(
+        (stored / "model/model.json").read_text()
+    )
     np.testing.assert_allclose(survival[:, 0], expected.survival_1000)
 
 

@@ -41,12 +41,12 @@ def _rows(colluder, name, terms):
 def _bend_moments(colluder, understate):
     """Numbers are said to vary less than they do, which makes the same weights steeper."""
     colluder.until("query.moments")
-    [query], [true] = colluder.replica.step.queries, colluder.answers(colluder.collect())
+    [_, query], [intervals, true] = colluder.replica.step.queries, colluder.answers(colluder.collect())
     of_mean = true.total**2 / true.observed
     factor = np.array([1 if term.level else understate**2 for term in query.terms])
     squares = np.where(factor == 1, true.squares, of_mean + factor * (true.squares - of_mean))
-    colluder.advance(colluder.forged([replace(true, squares=squares)]))
-    return true.mean_and_sd(query.study.covariates, query.terms)[1]
+    colluder.advance(colluder.forged([intervals, replace(true, squares=squares)]))
+    return true.mean_and_sd(query.selection.study.covariates, query.terms)[1]
 
 
 def _aimed(learn, direction, scale_over_sd, thresholds):

@@ -41,7 +41,7 @@ def _metrics(study: Study, table: Path) -> Work:
 
 
 def _metrics_of_crossing_curves(study: Study, table: Path) -> Work:
-    cohort, edges = _cohort(table), np.array(study.outcome.edges)
+    cohort, edges = _cohort(table), np.linspace(0, study.outcome.max_time, 11)
     survival = fit_central(study, cohort[np.arange(SIZES[0])], 0).model.curves(cohort.values).survival(edges)
     bent = survival ** np.random.default_rng(0).uniform(1, 1.2, survival.shape)
     curves = GridCurves(edges, np.minimum.accumulate(bent, axis=1))

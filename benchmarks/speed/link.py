@@ -16,7 +16,7 @@ from speed.measure import MB, Row, duration, peak_memory
 from support import patients
 
 PATIENTS_PER_SITE = 300
-STEPS_BEFORE_ROUNDS = 2
+STEPS_BEFORE_ROUNDS = 3
 ROUND_TRIP = 0.1
 # The first rounds load libraries, and gRPC widens its windows during them.
 WARM_UP_SHARE = 0.25

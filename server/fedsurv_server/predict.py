@@ -32,8 +32,9 @@ def predict_file(
     what_if: list[str],
     out: Path,
     id_column: str | None = None,
+    given: float | None = None,
 ) -> list[str]:
-    """Gives notes for the user."""
+    """Survival is of those who are event-free at the time ``given``. Gives notes for the user."""
     check_new_file(out)
     check_ending(out)
     model = Model.load(folder)
@@ -44,15 +45,17 @@ def predict_file(
     changes = [_changes(model, each) for each in what_if]
     table = source.read(model.study, [*model.study.covariates, *([id_column] if id_column else [])])
     values = _for_every_row(model.values_of(table), table)
+    since = "" if given is None else f"_from_{given:.12g}"
 
     def columns(rows: Floats, suffix: str) -> dict[str, Floats]:
-        risk, survival = model.predict_values(rows, at)
+        risk, survival = model.predict_values(rows, at, given)
         return {f"risk{suffix}": risk} | {
-            f"survival_{time:.12g}{suffix}": chance for time, chance in zip(at, survival.T, strict=True)
+            f"survival_{time:.12g}{since}{suffix}": chance
+            for time, chance in zip(at, survival.T, strict=True)
         }
 
     predictions = columns(values, "")
-    incomplete = np.isnan(predictions["risk"]).sum()
+    incomplete = np.sum(np.isnan(predictions["risk"]) & ~model.has_rare_level(values))
     for position, settings in changes:
         changed = values.copy()
         for label, value in settings.items():
@@ -65,8 +68,24 @@ def predict_file(
         frame.insert(0, id_column, _ids(table, id_column))
     write_table(out, frame)
     notes = [f"Rows left empty for a missing covariate: {incomplete:,}."] if incomplete else []
+    notes += _rare_level_notes(model, values, changes)
     notes += [BATCH_CAUTION] if model.genes else []
     return notes + ([WHAT_IF_CAUTION] if what_if else [])
+
+
+def _rare_level_notes(model: Model, values: Floats, changes: list[tuple[int, dict[str, float]]]) -> list[str]:
+    notes = []
+    for position, codes in model.design.left_out.items():
+        column, covariate = list(model.study.covariates.items())[position]
+        assert isinstance(covariate, Categorical)
+        tried = {value for changed, settings in changes if changed == position for value in settings.values()}
+        for code in codes:
+            why = f"too few training patients had {column}={covariate.levels[code]} for an estimate"
+            if rows := np.sum(values[:, position] == code):
+                notes.append(f"Rows left empty, since {why}: {rows:,}.")
+            if code in tried:
+                notes.append(f"What-if columns are left empty, since {why}.")
+    return notes
 
 
 def _for_every_row(values: Floats, table: Table) -> Floats:

@@ -52,7 +52,8 @@ def flat_moments(moments):
 
 def crowded_intervals(counts):
     """So that no interval is merged, and a baseline is asked for where one patient's follow-up ends."""
-    return replace(counts, ending=counts.ending + 5)
+    table = replace(counts.fine.table, events=counts.fine.table.events + 5)
+    return replace(counts, fine=replace(counts.fine, table=table))
 
 
 def crowded_risks(counts):
@@ -245,13 +246,13 @@ def test_sites_cannot_be_given_different_seeds(tmp_path):
 
 def test_a_peer_that_asks_out_of_turn_is_refused(tmp_path, monkeypatch):
     coordinator = coordinator_of(tmp_path, "adfed").until("query.descent")
-    assert coordinator.replica.number == 3  # so it is site0's turn
+    assert coordinator.replica.number == 4  # so it is site1's turn
     with monkeypatch.context() as patch:
         patch.setattr(Step, "compute", lambda *_: pytest.fail("a site read its patients"))
-        assert coordinator.send(coordinator.request(), "site2", asker="site1") == Refusal.OUT_OF_TURN
+        assert coordinator.send(coordinator.request(), "site2", asker="site0") == Refusal.OUT_OF_TURN
     logged = coordinator.consortium.log("site2")[-1]
-    assert (logged["event"], logged["peer"], logged["step"]) == ("refusal", "site1", 3)
-    assert isinstance(coordinator.send(coordinator.request(), "site2", asker="site0"), bytes)
+    assert (logged["event"], logged["peer"], logged["step"]) == ("refusal", "site0", 4)
+    assert isinstance(coordinator.send(coordinator.request(), "site2", asker="site1"), bytes)
 
 
 def test_without_masks_a_total_is_verified_all_the_same(tmp_path, monkeypatch):

@@ -36,6 +36,15 @@ def test_the_threshold_method_recovers_no_row(tmp_path, monkeypatch, name, under
     assert recovered_rows(colluder_of(tmp_path / "unlimited", STUDIES[name]), **attack) >= 5
 
 
+def more_events(counts):
+    table = replace(counts.fine.table, events=counts.fine.table.events + 5)
+    return replace(counts, fine=replace(counts.fine, table=table))
+
+
+def negated(strata):
+    return {0: replace(strata[0], exposure=-strata[0].exposure)}
+
+
 def scaled_weights(factor):
     return lambda sums: replace(sums, weights={name: array * factor for name, array in sums.weights.items()})
 
@@ -45,7 +54,7 @@ def scaled_weights(factor):
     [
         (method("cox"), "query.counts", lambda c: replace(c, held_out=-1.0)),
         (method("cox"), "query.counts", lambda c: replace(c, lost_before_horizon=0.5)),
-        (method("cox"), "query.counts", lambda c: replace(c, ending=c.ending + 5)),
+        (method("cox"), "query.counts", more_events),
         (method("cox"), "query.moments", lambda m: replace(m, squares=0.9 * m.total**2 / m.observed)),
         (
             method("cox"),
@@ -56,7 +65,7 @@ def scaled_weights(factor):
         (method("cox"), "query.newton", lambda s: replace(s, log_likelihood=1.0)),
         (method("cox"), "query.newton", lambda s: replace(s, gradient=1e6 * s.gradient)),
         (method("cox"), "query.newton", lambda s: replace(s, information=-s.information)),
-        (method("cox"), "query.baseline", lambda s: {0: replace(s[0], exposure=-s[0].exposure)}),
+        (method("cox"), "query.baseline", lambda s: replace(s, strata=negated(s.strata))),
         (
             method("cox"),
             "query.risk_counts",

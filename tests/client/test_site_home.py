@@ -343,9 +343,11 @@ def test_the_log_holds_every_request_refusal_and_reply(consortium):
     )
     assert log[4]["queries"] == ["query.hello"]
     assert (log[6]["bytes"], log[6]["sha256"]) == (len(wire.encode(reply)), wire.fingerprint(reply)[1])
-    assert (log[6]["step"], log[6]["queries"], log[6]["masked"]) == (1, ["query.counts"], True)
+    assert (log[6]["step"], log[6]["queries"], log[6]["unmasked"]) == (1, ["query.levels"], [])
     assert "9 entries" in cli("fedsurv-site", "log", consortium.homes["site0"], "--verify").out
-    assert "query.counts" in cli("fedsurv-site", "log", consortium.homes["site0"]).out
+    assert "query.levels" in cli("fedsurv-site", "log", consortium.homes["site0"]).out
+    coordinator.until("query.offer").advance()
+    assert consortium.log("site0")[-1]["unmasked"] == ["query.offer"]
 
 
 @pytest.mark.parametrize(

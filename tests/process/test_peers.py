@@ -69,7 +69,10 @@ def test_every_peer_ends_with_the_same_model_and_sums_were_masked(undisturbed):
     assert set(pd.read_csv(undisturbed.out("site2") / "genes.csv").gene[:10]) >= set(PLANTED[-2:])
     for name in undisturbed.homes:
         replies = [entry for entry in undisturbed.log(name) if entry["event"] == "reply"]
-        assert {entry["masked"] for entry in replies if entry.get("queries") == ["query.descent"]} == {True}
+        assert {kind for entry in replies for kind in entry.get("unmasked", ())} - {"query.figures"} == {
+            "query.hello",
+            "query.offer",
+        }
         # It added every fourth step, and handed each total to the next peer.
         assert 20 < Counter(entry["kind"] for entry in replies)[FETCH] < 30
         cli("fedsurv-site", "log", undisturbed.homes[name], "--verify")
@@ -119,8 +122,13 @@ def test_unmasked_peers_go_on_without_a_dead_aggregator_which_can_rejoin(tmp_pat
         for process in running.values():
             process.ends()
         assert len({peers.weights(name) for name in running}) == 1
-        site = json.loads((peers.out("site0") / "results.json").read_text())["sites"][1]
+        results = json.loads((peers.out("site0") / "results.json").read_text())
+        first, site = results["sites"][:2]
         assert (site["missing_from_step"] is None) == returns
+        missed = first["sent"]["query.descent"]["messages"] - site["sent"]["query.descent"]["messages"]
+        assert any(f"missed {missed} steps" in notice for notice in results["notices"]) == (
+            returns and missed > 0
+        )
 
 
 def test_a_slow_peer_does_not_hold_up_the_asynchronous_mode(undisturbed, tmp_path):

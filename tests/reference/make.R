@@ -41,7 +41,7 @@ for (name in names(cases)) for (ties in c("efron", "breslow")) {
   keep(case, "loglik", fit$loglik)
   keep(case, "wald", c(fit$wald.test, robust$wald.test))
   keep(case, "p", summary(fit)$coefficients[, "Pr(>|z|)"])
-  keep(case, "zph", cox.zph(fit, transform = "identity")$table[, "chisq"])
+  keep(case, "zph", cox.zph(fit)$table[, "chisq"])
   keep(case, "concordance", c(fit$concordance["concordance"], fit$concordance["std"]))
 }
 for (group in c("stage", "treated")) {
@@ -72,7 +72,5 @@ for (ties in c("efron", "breslow")) {
   keep(case, "robust_se", sqrt(diag(fit$var)))
   keep(case, "loglik", fit$loglik)
   keep(case, "zph", cox.zph(fit, transform = "identity")$table[, "chisq"])
-  at_zero <- survfit(fit, data.frame(age = 0, treated = 0, site = "a"), ctype = 1 + (ties == "efron"), se.fit = FALSE)
-  keep(case, "hazard", summary(at_zero, times = c(12, 24, 36))$cumhaz)
 }
 write.csv(do.call(rbind, rows), "survival.csv", row.names = FALSE, quote = FALSE)

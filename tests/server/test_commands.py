@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from lifelines import KaplanMeierFitter
 
 from fedsurv import load_model
 from fedsurv.models.central import fit_central
@@ -36,7 +37,7 @@ def test_the_demo_runs_both_methods(tmp_path):
         assert (results["transport"], len(results["sites"])) == ("link", 3)
         assert results["metrics"]["federated"]["c_index"]["mean"] > 0.74
         assert f"fedsurv-demo/{method}/report.html" in printed
-    assert re.search(r"Round trips +1 +56 ", printed)
+    assert re.search(r"Round trips +1 +57 ", printed)
 
 
 def test_simulate_writes_the_output_folder(simulate, tmp_path):
@@ -98,10 +99,53 @@ def test_leave_site_out_tests_on_each_site_in_turn(simulate, table_file, tmp_pat
     splits = pd.read_csv(tmp_path / "out/splits.csv").query("arm == 'federated'").set_index("split").c_index
     assert results["metrics"]["federated"]["c_index"]["mean"] == pytest.approx(splits[["a", "b", "c"]].mean())
     assert len(results["sites"]) == 3
+    assert results["validation"]["rows"] == "site left out"
+    validation = pd.read_csv(tmp_path / "out/validation.csv").set_index(["site", "measure"])
+    assert (
+        set(validation.rows) == set(pd.read_csv(tmp_path / "out/calibration.csv").rows) == {"site left out"}
+    )
+    assert set(pd.read_csv(tmp_path / "out/curves.csv").rows) == {"training"}
     frame.assign(part=np.where(frame.centre == "b", "test", "train")).to_csv(table_file, index=False)
     alone = simulate("--site-column", "centre", "--split-column", "part", "--set", "method.name=cox", out="b")
     assert alone["metrics"]["federated"]["c_index"]["mean"] == pytest.approx(splits["b"])
     assert any("default policy would refuse" in notice for notice in alone["notices"])
+    own = frame[frame.centre == "b"]
+    expected = 1 - load_model(tmp_path / "b/model").predict_survival(own, [1000]).mean()
+    observed = 1 - KaplanMeierFitter().fit(own.days, own.status == "dead").predict(1000)
+    assert validation.value["b", "observed_over_expected"] == pytest.approx(observed / expected)
+
+
+def test_a_centre_that_loses_all_its_rows_is_named(simulate, table_file):
+    frame = patients(600).assign(centre=["a", "b", "c", "d", "e"] * 120)
+    frame.assign(marker=frame.marker.where(frame.centre != "b")).to_csv(table_file, index=False)
+    results = simulate("--site-column", "centre", "--set", "method.name=cox")
+    assert any("Every row was left out at 'b'" in notice for notice in results["notices"])
+
+
+def test_a_rare_level_gets_no_prediction_and_the_others_are_as_without_it(simulate, table_file, tmp_path):
+    frame = patients(600).query("stage != 'III'").assign(centre=lambda frame: frame.index % 3)
+    frame.to_csv(table_file, index=False)
+    options = ("--site-column", "centre", "--test-fraction", 0, "--set", "method.name=cox")
+    simulate(*options, out="without")
+    pd.concat([frame, frame[:2].assign(stage="III", centre=[0, 3])]).to_csv(table_file, index=False)
+    notices = " ".join(simulate(*options)["notices"])
+    assert re.search("have 'III'.*merge levels.*Every row was left out at '3'", notices)
+    for name in ("coefficients.csv", "curves.csv"):
+        pd.testing.assert_frame_equal(*(pd.read_csv(tmp_path / out / name) for out in ("out", "without")))
+    assert pd.read_csv(tmp_path / "out/flow.csv").set_index("step").rows["With a rare level"] == 2
+    predict = ("fedsurv", "predict", tmp_path / "out/model", table_file, "--out", tmp_path / "predicted.csv")
+    assert "training patients had stage=III for an estimate: 2" in cli(*predict).err
+    assert pd.read_csv(tmp_path / "predicted.csv").risk.isna().tolist() == [False] * len(frame) + [True] * 2
+
+
+def test_predict_conditions_on_being_event_free(simulate, table_file, tmp_path):
+    simulate("--sites", 3, "--set", "method.name=cox")
+    predict = ("fedsurv", "predict", tmp_path / "out/model", table_file, "--times", "400,1000", "--out")
+    cli(*predict, tmp_path / "plain.csv")
+    cli(*predict, tmp_path / "from.csv", "--from", 400)
+    plain, conditional = pd.read_csv(tmp_path / "plain.csv"), pd.read_csv(tmp_path / "from.csv")
+    np.testing.assert_allclose(conditional.survival_1000_from_400, plain.survival_1000 / plain.survival_400)
+    assert "400 is earlier" in cli(*predict, tmp_path / "late.csv", "--from", 500, status=2).err
 
 
 def test_earlier_results_are_not_overwritten(simulate):

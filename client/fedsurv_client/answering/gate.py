@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from flwr.app import Message, RecordDict
 
+from fedsurv.analyses import analysis_of
 from fedsurv.analyses.syndsurv import UploadDisclosure
 from fedsurv.link import wire
 from fedsurv.protocol.messages import Hello, Opening, Request, Share, Total, content_of
@@ -43,16 +44,11 @@ class Gate:
             approval = self._admit(request, asker)
             header: Hello | Share
             if approval.charge:
-                header, body = (
-                    Hello(release=__version__, tag_keys=[]),
-                    Ledger(self._home).upload(approval.charge),
-                )
-                sent: Details = {"queries": [UploadDisclosure.kind]}
+                header = Hello(release=__version__, tag_keys=[])
+                body = Ledger(self._home).upload(approval.charge)
             else:
                 header, body = self._steps_of(approval, request.opening).answer(request.step, total)
-                sent = (
-                    header.model_dump(exclude={"protocol"}) if request.step else {"queries": [Handshake.kind]}
-                )
+            sent = _contents(header, approval)
             return self.release(message, content_of(header, body), request.opening, about | sent, approval)
 
         return self.logged(message, asker, reply)
@@ -142,6 +138,15 @@ class Gate:
             )
             self._steps = steps
         return steps
+
+
+def _contents(header: Hello | Share, approval: Approval) -> Details:
+    if isinstance(header, Hello):
+        queries = [UploadDisclosure.kind if approval.charge else Handshake.kind]
+        return {"queries": queries, "unmasked": queries}
+    summed = {query.kind for query in analysis_of(approval.plan).quotas() if query.summed}
+    unmasked = [kind for kind in header.queries if not (header.masked and kind in summed)]
+    return {"queries": header.queries, "unmasked": unmasked}
 
 
 def _about(message: Message, asker: str | None) -> Details:

@@ -59,7 +59,7 @@ class Part(Schema):
         def reply(message: Message) -> Message:
             request, total = read_request(message)
             if self.plan.upload:
-                upload = make_upload(self.plan.study, site().rows.training).to_bytes()
+                upload = make_upload(self.plan.study, site().frozen.training).to_bytes()
                 return Message(content_of(Hello(release=__version__, tag_keys=[]), upload), reply_to=message)
             taking_part = participant(request.opening)
             if request.step:

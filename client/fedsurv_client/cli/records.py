@@ -24,7 +24,7 @@ def status(home: HomeArgument) -> None:
         plan = approval.plan
         use = f"given to run {approval.run[:12]}" if approval.run else "not used yet"
         if approval.must_be_given_again:
-            use = "void, since sites now see the totals; approve it again for a new run"
+            use += "; void, since sites now see the totals; approve it again for a new run"
         study = f"{plan.study.name!r} ({plan.study.hash[:12]})"
         print(f"{approval.approved:%Y-%m-%d %H:%M}  {study}, {plan.purpose}: {use}")
     if not is_held(home / SERVICE_LOCK):

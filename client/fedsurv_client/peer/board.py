@@ -14,6 +14,7 @@ class Board:
         self._marks = {peer: folder / f"{file_stem(peer)}.done" for peer in peers}
         self.done = {peer for peer, mark in self._marks.items() if mark.exists()}
         self.refusal: Refusal | None = None  # one that ended the run at this site
+        self.mismatch: str | None = None  # why another peer's release cannot take part
         self.latest: dict[int, bytes] = {}  # this site's last free round, by step
         self._news = threading.Event()
 

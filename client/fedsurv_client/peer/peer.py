@@ -178,10 +178,15 @@ class Peer:
 
     def _reply(self, asker: str, message: Message) -> Message:
         if message.metadata.message_type in PEER_MESSAGES:
-            return self._sharing.answer(asker, message)
-        reply = self._gate.answer(message, asker)
-        if reply.has_error() and Refusal(reply.error.code).ends_the_run:
-            self._board.refusal = Refusal(reply.error.code)
+            reply = self._sharing.answer(asker, message)
+        else:
+            reply = self._gate.answer(message, asker)
+            if reply.has_error() and Refusal(reply.error.code).ends_the_run:
+                self._board.refusal = Refusal(reply.error.code)
+        if reply.has_error() and reply.error.code == Refusal.OTHER_PROTOCOL:
+            self._board.mismatch = (
+                f"peer {asker!r} runs another release: {reply.error.reason}. All must run one"
+            )
         self._board.announce()
         return reply
 

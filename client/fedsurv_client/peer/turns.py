@@ -103,6 +103,8 @@ class PeerAdder(Adder):
         total = self._record.totals.load(self.replica.number)
         if not total and self._board.refusal:
             raise FedsurvError(f"this site refused: {self._board.refusal.reason}")
+        if not total and self._board.mismatch:
+            raise FedsurvError(self._board.mismatch)
         return total
 
     def _fetch(self, adder: str | None) -> Total | None:

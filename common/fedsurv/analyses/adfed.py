@@ -19,13 +19,12 @@ from fedsurv.analyses.fitting import Fit, FromSums
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.models.linear import Loss, logistic_loss
 from fedsurv.models.logistic import split_intercept
-from fedsurv.models.steepness import confined, limit_notices, tempered
+from fedsurv.models.steepness import confined, is_tempered, limit_notices, tempered
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, total_of
 from fedsurv.protocol.layout import flatten, unflatten
 from fedsurv.protocol.peers import LATEST
 from fedsurv.protocol.query import Disclosure, Sum, require, require_counts
 from fedsurv.protocol.site import Site
-from fedsurv.stats.life_table import LifeTableCurve
 from fedsurv.stats.response import Response
 from fedsurv.stats.risk_sets import RiskSets
 from fedsurv.study import AdFed, Study
@@ -37,6 +36,8 @@ SCREENED_FEATURES = 400
 LASSO_SHARES = np.geomspace(0.8, 0.03, 10).round(10)
 RIDGES = (0.01, 0.5)
 RATES = {"logistic": (2.0, 0.4), "cox": (0.8, 0.2)}
+# A candidate's rate is halved after a round that undoes more than this share of the one before.
+SWING = 0.7
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ class Candidates:
     def of(settings: list[tuple[float, float, float]]) -> "Candidates":
         return Candidates(*np.array(settings).T)
 
+    def setting(self, number: int) -> tuple[float, float, float]:
+        return float(self.learning_rate[number]), float(self.ridge[number]), float(self.lasso[number])
+
     @property
     def shrinkage(self) -> Floats:
         """The ridge is applied implicitly, by dividing by this, which is stable at any rate."""
@@ -62,6 +66,7 @@ class DescentSums:
     weights: Floats  # (folds, features + 1, candidates), times the patients; the last is the intercept
     patients: Floats  # (folds,): those trained on
     loss: Floats  # (folds, candidates): at the start, on the rows that the fold leaves out, if any
+    tempered: float  # the patients for whom the final fit's model was too steep
 
     @property
     def mean_weights(self) -> Floats:
@@ -74,6 +79,12 @@ class _Fold:
     training_loss: Loss
     scored: Bools
     scoring_loss: Loss
+
+
+@dataclass(frozen=True)
+class _Round:
+    loss: Floats  # (candidates,), per patient trained on
+    tempered: float
 
 
 class LatestSums(Disclosure):
@@ -92,10 +103,11 @@ class DescentQuery(Sum[DescentSums]):
     candidates: Candidates
     steps: int
     free_rounds: int = 0  # in the asynchronous mode, those that each site takes before this one
+    last_move: Floats | None = None  # from the start of the round before
 
     def blank(self) -> DescentSums:
         folds, _, candidates = self.start.shape
-        return DescentSums(np.zeros(self.start.shape), np.zeros(folds), np.zeros((folds, candidates)))
+        return DescentSums(np.zeros(self.start.shape), np.zeros(folds), np.zeros((folds, candidates)), 0.0)
 
     def compute(self, site: Site) -> DescentSums:
         query = self
@@ -107,7 +119,7 @@ class DescentQuery(Sum[DescentSums]):
 
     def check(self, total: DescentSums) -> None:
         """Among n patients no standardised feature is beyond sqrt(n), nor a gradient beyond twice that."""
-        require_counts(total.patients)
+        require_counts(np.append(total.patients, total.tempered))
         self.census.require_patients(total.patients.sum() / max(len(total.patients) - 1, 1))
         require(total.loss >= -1e-6 * total.patients.sum(), "a loss is not negative")
         if self.census.same_sites and not self.free_rounds:
@@ -122,24 +134,33 @@ class DescentQuery(Sum[DescentSums]):
         threshold = self.candidates.learning_rate * self.candidates.lasso / self.candidates.shrinkage
         coef = np.sign(weights[:, :-1]) * np.maximum(abs(weights[:, :-1]) - threshold, 0)
         weights[:, :-1] = confined(coef, axis=1) + 0.0  # no negative zeros
-        return replace(self, start=weights)
+        move = weights - self.start
+        candidates = self.candidates
+        if self.last_move is not None:
+            # Running sums, since their last bits are the same on every processor.
+            undone, made = (
+                np.cumsum((self.last_move * each).reshape(-1, move.shape[-1]), axis=0)[-1]
+                for each in (-move, self.last_move)
+            )
+            swinging = (undone > SWING * made) & (made > 1e-12)
+            candidates = replace(candidates, learning_rate=candidates.learning_rate / (1 + swinging))
+        return replace(self, start=weights, candidates=candidates, last_move=move)
 
     def _one_round(self, site: Site) -> DescentSums:
-        everything = site.rows.features(self.census.design)
+        rows = self.census.rows(site)
+        everything = rows.features(self.census.design)
         count = len(self.start)
-        response = site.rows.training.response
-        folds = site.rows.cached(
-            f"{count} folds", self.census, lambda: _folds(self.census.study, response, count)
-        )
+        response = rows.training.response
+        folds = rows.cached(f"{count} folds", self.census, lambda: _folds(self.census.study, response, count))
         sums = self.blank()
         for number, (weights, fold) in enumerate(zip(self.start, folds, strict=True)):
             features = everything if self.columns is None else everything[:, self.columns[number]]
             training = features if fold.trained.all() else features[fold.trained]
-            predictors = tempered(features @ weights[:-1] + weights[-1])
+            predictors = features @ weights[:-1] + weights[-1]
             sums.weights[number] = len(training) * self._descend(training, fold.training_loss, weights)
             sums.patients[number] = len(training)
-            sums.loss[number] = fold.scoring_loss(predictors[fold.scored])[0]
-        return sums
+            sums.loss[number] = fold.scoring_loss(tempered(predictors)[fold.scored])[0]
+        return replace(sums, tempered=len(response) * (count == 1 and is_tempered(predictors)))
 
     def _descend(self, features: Floats, loss: Loss, weights: Floats) -> Floats:
         for _ in range(self.steps if len(features) else 0):
@@ -170,47 +191,47 @@ class AdFedAnalysis(FromSums[AdFed]):
         settings = list(itertools.product(RATES[method.model], RIDGES, lassos.tolist()))
 
         search = _first_round(census, FOLDS, columns, Candidates.of(settings), method.local_steps)
-        _, losses = yield from self._rounds(run, "Cross-validation", search, SEARCH_ROUNDS)
-        best = settings[losses[-1].argmin()]
+        search, course = yield from self._rounds(run, "Cross-validation", search, SEARCH_ROUNDS)
+        best = search.candidates.setting(int(course[-1].loss.argmin()))
 
         final = _first_round(census, 1, None, Candidates.of([best]), method.local_steps)
-        fitted, losses = yield from self._rounds(run, "Rounds", final, method.rounds)
-        weights = split_intercept(fitted[0, :, 0])
+        final, course = yield from self._rounds(run, "Rounds", final, method.rounds)
+        weights = split_intercept(final.start[0, :, 0])
         if not self.study.classifies:
             del weights["intercept"]
-        notices = census.notices + limit_notices(weights)
+        notices = census.notices + limit_notices(weights, course[-1].tempered)
         if not weights["coef"].any():
             notices.append(f"Cross-validation kept none of the {census.design.width:,} features.")
         return Fit(
             (yield from finish_model(census, weights)),
-            [float(loss[0]) for loss in losses],
+            [float(each.loss[0]) for each in course],
             notices,
-            tuned=dict(zip(("learning_rate", "ridge", "lasso"), best, strict=True)),
+            tuned=dict(zip(("learning_rate", "ridge", "lasso"), final.candidates.setting(0), strict=True)),
         )
 
     def _rounds(
         self, run: Run, stage: str, query: DescentQuery, rounds: int
-    ) -> Procedure[tuple[Floats, list[Floats]]]:
-        """The last weights, and each candidate's loss in each common round, per patient trained on."""
+    ) -> Procedure[tuple[DescentQuery, list[_Round]]]:
+        """The query that would follow the last round, and how each common round went."""
         if self.method.asynchronous and run.among_peers:
             query = replace(query, free_rounds=rounds - 1)
-        losses = []
+        course = []
         for done in range(query.free_rounds + 1, rounds + 1):
             total = yield from total_of(query)
             query = query.after(total)
-            losses.append(total.loss.sum(axis=0) / total.patients.sum())
+            course.append(_Round(total.loss.sum(axis=0) / total.patients.sum(), total.tempered))
             run.progress(stage, done, rounds)
-        return query.start, losses
+        return query, course
 
 
 def _first_round(
     census: Census, folds: int, columns: Ints | None, candidates: Candidates, steps: int
 ) -> DescentQuery:
     """It starts from no effects, and the log odds of an event by the horizon."""
-    survival = LifeTableCurve.of(census.counts.life_table).survival[census.study.outcome.horizon_edge]
+    survival = census.grid.overall.survival[census.grid.horizon]
     features = census.design.width if columns is None else columns.shape[1]
     start = np.zeros((folds, features + 1, len(candidates.lasso)))
-    start[:, -1] = logit(np.clip(1 - np.nan_to_num(survival), 0.01, 0.99))
+    start[:, -1] = logit(np.clip(1 - survival, 0.01, 0.99))
     return DescentQuery(census, start, columns, candidates, steps)
 
 

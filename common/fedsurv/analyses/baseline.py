@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from fedsurv.analyses.census import Census
 from fedsurv.arrays import Weights
 from fedsurv.design.terms import stratum_of
@@ -14,33 +12,35 @@ from fedsurv.protocol.analysis import Procedure, Quotas, total_of
 from fedsurv.protocol.layout import flatten
 from fedsurv.protocol.query import Sum, require
 from fedsurv.protocol.site import Site
-from fedsurv.stats.baseline import BaselineSums, baseline_sums, cumulative_hazards
+from fedsurv.stats.baseline import Baseline, BaselineSums
 from fedsurv.study import Study
 from fedsurv.study.models import MODELS
 
 
 @dataclass(frozen=True)
-class BaselineQuery(Sum[dict[int, BaselineSums]]):
+class BaselineQuery(Sum[BaselineSums]):
     kind = "query.baseline"
-    sentence = "weighted events and time at risk by interval of the public time grid"
+    sentence = (
+        "sums of risks and of time at risk by interval of the merged time grid, and where tied events lie"
+    )
 
     census: Census
+    baseline: Baseline
     weights: Weights
 
-    def blank(self) -> dict[int, BaselineSums]:
-        return {stratum: BaselineSums.zeros(edges) for stratum, edges in self.census.grids.items()}
+    def blank(self) -> BaselineSums:
+        return self.baseline.zeros()
 
-    def compute(self, site: Site) -> dict[int, BaselineSums]:
+    def compute(self, site: Site) -> BaselineSums:
         study = self.census.study
-        cohort = site.rows.training
+        rows = self.census.rows(site)
         learner = learner_for(study.method.model)
         assert isinstance(learner, ProportionalLearner)
-        log_risk = learner.log_risk(self.weights, site.rows.features(self.census.design))
-        stratum = stratum_of(study, cohort.values)
-        return baseline_sums(log_risk, cohort.response, stratum, self.census.grids, study.method.tie_rule)
+        log_risk = learner.log_risk(self.weights, rows.features(self.census.design))
+        return self.baseline.sums(log_risk, rows.training.response, stratum_of(study, rows.training.values))
 
-    def check(self, total: dict[int, BaselineSums]) -> None:
-        require(flatten(total) >= 0, "events and time at risk are not negative")
+    def check(self, total: BaselineSums) -> None:
+        require(flatten(total) >= 0, "risks and times are not negative")
 
 
 def baseline_quotas(study: Study) -> Quotas:
@@ -51,8 +51,8 @@ def finish_model(census: Census, weights: Weights) -> Procedure[Model]:
     """With its baseline, if it needs one."""
     study = census.study
     if not baseline_quotas(study):
-        return Model(study, census.design, census.edges, weights)
-    sums = yield from total_of(BaselineQuery(census, weights))
-    edges = np.unique(np.concatenate(list(census.grids.values())))
-    hazards = cumulative_hazards(sums, census.grids, study.stratum_count, edges)
+        return Model(study, census.design, census.grid.model_edges, weights)
+    baseline = census.grid.baseline(census.intervals.stratum_events)
+    sums = yield from total_of(BaselineQuery(census, baseline, weights))
+    edges, hazards = census.grid.cumulative_hazards(baseline, sums)
     return Model(study, census.design, edges, weights | {BASELINE: hazards})

@@ -57,7 +57,7 @@ class DiagnosticsQuery(Sum[CoxDiagnostics]):
         return CoxDiagnostics.zeros(len(self.coef))
 
     def compute(self, site: Site) -> CoxDiagnostics:
-        return _cox_data(site, self.census).diagnostics(self.coef, self.census.study.outcome.max_time)
+        return _cox_data(site, self.census).diagnostics(self.coef, self.census.grid.overall.failed_before)
 
     def check(self, total: CoxDiagnostics) -> None:
         NewtonQuery(self.census, self.coef).check(total.sums)
@@ -94,13 +94,13 @@ class ExactCoxAnalysis(FromSums[ExactCox]):
 
 def _cox_data(site: Site, census: Census) -> CoxData:
     def prepare() -> CoxData:
-        cohort = site.rows.training
+        cohort = census.rows(site).training
         stratum = stratum_of(census.study, cohort.values)
         return CoxData(
-            site.rows.features(census.design), cohort.response, stratum, census.study.method.tie_rule
+            census.rows(site).features(census.design), cohort.response, stratum, census.study.method.tie_rule
         )
 
-    return site.rows.cached("cox", census, prepare)
+    return census.rows(site).cached("cox", census, prepare)
 
 
 def _named(census: Census, terms: Bools) -> str:

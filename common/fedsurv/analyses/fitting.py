@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar, cast
 
 from fedsurv.analyses.assessment import Assessment, assess, assessment_quotas
-from fedsurv.analyses.census import Census, CountQuery, MomentQuery, take_census
+from fedsurv.analyses.census import Census, census_quotas, take_census
 from fedsurv.models.model import Model
 from fedsurv.protocol.analysis import Analysis, Procedure, Quotas, Run
 from fedsurv.protocol.query import Handshake
@@ -65,10 +65,10 @@ class FromSums(Analysis[Findings], Generic[Method]):
         return cast(Method, self.study.method)
 
     def quotas(self) -> Quotas:
-        first: Quotas = {Handshake: 1, CountQuery: 1, MomentQuery: 1}
-        return first | self.fitting_quotas() | assessment_quotas(self.study)
+        first: Quotas = {Handshake: 1}
+        return first | census_quotas(self.study) | self.fitting_quotas() | assessment_quotas(self.study)
 
     def procedure(self, run: Run) -> Procedure[Findings]:
-        census = yield from take_census(self.plan, len(run.sites), keeps_its_sites=self.keeps_its_sites)
+        census = yield from take_census(self.plan, run, keeps_its_sites=self.keeps_its_sites)
         fit = yield from self.fit(run, census)
         return Findings(fit, (yield from assess(run, census, fit.model)))

@@ -10,6 +10,7 @@ from flwr.serverapp import strategy as strategies
 
 from fedsurv.analyses.baseline import baseline_quotas, finish_model
 from fedsurv.analyses.census import Census
+from fedsurv.analyses.convergence import Course
 from fedsurv.analyses.fitting import Fit, FromSums
 from fedsurv.arrays import Weights
 from fedsurv.link import wire
@@ -31,6 +32,7 @@ class RoundSums:
     patients: float
     starting_loss: float
     idle: float
+    tempered: float
     weights: Weights
 
     @property
@@ -41,7 +43,7 @@ class RoundSums:
 @dataclass(frozen=True)
 class TrainQuery(Sum[RoundSums]):
     kind = "train"
-    sentence = "model weights after local training, with the loss and the number of patients"
+    sentence = "model weights after local training, with the loss, the number of patients, and any flattening"
 
     census: Census
     learner: GradientLearner
@@ -49,26 +51,41 @@ class TrainQuery(Sum[RoundSums]):
     plan: LocalPlan
 
     def blank(self) -> RoundSums:
-        return RoundSums(0.0, 0.0, 0.0, {name: np.zeros(array.shape) for name, array in self.start.items()})
+        return RoundSums(
+            0.0, 0.0, 0.0, 0.0, {name: np.zeros(array.shape) for name, array in self.start.items()}
+        )
 
     def compute(self, site: Site) -> RoundSums:
-        cohort = site.rows.training
+        rows = self.census.rows(site)
+        cohort = rows.training
+        if not len(cohort):
+            return self.blank()
 
         def prepare() -> TrainingSet:
             return TrainingSet(
-                site.rows.features(self.census.design), cohort.time, cohort.event, self.census.edges
+                rows.features(self.census.design),
+                cohort.time,
+                cohort.event,
+                self.census.grid.model_edges,
             )
 
         result = self.learner.train_locally(
-            self.start, site.rows.cached("training", self.census, prepare), self.plan
+            self.start, rows.cached("training", self.census, prepare), self.plan
         )
         patients = len(cohort)
         weights = {name: patients * array for name, array in result.weights.items()}
-        return RoundSums(patients, patients * result.starting_loss, patients * result.idle, weights)
+        return RoundSums(
+            patients,
+            patients * result.starting_loss,
+            patients * result.idle,
+            patients * result.tempered,
+            weights,
+        )
 
     def check(self, total: RoundSums) -> None:
         self.census.require_patients(total.patients)
         require(0 <= total.idle <= total.patients, "only its patients can be idle")
+        require(0 <= total.tempered <= total.patients, "only its patients' risks can be flattened")
         starting_loss = total.starting_loss / total.patients
         reachable = self.learner.could_reach(self.start, total.mean_weights, self.plan, starting_loss)
         require(reachable, "the approved optimiser cannot take so long a step")
@@ -97,24 +114,28 @@ class _RoundsAnalysis(FromSums[Method]):
         method = self.method
         learner = gradient_learner_for(method.model)
         strategy = self.strategy()
-        weights = learner.initial_weights(census.design.width, census.edges, run.seed)
-        losses = []
+        weights = learner.initial_weights(census.design.width, census.grid.model_edges, run.seed)
+        weights = learner.matching(weights, census.grid.model_survival, census.counts.patients)
+        course = Course(method, weights, census.counts.events / census.counts.patients)
         run.progress("Rounds", 0, method.rounds)
         for number in range(1, method.rounds + 1):
             seed = int(np.random.SeedSequence([run.seed, number]).generate_state(1)[0])
             plan = LocalPlan(method.local_steps, method.local_rate, method.ridge, self.proximal_mu, seed)
             total = yield from total_of(TrainQuery(census, learner, weights, plan))
+            course.add_round(
+                weights, total.mean_weights, total.starting_loss / total.patients, total.patients
+            )
             self.begin_round(strategy, weights)
             weights = learner.confine(_aggregate(strategy, number, total))
-            losses.append(total.starting_loss / total.patients)
             run.progress("Rounds", number, method.rounds)
 
-        notices = census.notices + limit_notices(weights)
+        course.require_progress(weights)
+        notices = census.notices + limit_notices(weights, total.tempered)
         if idle := total.idle / total.patients:
             notices.append(
                 f"{idle:.1%} of patients are at sites without events, and inform only the baseline."
             )
-        return Fit((yield from finish_model(census, weights)), losses, notices)
+        return Fit((yield from finish_model(census, weights)), course.losses, notices)
 
 
 class FedAvgAnalysis(_RoundsAnalysis[FedAvg]):

@@ -1,6 +1,7 @@
 """Running an analysis over a Grid: ask for the shares, add them, and pass the total on."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 from flwr.app import Message
 from flwr.serverapp import Grid
@@ -29,6 +30,7 @@ class Finished:
     traffic: Traffic
     releases: dict[str, str]  # of the sites that answered the handshake
     missing: dict[str, int]  # the step from which each absent site took no part
+    missed: Counter[str] = field(default_factory=Counter)  # steps, by site; a peer can come back
 
     @property
     def sites(self) -> list[str]:
@@ -53,6 +55,7 @@ class Adder:
         traffic = Traffic(replica.sites)
         releases: dict[str, str] = {}
         missing: dict[str, int] = {}
+        missed: Counter[str] = Counter()
         while not replica.result:
             number = replica.number
             total = self._checkpoints.load(number)
@@ -67,8 +70,9 @@ class Adder:
                 raise FedsurvError(f"step {number} was not used: {error}") from error
             self.last_total = total
             missing = {name: missing.get(name, max(number, 1)) for name in total.absent}
+            missed.update(total.absent)
         traffic.end()
-        return Finished(self.job.plan, replica.result, traffic, releases, missing)
+        return Finished(self.job.plan, replica.result, traffic, releases, missing, missed)
 
     def obtain(self) -> Total:
         """The total of the step that is due. A peer adds only some steps itself."""

@@ -27,7 +27,9 @@ class SiteRefused(FedsurvError):
         if error.code == PROTOCOL_1_CODE:
             reason = f"it speaks protocol 1, as fedsurv 0.1.0 does. {upgrade}"
         elif self.refusal == Refusal.OTHER_PROTOCOL:
-            reason = f"{self.refusal.reason}, and said of the request: {said}. {upgrade}"
+            reason = f"{self.refusal.reason}, and said: {said}. {upgrade}"
+        elif self.refusal == Refusal.BAD_REQUEST:
+            reason = f"{self.refusal.reason}. It may run another release. {upgrade}"
         else:
             reason = self.refusal.reason if self.refusal else f"Flower reported error {error.code}, {said}"
         super().__init__(f"site {name!r} refused: {reason}")

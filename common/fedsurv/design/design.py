@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, PositiveFloat, model_validator
 
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.design.moments import Moments
-from fedsurv.design.terms import Term, expand, term_bounds
+from fedsurv.design.terms import LeftOut, Term, expand, term_bounds
 from fedsurv.schema import Schema
 from fedsurv.study import Covariates
 
@@ -21,6 +21,7 @@ class Design(Schema):
     clip: tuple[list[float], list[float]] | None = None
     genes: NonNegativeInt = 0  # these follow the terms, and come standardised
     dropped_genes: tuple[NonNegativeInt, ...] = ()
+    left_out: LeftOut = {}  # noqa: RUF012  (pydantic copies it)
 
     @staticmethod
     def of(
@@ -30,6 +31,7 @@ class Design(Schema):
         shared_genes: Bools,
         *,
         clip: bool = False,
+        left_out: LeftOut | None = None,
     ) -> "Design":
         low, high = term_bounds(covariates, terms)
         mean, sd = moments.mean_and_sd(covariates, terms)
@@ -40,6 +42,7 @@ class Design(Schema):
             clip=(low.tolist(), high.tolist()) if clip else None,
             genes=len(shared_genes),
             dropped_genes=tuple(np.flatnonzero(~shared_genes).tolist()),
+            left_out=left_out or {},
         )
 
     @property

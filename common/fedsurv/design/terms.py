@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from fedsurv.arrays import Floats, Ints
+from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.schema import Schema
 from fedsurv.study import Categorical, Covariates, Numeric, Study
 
@@ -57,6 +57,7 @@ class Indicator(_Term):
 
 
 Term = Number | Indicator
+LeftOut = dict[int, tuple[int, ...]]  # by covariate, the levels that had too few patients for an estimate
 _ZERO_OR_ONE = Numeric(range=(0.0, 1.0))
 
 
@@ -89,6 +90,14 @@ def term_bounds(covariates: Covariates, terms: list[Term]) -> tuple[Floats, Floa
     bounds = [term.bounds(covariates).typical_range for term in terms]
     low, high = np.array(bounds, dtype=np.float64).reshape(-1, 2).T
     return low, high
+
+
+def has_level(values: Floats, levels: LeftOut) -> Bools:
+    """For each row of ``values``, whether it has any of these levels."""
+    found = np.zeros(len(values), dtype=bool)
+    for covariate, codes in levels.items():
+        found |= np.isin(values[:, covariate], codes)
+    return found
 
 
 def stratum_of(study: Study, values: Floats) -> Ints:

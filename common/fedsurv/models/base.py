@@ -11,6 +11,7 @@ from fedsurv.stats.response import Response
 from fedsurv.stats.risk_sets import RiskSets
 
 BASELINE = "cumulative_hazard"
+LOSS_SAMPLE = 2048  # the patients per site on whom a network's loss is measured in a round
 
 Settings = dict[str, float]
 Fit = tuple[Weights, list[float]]  # with the loss at each step, if the model has steps
@@ -54,6 +55,7 @@ class LocalResult:
     weights: Weights
     starting_loss: float
     idle: bool = False  # the site's patients said nothing about the weights
+    tempered: bool = False  # they were too steep for the site's patients
 
 
 class Learner(ABC):
@@ -72,6 +74,10 @@ class GradientLearner(Learner):
     @abstractmethod
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
         """Where training starts."""
+
+    def matching(self, weights: Weights, survival: Floats, patients: int) -> Weights:
+        """Initial weights, moved to predict about the cohort's ``survival`` at the end of each interval."""
+        return weights
 
     @abstractmethod
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:

@@ -7,18 +7,17 @@ import numpy as np
 from fedsurv.design.design import Design
 from fedsurv.design.moments import Moments
 from fedsurv.design.terms import model_terms, stratum_of
+from fedsurv.design.time_grid import TimeGrid, fine_counts, with_ties_fixed
 from fedsurv.models import learner_for
 from fedsurv.models.base import BASELINE, ProportionalLearner, Settings, TrainingSet
 from fedsurv.models.model import Model
-from fedsurv.stats.baseline import baseline_sums, cumulative_hazards
 from fedsurv.stats.cox import CoxData
 from fedsurv.stats.metrics.concordance import antolini_c
 from fedsurv.stats.newton import maximise
-from fedsurv.stats.timegrid import quantile_edges
+from fedsurv.stats.timegrid import sum_by_interval
 from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
 
-INTERVALS = 50
 TUNING_FOLDS = 4  # one of which scores the trials
 FEWEST_EVENTS_TO_TUNE = 20
 
@@ -48,26 +47,31 @@ def _fit(study: Study, cohort: Cohort, tuned: Settings, seed: int, clip: bool) -
     moments = Moments.of(cohort.values, study.covariates, terms)
     shared_genes = ~np.isnan(cohort.values[:, len(study.covariates) :].sum(axis=0))
     design = Design.of(terms, moments, study.covariates, shared_genes, clip=clip)
-    edges = quantile_edges(cohort.time[cohort.event], INTERVALS, study.outcome.max_time)
-    if study.classifies:
-        edges = np.array(study.horizon_edges)
+    response = with_ties_fixed(cohort.response, study.outcome)
+    grid = TimeGrid.of(study, fine_counts(response, study.outcome), floor=1)
+    edges = grid.model_edges
     features = design.matrix(cohort.values)
     stratum = stratum_of(study, cohort.values)
     settings = _settings(study) | tuned
 
     losses: list[float] = []
     if method.exact:
-        data = CoxData(features, cohort.response, stratum, method.tie_rule)
+        data = CoxData(features, response, stratum, method.tie_rule)
         weights = {
             "coef": maximise(data.sums, len(terms), cohort.event.sum(), settings["ridge"] * len(cohort))
         }
     else:
-        weights, losses = learner.fit(TrainingSet(features, cohort.time, cohort.event, edges), settings, seed)
+        weights, losses = learner.fit(
+            TrainingSet(features, response.stop, response.event, edges), settings, seed
+        )
     if isinstance(learner, ProportionalLearner):
-        grids = dict.fromkeys(np.unique(stratum).tolist(), edges)
-        log_risk = learner.log_risk(weights, features)
-        sums = baseline_sums(log_risk, cohort.response, stratum, grids, method.tie_rule)
-        weights[BASELINE] = cumulative_hazards(sums, grids, study.stratum_count, edges)
+        events = {
+            int(number): sum_by_interval(response.stop, response.event & (stratum == number), grid.edges)
+            for number in np.unique(stratum)
+        }
+        baseline = grid.baseline(events)
+        sums = baseline.sums(learner.log_risk(weights, features), response, stratum)
+        edges, weights[BASELINE] = grid.cumulative_hazards(baseline, sums)
     return CentralFit(Model(study, design, edges, weights), losses, tuned)
 
 

@@ -14,6 +14,7 @@ from fedsurv.models.base import (
     TrainingSet,
 )
 from fedsurv.models.linear import LinearLearner, descend, linear_predictor, penalised
+from fedsurv.models.steepness import is_tempered
 
 
 class Cox(LinearLearner, ProportionalLearner):
@@ -54,7 +55,12 @@ class Cox(LinearLearner, ProportionalLearner):
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
         """Take gradient steps. A site without events has only the penalties as its share of the loss."""
         coef, loss = descend(data.features, data.risk_sets.loss, weights["coef"], plan)
-        return LocalResult({"coef": coef}, loss, idle=not data.event.any())
+        return LocalResult(
+            {"coef": coef},
+            loss,
+            idle=not data.event.any(),
+            tempered=is_tempered((data.features @ weights["coef"])[:, None]),
+        )
 
     def log_risk(self, weights: Weights, features: Floats) -> Floats:
         return linear_predictor(features, weights["coef"])

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fedsurv.arrays import Floats, Weights
-from fedsurv.models.base import CurveLearner, Settings, TrainingSet
+from fedsurv.models.base import CurveLearner, Settings
 from fedsurv.models.interval_masses import curves_of, marginal_logits, negative_log_likelihood
 from fedsurv.models.layers import initial_layers, predict
 from fedsurv.models.networks import Batch, Network
@@ -52,8 +52,8 @@ class DeepHit(Network, CurveLearner):
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
         return initial_layers("net", (features, *HIDDEN, len(edges)), seed)
 
-    def starting_weights(self, data: TrainingSet, seed: int) -> Weights:
-        return super().starting_weights(data, seed) | {f"net.bias{len(HIDDEN)}": marginal_logits(data)}
+    def matching(self, weights: Weights, survival: Floats, patients: int) -> Weights:
+        return weights | {f"net.bias{len(HIDDEN)}": marginal_logits(survival, patients)}
 
     def loss(self, network: nn.ModuleDict, batch: Batch, settings: Settings) -> Tensor:
         logits = network["net"](batch.features)

@@ -17,6 +17,7 @@ def permutation_importance(model: Model, cohort: Cohort, seed: int, shuffles: in
     (2001), on at most ``MAX_ROWS`` patients.
     """
     random = np.random.default_rng(seed)
+    cohort = model.predictable(cohort)
     cohort = cohort[random.permutation(len(cohort))[:MAX_ROWS]]
 
     def c_index(shuffled: int | None) -> float:

@@ -6,10 +6,8 @@ from scipy.special import softmax
 from torch import Tensor
 
 from fedsurv.arrays import Floats
-from fedsurv.models.base import TrainingSet
 from fedsurv.models.networks import Batch
 from fedsurv.stats.curves import GridCurves
-from fedsurv.stats.timegrid import kaplan_meier
 
 
 def negative_log_likelihood(logits: Tensor, batch: Batch) -> Tensor:
@@ -30,11 +28,13 @@ def negative_log_likelihood(logits: Tensor, batch: Batch) -> Tensor:
     return -torch.where(batch.event[:, None], log_mass.gather(1, interval), (surviving + 1e-12).log()).mean()
 
 
-def marginal_logits(data: TrainingSet) -> Floats:
-    """Return the logits (intervals + 1,) of the Kaplan-Meier curve, smoothed so that no mass is zero."""
-    survival = kaplan_meier(data.time, data.event, data.edges[1:])
-    logits = np.log(-np.diff(survival, prepend=1, append=0) + 1 / len(data) / len(data.edges))
-    return np.asarray(logits - logits.mean())
+def marginal_logits(survival: Floats, patients: int) -> Floats:
+    """Return the logits (intervals + 1,) of a curve (intervals,), smoothed so that no mass is zero."""
+    masses = -np.diff(survival, prepend=1, append=0)
+    logits = np.log(masses + 1 / patients / len(masses))
+    return np.asarray(logits - logits.mean()).round(
+        6
+    )  # the last bits of a logarithm differ between processors
 
 
 def curves_of(logits: Floats, edges: Floats) -> GridCurves:

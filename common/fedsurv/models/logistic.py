@@ -14,6 +14,7 @@ from fedsurv.models.base import (
     TrainingSet,
 )
 from fedsurv.models.linear import LinearLearner, descend, linear_predictor, logistic_loss, penalised
+from fedsurv.models.steepness import is_tempered
 from fedsurv.stats.curves import ProportionalCurves
 
 
@@ -41,7 +42,8 @@ class Logistic(LinearLearner, CurveLearner):
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
         start = np.append(weights["coef"], weights["intercept"])
         end, loss = descend(data.features, logistic_loss(data.response, data.edges[1]), start, plan)
-        return LocalResult(split_intercept(end), loss)
+        log_odds = data.features @ start[:-1] + start[-1]
+        return LocalResult(split_intercept(end), loss, tempered=is_tempered(log_odds[:, None]))
 
     def curves(self, weights: Weights, features: Floats, edges: Floats) -> ProportionalCurves:
         """Return curves whose value at the horizon, ``edges[1]``, is 1 - expit(log odds).

@@ -12,9 +12,9 @@ import pandas as pd
 from pydantic import Field, NonNegativeInt
 from safetensors import SafetensorError
 
-from fedsurv.arrays import Floats, Weights, pack, shapes_of, unpack
+from fedsurv.arrays import Bools, Floats, Weights, pack, shapes_of, unpack
 from fedsurv.design.design import Design
-from fedsurv.design.terms import stratum_of
+from fedsurv.design.terms import has_level, stratum_of
 from fedsurv.errors import InputError, some_of
 from fedsurv.files import write_atomically
 from fedsurv.models import learner_for
@@ -23,6 +23,7 @@ from fedsurv.schema import Schema, read_json
 from fedsurv.stats.curves import Curves, ProportionalCurves
 from fedsurv.study import Study
 from fedsurv.tables.cells import Cells
+from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.expression import SMALLEST_BATCH, mostly_blank, standardise, with_genes
 from fedsurv.tables.mapping import Mapping
 from fedsurv.tables.table import Table, find_columns
@@ -57,12 +58,14 @@ class Model:
     weights: Weights
 
     def predict(self, frame: pd.DataFrame) -> Floats:
-        """One risk per row; higher is worse. NaN for an incomplete row, unless the study imputes."""
+        """One risk per row; higher is worse. NaN for a rare level, or a missing value that is not imputed."""
         return self.predict_values(self.values_of(self._table(frame)), [])[0]
 
-    def predict_survival(self, frame: pd.DataFrame, times: Sequence[float] | Floats) -> Floats:
-        """The chance of being event-free: a row per patient and a column per time."""
-        return self.predict_values(self.values_of(self._table(frame)), times)[1]
+    def predict_survival(
+        self, frame: pd.DataFrame, times: Sequence[float] | Floats, given: float | None = None
+    ) -> Floats:
+        """The chance of being event-free, if so at ``given``: a row per patient, a column per time."""
+        return self.predict_values(self.values_of(self._table(frame)), times, given)[1]
 
     def values_of(self, table: Table) -> Floats:
         cells = Cells(table)
@@ -93,9 +96,16 @@ class Model:
         """Those that all sites had."""
         return [self.study.genes[position] for position in self.design.kept_genes]
 
-    def predict_values(self, values: Floats, times: Sequence[float] | Floats) -> tuple[Floats, Floats]:
-        at, outcome = np.array(times, dtype=np.float64, ndmin=1), self.study.outcome
-        for time in at:
+    def predict_values(
+        self, values: Floats, times: Sequence[float] | Floats, given: float | None = None
+    ) -> tuple[Floats, Floats]:
+        at = np.array(times, dtype=np.float64, ndmin=1)
+        outcome = self.study.outcome
+        if given is not None and self.study.classifies:
+            raise InputError("a logistic model predicts only from time zero")
+        if given is not None and (at < given).any():
+            raise InputError(f"survival from {given:g} is for later times, and {at.min():g} is earlier")
+        for time in at if given is None else [given, *at]:
             if self.study.classifies and time != outcome.horizon:
                 raise InputError(
                     f"a logistic model predicts only at its horizon, {outcome.horizon:g} {outcome.unit}"
@@ -105,10 +115,18 @@ class Model:
                     f"the model predicts from 0 to {outcome.max_time:g} {outcome.unit}, not at {time:g}"
                 )
         curves = self.curves(values)
-        unknown = np.asarray(np.isnan(values[:, self.study.required]).any(axis=1))
+        survival = curves.survival(at) if given is None else curves.survival_given(at, given)
+        unknown = np.isnan(values[:, self.study.required]).any(axis=1) | self.has_rare_level(values)
         if self.study.genes and self.study.missing == "drop":
             unknown |= np.isnan(values[:, len(self.study.covariates) :]).all(axis=1)
-        return np.where(unknown, np.nan, curves.risk), np.where(unknown[:, None], np.nan, curves.survival(at))
+        return np.where(unknown, np.nan, curves.risk), np.where(unknown[:, None], np.nan, survival)
+
+    def has_rare_level(self, values: Floats) -> Bools:
+        """Whether each row has a level that the model has no estimate for."""
+        return has_level(values, self.design.left_out)
+
+    def predictable(self, cohort: Cohort) -> Cohort:
+        return cohort[~self.has_rare_level(cohort.values)] if self.design.left_out else cohort
 
     def curves(self, values: Floats) -> Curves:
         learner, features = learner_for(self.study.method.model), self.design.matrix(values)

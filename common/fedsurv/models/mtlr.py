@@ -35,6 +35,9 @@ class Mtlr(Network, CurveLearner):
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
         return {COEFFICIENTS: np.zeros((len(edges) - 1, features)), INTERCEPTS: np.zeros(len(edges) - 1)}
 
+    def matching(self, weights: Weights, survival: Floats, patients: int) -> Weights:
+        return weights | {INTERCEPTS: -np.diff(marginal_logits(survival, patients))}
+
     def loss(self, network: nn.ModuleDict, batch: Batch, settings: Settings) -> Tensor:
         return negative_log_likelihood(interval_logits(network["net"](batch.features)), batch)
 
@@ -45,7 +48,7 @@ class Mtlr(Network, CurveLearner):
 
             intervals * |W|^2 / (2 * effect_spread^2)
         """
-        network = trainable(self.starting_weights(data, seed) | {INTERCEPTS: -np.diff(marginal_logits(data))})
+        network = trainable(self.starting_weights(data, seed))
         coefficients = network.get_parameter("net.0.weight")
         penalty = len(coefficients) / settings["effect_spread"] ** 2 / len(data) / 2
         # Intercepts first: L-BFGS sums over one flat vector, so the order decides the last bits of a fit.

@@ -13,11 +13,19 @@ import torch
 from torch import Tensor, nn
 
 from fedsurv.arrays import Floats, Ints, Weights
-from fedsurv.models.base import Fit, GradientLearner, LocalPlan, LocalResult, Settings, TrainingSet
+from fedsurv.models.base import (
+    LOSS_SAMPLE,
+    Fit,
+    GradientLearner,
+    LocalPlan,
+    LocalResult,
+    Settings,
+    TrainingSet,
+)
 from fedsurv.models.layers import trainable, weights_of
 from fedsurv.stats.response import Response
 from fedsurv.stats.risk_sets import RiskSets
-from fedsurv.stats.timegrid import place_in
+from fedsurv.stats.timegrid import kaplan_meier, place_in
 
 BATCH = 256
 VALIDATION_FOLDS = 6  # one of which is set aside to stop early
@@ -103,8 +111,9 @@ class Network(GradientLearner):
         return best, losses
 
     def starting_weights(self, data: TrainingSet, seed: int) -> Weights:
-        """Return where ``fit`` starts. With the rows at hand, a model may start closer to them."""
-        return self.initial_weights(data.features.shape[1], data.edges, seed)
+        """Return where ``fit`` starts."""
+        weights = self.initial_weights(data.features.shape[1], data.edges, seed)
+        return self.matching(weights, kaplan_meier(data.time, data.event, data.edges[1:]), len(data))
 
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
         network = trainable(weights, self.defaults.get("dropout", 0.0))
@@ -112,7 +121,7 @@ class Network(GradientLearner):
         # Shuffled, because a table sorted by time would put only near ties in a batch.
         rows = Batch.of(data)[np.random.default_rng(plan.seed).permutation(len(data))]
         with reproducible(plan.seed):
-            starting_loss = self._mean_loss(network, rows[: 8 * BATCH], self.defaults)
+            starting_loss = self._mean_loss(network, rows[:LOSS_SAMPLE], self.defaults)
             taken = self._descend(network, optimiser, rows, self.defaults, plan.steps, plan.proximal_mu)
         return LocalResult(weights_of(network) if taken else weights, starting_loss, idle=not taken)
 

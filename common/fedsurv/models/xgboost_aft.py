@@ -28,13 +28,16 @@ class XgboostAft(CurveLearner):
         weights = trees.store_trees(grown, leaves)
         # XGBoost takes the standard deviation as given, so it is estimated again around the fitted locations.
         offset = trees.sum_of_leaves(weights, data.features)
-        return weights | {"log_normal": np.array(_log_normal(data, offset))}, losses
+        weights["log_normal"] = np.array(_log_normal(data, offset))
+        if (data.event & (data.time == 0)).any():
+            weights["earliest"] = np.array([_earliest(data)])
+        return weights, losses
 
     def curves(self, weights: Weights, features: Floats, edges: Floats) -> GridCurves:
         """Return S(t) = Phi((intercept + the sum of the patient's leaves - log t) / sd) at the edges."""
         intercept, sd = weights["log_normal"]
         location = intercept + trees.sum_of_leaves(weights, features)
-        survival = ndtr((location[:, None] - np.log(edges[1:])) / sd)
+        survival = ndtr((location[:, None] - np.log(np.maximum(edges[1:], weights.get("earliest", 0)))) / sd)
         return GridCurves(edges, np.column_stack([np.ones(len(features)), survival]))
 
 
@@ -44,10 +47,9 @@ def boost(
     """Boost for as many rounds as cross-validation gains. Return the booster and each round's loss."""
     import xgboost
 
-    lower = _positive_time(data)
-    rows = xgboost.DMatrix(
-        data.features, label_lower_bound=lower, label_upper_bound=np.where(data.event, lower, np.inf)
-    )
+    upper = np.where(data.event, np.maximum(data.time, _earliest(data)), np.inf)
+    lower = np.where(data.event & (data.time == 0), 0, np.maximum(data.time, _earliest(data)))
+    rows = xgboost.DMatrix(data.features, label_lower_bound=lower, label_upper_bound=upper)
     parameters = {
         "objective": "survival:aft",
         "aft_loss_distribution": "normal",
@@ -71,9 +73,9 @@ def boost(
     return xgboost.train(parameters, rows, max(len(losses), 1)), losses
 
 
-def _positive_time(data: TrainingSet) -> Floats:
-    """The model is for the logarithm of time, so a time of zero is moved into the first interval."""
-    return np.where(data.time > 0, data.time, data.edges[1] / 2)
+def _earliest(data: TrainingSet) -> float:
+    """The model is for the logarithm of time, so an event at zero counts as one by this time."""
+    return float(data.time[data.time > 0].min(initial=data.edges[-1]) / 2)
 
 
 def _log_normal(data: TrainingSet, offset: Floats) -> tuple[float, float]:
@@ -84,12 +86,13 @@ def _log_normal(data: TrainingSet, offset: Floats) -> tuple[float, float]:
     """
     from scipy.optimize import minimize
 
-    residual = np.log(_positive_time(data)) - offset
+    residual = np.log(np.maximum(data.time, _earliest(data))) - offset
 
     def loss(parameters: Floats) -> float:
         intercept, sd = parameters
         z = (residual - intercept) / sd
-        return float(np.where(data.event, z**2 / 2 + np.log(sd), -log_ndtr(-z)).mean())
+        of_event = np.where(data.time > 0, z**2 / 2 + np.log(sd), -log_ndtr(z))
+        return float(np.where(data.event, of_event, -log_ndtr(-z)).mean())
 
     start = residual.mean()
     intercept, sd = minimize(loss, [start, 1.0], bounds=[(start - 10, start + 10), (0.1, 10)]).x

@@ -18,6 +18,7 @@ from fedsurv.link.roster import Roster
 from fedsurv.locks import only_process
 from fedsurv.output.folder import check_unused, write_output
 from fedsurv.protocol.messages import RunId
+from fedsurv.protocol.refusals import Refusal
 from fedsurv.results.results import Results, Transport
 from fedsurv.results.summary import RESULTS_FILE
 from fedsurv.schema import Schema, read_json
@@ -85,6 +86,8 @@ def run_into(
                     raise FedsurvError(
                         f"{error}\nThis run cannot go on. A new one needs new approvals."
                     ) from error
+                if isinstance(error, SiteRefused) and error.refusal == Refusal.WITHDRAWN:
+                    raise
                 advice = "Run the same command to go on." if transport == "peers" else "Go on with --resume."
                 raise FedsurvError(f"{error}\nWhat has arrived is kept in {out}. {advice}") from error
         once_written()

@@ -85,7 +85,7 @@ class Share(Header):
 class OtherProtocol(ValueError):
     def __init__(self, protocol: int) -> None:
         super().__init__(
-            f"it is in protocol {protocol}, and fedsurv {__version__} speaks protocol {PROTOCOL}"
+            f"the message is in protocol {protocol}, and fedsurv {__version__} speaks protocol {PROTOCOL}"
         )
         self.protocol = protocol
 
@@ -111,7 +111,7 @@ def read(message: Message, kind: type[Parsed]) -> tuple[Parsed, bytes]:
     fields = records.config_records.get(RECORD, ConfigRecord())
     text = fields.get("header")
     body = fields.get("body")
-    if "envelope" in fields and text is None:
+    if text is None and {"envelope", "ask"}.intersection(fields):
         raise OtherProtocol(1)
     if not (isinstance(text, str) and isinstance(body, bytes)):
         raise ValueError("it lacks a header or a body")

@@ -17,12 +17,13 @@ Neighbours = Callable[[Floats], list[Floats]]
 
 @dataclass(frozen=True)
 class Rows:
-    """A site's patients, as they were frozen at approval."""
-
     training: Cohort
     held_out: Cohort
     tally: Tally
     _cache: dict[str, tuple[object, Any]] = field(default_factory=dict, compare=False)
+
+    def __len__(self) -> int:
+        return len(self.training) + len(self.held_out)
 
     def cached(self, name: str, source: object, work_out: Callable[[], Cached]) -> Cached:
         """The last result under each name is kept while ``source`` is the same object."""
@@ -57,7 +58,7 @@ class Rows:
 @dataclass(frozen=True)
 class Site:
     name: str
-    rows: Rows
+    frozen: Rows  # an analysis selects from them
     # From its policy, for figures about this site alone.
     min_cohort: int
     min_cell: int

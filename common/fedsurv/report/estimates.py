@@ -47,7 +47,14 @@ def life_table_curves(curves: pd.DataFrame, outcome: Outcome) -> str:
     with figure(3.0 + 0.2 * len(groups)) as drawn:
         axes, table = drawn.subplots(2, sharex=True, height_ratios=[2.4, 0.2 * len(groups)])
         for row, ((_, points), colour) in enumerate(zip(groups, itertools.cycle(PALETTE))):
-            axes.plot(points.time, points.survival, ".-", color=colour, label=short(points.level.iloc[0]))
+            axes.plot(
+                points.time,
+                points.survival,
+                ".-",
+                markersize=3,
+                color=colour,
+                label=short(points.level.iloc[0]),
+            )
             axes.fill_between(points.time, points.lower, points.upper, color=colour, alpha=0.15, linewidth=0)
             shown = -np.inf
             for time, at_risk in zip(points.time, points.at_risk, strict=True):

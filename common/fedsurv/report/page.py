@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 from fedsurv.analyses import analysis_of
-from fedsurv.analyses.census import SMALLEST_CELL
+from fedsurv.analyses.census.floors import SMALLEST_CELL
 from fedsurv.report import estimates, plots
 from fedsurv.report.fidelity import MAX_PANELS, fidelity_figures
 from fedsurv.report.genes import top_genes

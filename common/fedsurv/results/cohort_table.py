@@ -5,7 +5,8 @@ import pandas as pd
 
 from fedsurv.analyses.assessment import Assessment
 from fedsurv.analyses.assessment.own_figures import OwnFigures
-from fedsurv.analyses.census import SMALLEST_CELL, Census
+from fedsurv.analyses.census import Census
+from fedsurv.analyses.census.floors import SMALLEST_CELL
 from fedsurv.arrays import Floats
 from fedsurv.study import Categorical, Numeric, Study
 

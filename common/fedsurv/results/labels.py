@@ -7,6 +7,6 @@ SURVIVAL_LABELS = {
     "brier": "Brier score",
     "ibs": "Integrated Brier",
 }
-METRIC_LABELS = SURVIVAL_LABELS | {"auc": "AUC", "accuracy": "Accuracy", "f1": "F1"}
+METRIC_LABELS = SURVIVAL_LABELS | {"auc": "AUC at horizon", "accuracy": "Accuracy", "f1": "F1"}
 # Those from validation at the sites.
-MEASURE_LABELS = METRIC_LABELS | {"td_auc": "AUC at horizon", "observed_over_expected": "Observed / expected"}
+MEASURE_LABELS = METRIC_LABELS | {"observed_over_expected": "Observed / expected"}

@@ -1,8 +1,10 @@
 """What a simulation adds to a run's results."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from fedsurv.analyses.assessment.performance import Performance
 from fedsurv.errors import InputError
+from fedsurv.stats.validation import Measured
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.intake import Intake
 
@@ -64,6 +66,9 @@ class Rehearsal:
     split: Split
     scores: dict[str, dict[str, Scores]]  # by split, then by arm
     notices: list[str]
+    # Under ``leave_site_out``: on each site's patients, of the model that was fitted without them.
+    performance: Performance | None = None
+    by_site: dict[str, dict[str, Measured]] = field(default_factory=dict)
 
     @property
     def training_rows(self) -> Cohort:

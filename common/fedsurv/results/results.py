@@ -14,6 +14,7 @@ from fedsurv.coordination.adder import Finished
 from fedsurv.coordination.traffic import Cost
 from fedsurv.results.labels import METRIC_LABELS
 from fedsurv.results.rehearsal import Rehearsal
+from fedsurv.stats.validation import Measured
 from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
 
@@ -22,7 +23,7 @@ PAPER_WARNING = (
     "its uploads can hold real patients' values."
 )
 
-ScoredRows = Literal["held out", "training", "all"]
+ScoredRows = Literal["held out", "training", "all", "site left out"]
 Transport = Literal["link", "in-process", "superlink", "peers", "stored uploads"]
 
 
@@ -83,23 +84,41 @@ class Results:
 
     @property
     def performance(self) -> Performance | None:
+        if self.rehearsal and self.rehearsal.options.leave_site_out:
+            return self.rehearsal.performance
         return self.assessment.performance if self.assessment else None
+
+    @property
+    def performance_by_site(self) -> dict[str, dict[str, Measured]]:
+        if self.rehearsal and self.rehearsal.options.leave_site_out:
+            return self.rehearsal.by_site
+        released = self.assessment.by_site if self.assessment else {}
+        return {site: own.performance for site, own in released.items() if own.performance}
 
     @property
     def scored_rows(self) -> ScoredRows:
         if self.finished.plan.model:
             return "all"
+        if self.rehearsal and self.rehearsal.options.leave_site_out:
+            return "site left out"
         return "held out" if self.performance and self.performance.held_out else "training"
 
     @property
     def rows_at_hand(self) -> Cohort | None:
         """Patients that the coordinator can show the model on: test rows, or else those it was fitted to."""
         rehearsal = self.rehearsal
+        model = self.fit.model
         if rehearsal and len(rehearsal.split.test):
-            return rehearsal.split.test
+            return model.predictable(rehearsal.split.test)
         if self.fit.synthetic:
             return self.fit.synthetic.rows
-        return rehearsal.training_rows if rehearsal else None
+        return model.predictable(rehearsal.training_rows) if rehearsal else None
+
+    @property
+    def kind_at_hand(self) -> str:
+        if self.rehearsal and len(self.rehearsal.split.test):
+            return "test"
+        return "synthetic" if self.fit.synthetic else "training"
 
     @property
     def notices(self) -> list[str]:
@@ -108,6 +127,11 @@ class Results:
         for name, step in finished.missing.items():
             part = "took no part" if step == 1 else f"took part in the first {step - 1} steps only"
             notices.append(f"Site {name!r} missed the deadline, and {part}.")
+        for name, steps in finished.missed.items():
+            if name not in finished.missing:
+                notices.append(
+                    f"Site {name!r} missed {steps:,} steps and came back, so it weighs less in the model."
+                )
         if self.assessment and not self.performance:
             notices.append("The sites have too few patients or events to validate the model on.")
         return notices + self.fit.notices + (self.rehearsal.notices if self.rehearsal else [])

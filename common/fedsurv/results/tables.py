@@ -7,13 +7,15 @@ import pandas as pd
 from scipy.special import ndtr
 
 from fedsurv.analyses.assessment import Assessment
-from fedsurv.analyses.census import SMALLEST_CELL
+from fedsurv.analyses.assessment.performance import Performance
+from fedsurv.analyses.census.floors import SMALLEST_CELL
 from fedsurv.analyses.fitting import Fit
 from fedsurv.models.importance import permutation_importance
 from fedsurv.models.model import Model
 from fedsurv.results.cohort_table import cohort_table
 from fedsurv.results.results import Results
-from fedsurv.stats.life_table import Z_95, LifeTableCurve
+from fedsurv.stats.life_table import Z_95
+from fedsurv.stats.validation import Measured
 from fedsurv.study import Categorical
 from fedsurv.tables.cohort import Cohort
 
@@ -36,8 +38,8 @@ def build_tables(results: Results) -> dict[str, pd.DataFrame]:
         tables["dropped-genes"] = pd.DataFrame(
             {"gene": [model.study.genes[at] for at in model.design.dropped_genes]}
         )
-    elif rows := results.rows_at_hand:
-        tables["importance"] = importance(results.fit.model, rows)
+    elif at_hand := results.rows_at_hand:
+        tables["importance"] = importance(results.fit.model, at_hand)
     if results.rehearsal:
         tables["splits"] = pd.DataFrame(
             {"split": split, "arm": arm, **scores}
@@ -47,11 +49,29 @@ def build_tables(results: Results) -> dict[str, pd.DataFrame]:
     if assessment:
         tables["cohort"] = cohort_table(assessment, results.finished.sites)
         tables["curves"] = _curves(assessment)
-        tables["validation"] = _validation(assessment)
-        tables["calibration"] = pd.DataFrame(
-            assessment.performance.calibration if assessment.performance else []
-        )
-    return {name: table for name, table in tables.items() if not table.empty}
+    if performance := results.performance:
+        tables["validation"] = _validation(performance, results.performance_by_site)
+        tables["calibration"] = pd.DataFrame(performance.calibration)
+    rows = _rows_of_tables(results)
+    return {
+        name: table.assign(rows=rows[name]) if name in rows else table
+        for name, table in tables.items()
+        if not table.empty
+    }
+
+
+def _rows_of_tables(results: Results) -> dict[str, str]:
+    """Which patients each is on."""
+    counted = "all" if results.finished.plan.model else "training"
+    fitted = "synthetic" if results.fit.model.study.method.upload else "training"
+    left_out = results.rehearsal and results.rehearsal.options.leave_site_out
+    return (
+        dict.fromkeys(["coefficients", "genes"], fitted)
+        | dict.fromkeys(["curves", "tests"], counted)
+        | dict.fromkeys(["validation", "calibration"], results.scored_rows)
+        | {"importance": results.kind_at_hand, "missingness": "read"}
+        | {"splits": "site left out" if left_out else "test"}
+    )
 
 
 def coefficients(fit: Fit) -> pd.DataFrame:
@@ -98,18 +118,25 @@ def _patients(results: Results) -> dict[str, pd.DataFrame]:
     rehearsal = results.rehearsal
     if rehearsal:
         tally = rehearsal.intake.tally
+        model = results.fit.model
         patients = len(rehearsal.intake.cohort)
-        held_out = len(rehearsal.split.test)
+        held_out = len(model.predictable(rehearsal.split.test))
+        rare = int(model.has_rare_level(rehearsal.intake.cohort.values).sum())
     elif assessment:
         counts = assessment.census.counts
         tally = counts.tally
         held_out = round(counts.held_out)
-        patients = counts.patients + held_out
+        rare = round(counts.with_rare_level)
+        patients = counts.patients + held_out + rare
     else:
         return {}
-    flow = tally.flow(patients) | (
-        {"Held out": held_out, "Used for training": patients - held_out} if held_out else {}
-    )
+    flow = tally.flow(patients)
+    if rare:
+        flow["With a rare level"] = rare
+    if held_out:
+        flow["Held out"] = held_out
+    if rare or held_out:
+        flow["Scored" if results.finished.plan.model else "Used for training"] = patients - rare - held_out
     missing = pd.DataFrame({"covariate": list(results.study.covariates), "missing": tally.missing})
     return {
         "flow": pd.DataFrame(flow.items(), columns=["step", "rows"]),
@@ -139,33 +166,24 @@ def _tests(results: Results) -> pd.DataFrame:
 
 
 def _curves(assessment: Assessment) -> pd.DataFrame:
-    census = assessment.census
-    groups = [("", "All patients", census.counts.life_table)]
-    for at, compared in assessment.groups.items():
-        column, covariate = list(census.study.covariates.items())[at]
+    curves = [("", "All patients", assessment.curve)]
+    for at, groups in assessment.groups.items():
+        column, covariate = list(assessment.census.study.covariates.items())[at]
         assert isinstance(covariate, Categorical)
-        groups += [
-            (column, str(covariate.levels[code]), census.counts.life_tables[at][code])
-            for code in compared.levels
-        ]
+        curves += [(column, str(covariate.levels[code]), own) for code, own in groups.curves.items()]
     frames = []
-    for column, level, counts in groups:
-        curve = LifeTableCurve.of(counts)
+    for column, level, own in curves:
         at_risk = [
-            f"<{SMALLEST_CELL}" if 0 < count < SMALLEST_CELL else f"{count:.0f}" for count in curve.at_risk
+            f"<{SMALLEST_CELL}" if 0 < count < SMALLEST_CELL else f"{count:.0f}" for count in own.at_risk
         ]
-        points = vars(curve) | {"at_risk": at_risk}
         frames.append(
-            pd.DataFrame({"covariate": column, "level": level, "time": census.study.outcome.edges, **points})
+            pd.DataFrame({"covariate": column, "level": level, **vars(own.curve), "at_risk": at_risk})
         )
     return pd.concat(frames, ignore_index=True)
 
 
-def _validation(assessment: Assessment) -> pd.DataFrame:
-    if not assessment.performance:
-        return pd.DataFrame()
-    measured = [(ALL_SITES, assessment.performance.measures)]
-    measured += [(site, own.performance) for site, own in assessment.by_site.items() if own.performance]
+def _validation(performance: Performance, by_site: dict[str, dict[str, Measured]]) -> pd.DataFrame:
+    measured = [(ALL_SITES, performance.measures), *by_site.items()]
     return pd.DataFrame(
         {"site": site, "measure": name, **asdict(each)}
         for site, measures in measured

@@ -2,17 +2,18 @@
 
 A patient whose status at the horizon is known has the weight 1 / G, where G is the chance of being
 uncensored until just before their event or the horizon. The others have none (Graf et al. 1999).
+Under delayed entry, G is the chance from the patient's own entry on.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.arrays import Bools, Floats
-from fedsurv.stats.life_table import LifeTable
+from fedsurv.arrays import Bools, Floats, Ints
+from fedsurv.stats.life_table import ProductLimit
 from fedsurv.stats.response import Response
-from fedsurv.stats.spans import Prefixes
-from fedsurv.stats.timegrid import place_in
+from fedsurv.stats.spans import Prefixes, Spans
+from fedsurv.stats.timegrid import interval_of
 
 # In a smaller site it is chance, and the outcomes themselves, that decide whether anyone reaches the horizon.
 FEWEST_FOR_OWN_CENSORING = 50
@@ -22,24 +23,22 @@ Status = tuple[Bools, Floats]  # whether each patient has had the event, and the
 
 @dataclass(frozen=True)
 class CensoringCurve:
-    """G on a grid, from the counts of all sites. It is straight within an interval."""
+    """G from the fine counts of all sites: the product-limit estimate with censoring as the event."""
 
-    edges: Floats
-    after_start: Floats  # (intervals,)
-    before_end: Floats  # (intervals,)
+    overall: ProductLimit
 
-    @staticmethod
-    def of(counts: LifeTable, edges: Floats) -> "CensoringCurve":
-        """The actuarial estimate with censoring as the event. Censoring on an edge is a step there."""
-        staying = counts.at_start - counts.events - counts.withdrawn
-        within = 1 - counts.withdrawn / np.maximum(counts.at_start - counts.events / 2, 1)
-        past_end = np.append(counts.at_start[1:], 0) / np.maximum(staying, 1)
-        after_start = np.append(1.0, np.cumprod(within * past_end)[:-1])
-        return CensoringCurve(edges, after_start.clip(0, 1), (after_start * within).clip(0, 1))
-
-    def at(self, times: Floats) -> Floats:
-        interval, share = place_in(times, self.edges)
-        return np.asarray(self.after_start[interval] + (self.before_end - self.after_start)[interval] * share)
+    def uncensored(self, start: Floats | None, until: Floats) -> Floats:
+        """The chance of not being censored from ``start`` to just before ``until``, per patient."""
+        table = self.overall.table
+        order = self.overall.order
+        at_risk = table.at_start + order.entered_share * table.entering - order.censored_share * table.events
+        log_factors = _log_factors(table.censored, at_risk)
+        at_edges = np.append(0.0, np.cumsum(log_factors))
+        cell = interval_of(until, self.overall.edges)
+        log_chance = at_edges[cell] + (1 - order.censored_share) * log_factors[cell]
+        if start is not None:
+            log_chance -= at_edges[interval_of(start, self.overall.edges) + 1]
+        return np.asarray(np.exp(np.minimum(log_chance, 0)))
 
 
 @dataclass(frozen=True)
@@ -51,16 +50,18 @@ class Horizon:
     @staticmethod
     def at_site(response: Response, time: float, censoring: CensoringCurve | None) -> "Horizon":
         """``censoring`` is None where too few patients at all sites together reach the horizon."""
-        small = len(response) < FEWEST_FOR_OWN_CENSORING
-        return Horizon(time, censoring if small else None, censoring is not None and response.start is None)
+        return Horizon(
+            time, censoring if len(response) < FEWEST_FOR_OWN_CENSORING else None, censoring is not None
+        )
 
     def status(self, response: Response) -> Status | None:
+        """Of patients who entered before the horizon."""
         if not self.estimable:
             return None
         if self.shared is None:
             return own_status(response, self.time)
         failed, lost = failed_and_lost(response, self.time)
-        return failed, ~lost / np.maximum(self.shared.at(np.minimum(response.stop, self.time)), 1e-6)
+        return failed, ~lost / self.shared.uncensored(response.start, np.minimum(response.stop, self.time))
 
     def influence(self, response: Response, weighted: Floats) -> Floats:
         """Weights from all sites together count as known."""
@@ -85,25 +86,38 @@ class Censoring:
         self._lost = failed_and_lost(response, horizon)[1]
         self._times, self._losses = np.unique(response.stop[self._lost], return_counts=True)
         self._passed = np.searchsorted(self._times, response.stop)
+        self._first = (
+            None if response.start is None else np.searchsorted(self._times, response.start, "right")
+        )
         # At a tied time events come first, so they were never at risk of that censoring.
-        self._exposure = Prefixes(self._passed + self._lost, len(self._times))
+        self._exposure = self._spans_to(self._passed + self._lost)
         self._at_risk = self._exposure.sum_covering(np.ones(len(response)))
-        self._uncensored = np.append(1.0, np.cumprod(1 - self._losses / self._at_risk))
+        self._uncensored = np.exp(np.append(0.0, np.cumsum(_log_factors(self._losses, self._at_risk))))
         self._uncensored_at_stop = self._uncensored[self._passed]
 
-    def status(self, time: float, rows: slice = slice(None)) -> Status:
-        """At a time that some patient reaches."""
+    def status(self, time: float, rows: slice | Ints = slice(None)) -> Status:
+        """At a time that some patient reaches, of rows that entered before it."""
         failed, lost = failed_and_lost(self._response[rows], time)
         uncensored = self._uncensored[np.searchsorted(self._times, time)]
-        return failed, ~lost / np.maximum(self._uncensored_at_stop[rows], uncensored)
+        at_entry = 1.0 if self._first is None else self._uncensored[self._first[rows]]
+        return failed, ~lost * at_entry / np.maximum(self._uncensored_at_stop[rows], uncensored)
 
     def influence(self, weighted: Floats) -> Floats:
         """Each patient's influence on the column sums of ``weighted`` (rows, columns), in that shape.
 
         It is their own term, and their part in the others' weights.
         """
-        later = Prefixes(self._passed, len(self._times)).sum_covering(weighted)
-        per_loss = later / (self._at_risk - self._losses)[:, None]
+        later = self._spans_to(self._passed).sum_covering(weighted)
+        per_loss = later / np.maximum(self._at_risk - self._losses, 1)[:, None]
         influence = weighted - self._exposure.sum_within(per_loss * (self._losses / self._at_risk)[:, None])
         influence[self._lost] += per_loss[self._passed[self._lost]]
         return influence
+
+    def _spans_to(self, stop: Ints) -> Prefixes | Spans:
+        size = len(self._times)
+        return Prefixes(stop, size) if self._first is None else Spans(self._first, stop, size)
+
+
+def _log_factors(censored: Floats | Ints, at_risk: Floats) -> Floats:
+    """log(1 - censored / at risk). Where all are censored, no patient's weight spans it, so it is skipped."""
+    return np.log1p(-np.divide(censored, at_risk, out=np.zeros(len(at_risk)), where=censored < at_risk))

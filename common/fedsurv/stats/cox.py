@@ -4,6 +4,7 @@ Risk sets never span strata, and each site is a stratum, so every quantity is a 
 indexed by time. Rows are sorted once; each evaluation then takes O(n p^2) time and O(n p) memory.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,13 +63,13 @@ class CoxData:
             _Stratum(features, sets, coef).add_to(total)
         return total
 
-    def diagnostics(self, coef: Floats, max_time: float) -> CoxDiagnostics:
+    def diagnostics(self, coef: Floats, transform: Callable[[Floats], Floats]) -> CoxDiagnostics:
         total = CoxDiagnostics.zeros(len(coef))
         residuals = []
         for _, features, sets in self._strata:
             stratum = _Stratum(features, sets, coef)
             stratum.add_to(total.sums)
-            when = sets.time / max_time
+            when = transform(sets.time)
             total.time_gradient += stratum.gradient(when)
             total.time_information += stratum.information(when)
             total.time_squared_information += stratum.information(when**2)

@@ -1,11 +1,13 @@
 """Predicted survival of many patients, evaluated only at the times asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from fedsurv.arrays import Floats, Ints, blocks
+from fedsurv.stats.fine_grid import INSTANT
+from fedsurv.stats.response import Response
 from fedsurv.stats.timegrid import place_in
 
 
@@ -21,15 +23,23 @@ class ProportionalCurves:
     edges: Floats
     cumulative_hazard: Floats  # (strata, edges)
     stratum: Ints
+    start: Floats | None = None  # if given, each curve is conditional on being event-free then
 
     @property
     def may_cross(self) -> bool:
-        return len(self.cumulative_hazard) > 1
+        return len(self.cumulative_hazard) > 1 or self.start is not None
+
+    def given(self, start: Floats) -> "ProportionalCurves":
+        """S(t) / S(start), for a start per patient. It is 1 until then."""
+        return replace(self, start=start)
 
     def survival(self, times: Floats) -> Floats:
         """Return S(t), with shape (patients, times)."""
-        baseline = _between_edges(self.cumulative_hazard, self.edges, times)
-        return np.exp(self._hazard_ratio[:, None] * -baseline[self.stratum if self.may_cross else [0]])
+        return np.exp(self._hazard_ratio[:, None] * -self._baseline(times))
+
+    def survival_given(self, times: Floats, start: float) -> Floats:
+        """Return S(t) / S(start), with shape (patients, times)."""
+        return self.given(np.full(len(self.risk), start)).survival(times)
 
     def failure_at(self, time: float) -> Floats:
         """Return 1 - S(time), with shape (patients,)."""
@@ -38,11 +48,30 @@ class ProportionalCurves:
     def risk_at(self, time: float) -> Floats:
         """Return a score per patient that ranks them as 1 - S(time) does."""
         # On the log scale, since survival probabilities could round to a tie.
-        baseline = _between_edges(self.cumulative_hazard, self.edges, np.array([time]))[:, 0]
-        return self.risk + np.log(baseline + 1e-12)[self.stratum] if self.may_cross else self.risk
+        return (
+            self.risk + np.log(self._baseline(np.array([time]))[:, 0] + 1e-12)
+            if self.may_cross
+            else self.risk
+        )
 
     def __getitem__(self, rows: Ints | slice) -> "ProportionalCurves":
-        return ProportionalCurves(self.risk[rows], self.edges, self.cumulative_hazard, self.stratum[rows])
+        start = None if self.start is None else self.start[rows]
+        return replace(self, risk=self.risk[rows], stratum=self.stratum[rows], start=start)
+
+    def _baseline(self, times: Floats) -> Floats:
+        """H(t), with shape (patients, times), or (1, times) if all share it."""
+        baseline = _between_edges(self.cumulative_hazard, self.edges, times)
+        if not self.may_cross:
+            return baseline
+        return np.asarray(np.maximum(baseline[self.stratum] - self._hazard_at_start[:, None], 0))
+
+    @cached_property
+    def _hazard_at_start(self) -> Floats:
+        if self.start is None:
+            return np.zeros(1)
+        interval, share = _place(self.start, self.edges)
+        first = self.cumulative_hazard[self.stratum, interval]
+        return np.asarray(first + (self.cumulative_hazard[self.stratum, interval + 1] - first) * share)
 
     @cached_property
     def _hazard_ratio(self) -> Floats:
@@ -66,16 +95,23 @@ class GridCurves:
         """Return S(t), with shape (patients, times)."""
         return _between_edges(self.at_edges, self.edges, times)
 
+    def survival_given(self, times: Floats, start: float) -> Floats:
+        """Return S(t) / S(start), with shape (patients, times). It is NaN where S(start) is zero."""
+        at_start = self.survival(np.array([start]))
+        return self.survival(times) / np.where(at_start > 0, at_start, np.nan)
+
     def failure_at(self, time: float) -> Floats:
         """Return 1 - S(time), with shape (patients,)."""
-        [start], [share] = place_in(np.array([time]), self.edges)
+        [start], [share] = _place(np.array([time]), self.edges)
         first, last = self._by_edge[start : start + 2]
         failure = np.empty(len(self.at_edges))
         for rows in blocks(len(failure)):
             failure[rows] = 1 - (first[rows] + (last[rows] - first[rows]) * share)
         return failure
 
-    risk_at = failure_at
+    def risk_at(self, time: float) -> Floats:
+        """Return a score per patient that ranks them as 1 - S(time) does. At zero all would tie."""
+        return self.failure_at(time or self.edges[1])
 
     def __getitem__(self, rows: Ints | slice) -> "GridCurves":
         return GridCurves(self.edges, self.at_edges[rows])
@@ -89,7 +125,21 @@ class GridCurves:
 Curves = ProportionalCurves | GridCurves
 
 
+def since_entry(response: Response, curves: Curves, time: float) -> tuple[Response, Curves]:
+    """Those who entered before ``time``, with their curves given that they were event-free at entry."""
+    if response.start is None:
+        return response, curves
+    assert isinstance(curves, ProportionalCurves)  # only the cox method takes delayed entry
+    rows = np.flatnonzero(response.start < time)
+    return response[rows], curves[rows].given(response.start[rows])
+
+
+def _place(times: Floats, edges: Floats) -> tuple[Ints, Floats]:
+    """A first interval of an instant holds the events at time zero, which have happened by time zero."""
+    return place_in(np.maximum(times, edges[1]) if edges[1] <= INSTANT * edges[-1] else times, edges)
+
+
 def _between_edges(at_edges: Floats, edges: Floats, times: Floats) -> Floats:
     """Interpolate each row linearly, from shape (rows, edges) to (rows, times)."""
-    start, share = place_in(times, edges)
+    start, share = _place(times, edges)
     return np.asarray(at_edges[:, start] + (at_edges[:, start + 1] - at_edges[:, start]) * share)

@@ -1,7 +1,7 @@
 """The outcome of a survival analysis, in counting-process form."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.stats.spans import Prefixes, Spans
 
 CENSORED, EVENT = 0, 1  # a higher cause is a competing event
+NEAR = float(np.sqrt(np.finfo(float).eps))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +65,35 @@ class Response:
     def entered(self) -> Floats:
         """``start``, or a time before zero where there is none."""
         return np.full(len(self), -1.0) if self.start is None else self.start
+
+    def with_ties_fixed(self, anchors: Floats | None = None) -> "Response":
+        """Tie times that differ only by rounding, as R's ``coxph`` does under ``timefix``.
+
+        Neighbouring times within ``NEAR`` of each other, absolutely or relative to the mean time, take the
+        earliest's value, or that of one of ``anchors`` among them.
+        """
+        times = self.stop if self.start is None else np.concatenate([self.stop, self.start])
+        distinct = np.unique(times)
+        if not len(distinct):
+            return self
+        tolerance = NEAR * max(1.0, distinct.mean())
+        anchors = np.zeros(0) if anchors is None else anchors
+        points = np.union1d(distinct, anchors)
+        begins = np.append(True, np.diff(points) > tolerance)
+        if begins.all():
+            return self
+        tie = np.cumsum(begins) - 1
+        values = points[begins]
+        values[tie[np.searchsorted(points, anchors)]] = anchors
+        fixed = values[tie[np.searchsorted(points, times)]]
+        stop = fixed[: len(self)]
+        if self.start is None:
+            return replace(self, stop=stop)
+        # A row keeps its own times rather than lose all its follow-up.
+        empty = fixed[len(self) :] >= stop
+        return replace(
+            self, start=np.where(empty, self.start, fixed[len(self) :]), stop=np.where(empty, self.stop, stop)
+        )
 
     def spans(self, times: Floats) -> Prefixes | Spans:
         """For each row, the range of the sorted ``times`` at which it is at risk."""

@@ -19,12 +19,6 @@ def sum_by_interval(time: Floats, weights: Floats | Bools, edges: Floats) -> Flo
     return np.bincount(interval_of(time, edges), weights, len(edges) - 1).astype(np.float64)
 
 
-def quantile_edges(event_times: Floats, intervals: int, max_time: float) -> Floats:
-    """Intervals with about equally many events. Not for a saved model of real rows: edges are event times."""
-    inner = np.quantile(event_times, np.linspace(0, 1, intervals + 1)[1:], method="inverted_cdf")
-    return np.unique([0.0, *inner, max_time])
-
-
 def merge_sparse(edges: Floats, patients: Floats, minimum: float) -> Floats:
     """Join neighbouring intervals until each holds at least ``minimum`` of the patients."""
     kept, pending, remaining = [edges[0]], 0.0, patients.sum()

@@ -11,12 +11,12 @@ import numpy as np
 
 from fedsurv.arrays import Floats, Ints
 from fedsurv.stats.censoring import Horizon
-from fedsurv.stats.curves import Curves
+from fedsurv.stats.curves import Curves, since_entry
 from fedsurv.stats.life_table import Z_95
 from fedsurv.stats.metrics.concordance import Comparable
 from fedsurv.stats.response import Response
 
-MEASURES = ("c_index", "harrell_c", "td_auc", "brier", "observed_over_expected")
+MEASURES = ("c_index", "harrell_c", "auc", "brier", "observed_over_expected")
 RISK_BINS = 100
 INFLUENCE_READINGS = 12  # enough for a standard error, and far quicker
 
@@ -77,6 +77,12 @@ def risk_bin(curves: Curves, horizon: float) -> Ints:
     return np.asarray(bins, dtype=np.int64).clip(0, RISK_BINS - 1)
 
 
+def counts_by_risk(response: Response, curves: Curves, horizon: float) -> Floats:
+    """The patients in each bin: (RISK_BINS,)."""
+    _, curves = since_entry(response, curves, horizon)
+    return np.bincount(risk_bin(curves, horizon), minlength=RISK_BINS).astype(np.float64)
+
+
 @dataclass(frozen=True)
 class CalibrationGroup:
     patients: int
@@ -105,6 +111,7 @@ class CalibrationSums:
     def of(response: Response, curves: Curves, horizon: Horizon, cuts: Ints) -> "CalibrationSums":
         """``cuts`` are the risk bins at which a new group begins."""
         groups = len(cuts) + 1
+        response, curves = since_entry(response, curves, horizon.time)
         if (status := horizon.status(response)) is None:
             return CalibrationSums.zeros(groups)
         failed, weight = status
@@ -150,6 +157,7 @@ def _concordances(response: Response, curves: Curves) -> list[Ratio]:
 
 def _at_horizon(response: Response, curves: Curves, horizon: Horizon) -> list[Ratio]:
     """The AUC (Uno et al. 2007), the Brier score (Graf et al. 1999), and observed over expected events."""
+    response, curves = since_entry(response, curves, horizon.time)
     if (status := horizon.status(response)) is None:
         return []
     failed, weight = status

@@ -9,7 +9,6 @@ from pydantic import BeforeValidator, Discriminator, Field, StrictBool, StrictFl
 from fedsurv.errors import some_of
 from fedsurv.schema import Schema
 
-GRID_INTERVALS = 10
 Unit = Literal["hours", "days", "weeks", "months", "years"]
 DAYS_PER_UNIT = {"hours": 1 / 24, "days": 1, "weeks": 7, "months": 365.25 / 12, "years": 365.25}
 
@@ -112,17 +111,11 @@ class Outcome(Schema):
         return self.time or f"{self.unit}_followed"
 
     @property
-    def edges(self) -> list[float]:
-        """The public time grid, from zero to ``max_time``, with the horizon on it."""
-        inner = self.grid or [self.max_time * step / GRID_INTERVALS for step in range(1, GRID_INTERVALS)]
+    def named_times(self) -> list[float]:
+        """Those that the time grid should have, the horizon first."""
         # Rounding can leave a point a hair from the horizon, and so an interval of no width.
-        apart = [time for time in inner if abs(time - self.horizon) > 1e-9 * self.max_time]
-        return sorted({0.0, *apart, self.horizon, self.max_time})
-
-    @property
-    def horizon_edge(self) -> int:
-        """Its place in ``edges``."""
-        return self.edges.index(self.horizon)
+        apart = [time for time in self.grid or () if abs(time - self.horizon) > 1e-9 * self.max_time]
+        return [self.horizon, *sorted(set(apart))]
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -81,7 +81,6 @@ class Study(Schema):
     def settings_in_force(self) -> dict[str, Any]:
         """Every key, with each default worked out. The genes are left out, since the hash covers them."""
         settings = self.model_dump(mode="json", exclude={"expression": {"genes"}})
-        settings["outcome"]["grid"] = self.outcome.edges[1:]
         settings["curves_by"] = [list(self.covariates)[position] for position in self.groupings]
         return settings | {"method": self.method.settings_in_force()}
 

@@ -155,7 +155,10 @@ def validate_cohort(
 def _why_no_row(study: Study, table: Table, tally: Tally, missing: Bools) -> str:
     steps = "; ".join(f"{label.lower()}: {count:,}" for label, count in tally.flow(0).items() if count)
     message = f"{table.source} has no usable row ({steps})"
-    if empty := [column for column, cells in zip(study.covariates, missing.T, strict=True) if cells.all()]:
+    cells = Cells(table)
+    empty = [column for column, gaps in zip(study.covariates, missing.T, strict=True) if gaps.all()]
+    empty += [column for column in study.columns if column not in empty and (cells.text(column) == "").all()]
+    if empty:
         return message + "".join(f"; {column!r} is empty" for column in empty)
     if table.mapping.repeated_ids == "fold":
         return message

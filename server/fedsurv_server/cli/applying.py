@@ -34,6 +34,9 @@ def predict(
     times: Annotated[
         list[str] | None, Option(metavar="T,T", help="When to give survival. Default: the horizon.")
     ] = None,
+    given: Annotated[
+        float | None, Option("--from", metavar="T", help="Give survival for those who are event-free at T.")
+    ] = None,
     matrix: MatrixOption = None,
     mapping: MappingOption = None,
     what_if: Annotated[
@@ -55,6 +58,7 @@ def predict(
         [argument_text(each) for each in what_if or []],
         out,
         argument_text(id_column) if id_column else None,
+        given,
     )
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)

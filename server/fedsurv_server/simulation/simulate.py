@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 
+from fedsurv.analyses.assessment.performance import performance_at_hand
 from fedsurv.coordination.adder import Finished
 from fedsurv.coordination.job import Job
+from fedsurv.design.time_grid import with_ties_fixed
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
 from fedsurv.progress import Progress, silent
@@ -16,7 +19,9 @@ from fedsurv.results.labels import METRIC_LABELS
 from fedsurv.results.rehearsal import Rehearsal, Scores, Split, SplitOptions
 from fedsurv.results.results import Results
 from fedsurv.stats.censoring import own_status
+from fedsurv.stats.curves import Curves
 from fedsurv.stats.metrics import score
+from fedsurv.stats.response import Response
 from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.expression import SMALLEST_BATCH
@@ -36,6 +41,7 @@ def simulate(study: Study, table: Table, options: SplitOptions, progress: Progre
     intake = validate_cohort(study, table, options.site_column)
     splitter = Splitter(options, table, intake)
     scores: dict[str, dict[str, Scores]] = {}
+    left_out: dict[str, tuple[Response, Curves]] = {}
     for number in range(len(splitter)):
         if len(splitter) > 1:
             progress("Splits", number, len(splitter))
@@ -44,16 +50,26 @@ def simulate(study: Study, table: Table, options: SplitOptions, progress: Progre
         finished = federate(study, split.sites, seed, held_out, intake.tally, options.network, progress)
         if not number:
             first, first_split = finished, split
-        if len(split.test):
-            scores[split.label] = _score_arms(finished.findings.fit.model, split, seed, progress)
+        model = finished.findings.fit.model
+        if len(test := model.predictable(split.test)):
+            scores[split.label] = _score_arms(model, split, test, seed, progress)
+            if options.leave_site_out:
+                left_out[split.label] = (
+                    with_ties_fixed(test.response, study.outcome),
+                    model.curves(test.values),
+                )
     if len(splitter) > 1:
         progress("Splits", len(splitter), len(splitter))
     notices = (
         intake.warnings
+        + _lost_site_notices(splitter, first_split, first.findings.fit.model)
         + _notices(study, first_split, list(scores.values()))
         + _policy_notices(first.plan, first_split)
     )
     rehearsal = Rehearsal(options, intake, first_split, scores, notices)
+    if left_out:
+        performance, by_site = performance_at_hand(left_out, study.outcome)
+        rehearsal = replace(rehearsal, performance=performance, by_site=by_site)
     return Results(first, "link" if options.network else "in-process", rehearsal)
 
 
@@ -90,8 +106,10 @@ def federate(
         return run_job(job, grid)
 
 
-def _score_arms(federated: Model, split: Split, seed: int, progress: Progress) -> dict[str, Scores]:
-    study, test = federated.study, split.test
+def _score_arms(
+    federated: Model, split: Split, test: Cohort, seed: int, progress: Progress
+) -> dict[str, Scores]:
+    study = federated.study
 
     def scores_of(model: Model) -> Scores:
         return score(
@@ -128,6 +146,11 @@ def _can_fit_alone(study: Study, site: Cohort) -> bool:
     )
 
 
+def _lost_site_notices(splitter: Splitter, split: Split, model: Model) -> list[str]:
+    lost = splitter.lost + [name for name, own in split.sites.items() if not len(model.predictable(own))]
+    return [f"Every row was left out at {_listed(lost)}. The flow of patients says why."] if lost else []
+
+
 def _notices(study: Study, split: Split, scores: list[dict[str, Scores]]) -> list[str]:
     notices = []
     if split.without_rows:
@@ -145,8 +168,7 @@ def _notices(study: Study, split: Split, scores: list[dict[str, Scores]]) -> lis
     ]
     if undefined:
         notices.append(
-            "Undefined where test rows lack events, end before the horizon or have delayed entry: "
-            f"{', '.join(undefined)}."
+            f"Undefined where test rows lack events or end before the horizon: {', '.join(undefined)}."
         )
     return notices
 

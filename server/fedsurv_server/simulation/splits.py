@@ -18,6 +18,7 @@ class Splitter:
         self._options, self._cohort = options, intake.cohort
         self._site: Ints = np.zeros(len(intake.cohort), dtype=np.int64)
         self._is_test: Bools | None = None
+        self.lost: list[str] = []  # sites of the table that have no usable row
         cells = Cells(table)
         if options.site_column is not None:
             labels = cells.text(options.site_column)
@@ -26,6 +27,7 @@ class Splitter:
             )
             codes, names = pd.factorize(labels[intake.kept], sort=True)
             self._site, self._names = np.asarray(codes, dtype=np.int64), [str(name) for name in names]
+            self.lost = sorted(set(labels.unique()).difference(self._names, [""]))
         else:
             assert options.sites
             self._names = [f"site {n:0{len(str(options.sites))}}" for n in range(1, options.sites + 1)]

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lifelines import KaplanMeierFitter
+from sklearn.metrics import roc_auc_score
 from sksurv import metrics as oracle
 from sksurv.util import Surv
 
@@ -13,13 +14,16 @@ from fedsurv.protocol.layout import flatten, unflatten
 from fedsurv.results.cohort_table import WITHHELD, cohort_table, suppress
 from fedsurv.stats.censoring import CensoringCurve, Horizon
 from fedsurv.stats.curves import GridCurves, ProportionalCurves
-from fedsurv.stats.life_table import LifeTable, LifeTableCurve
+from fedsurv.stats.fine_grid import fine_grid
+from fedsurv.stats.life_table import FineCounts, ProductLimit
+from fedsurv.stats.metrics import score
 from fedsurv.stats.response import Response
 from fedsurv.stats.validation import MEASURES, CalibrationSums, RatioSums
 from fedsurv_server.simulation.simulate import federate
 from support import cohort_of, dealt, patients, study_with
 
 EDGES = np.arange(0.0, 11)
+FINE = fine_grid(10.0, ()).edges
 OWN = Horizon(4.0, shared=None, estimable=True)
 
 
@@ -33,23 +37,41 @@ def sample(rows, seed):
 
 
 @pytest.mark.parametrize("delayed", [False, True])
-def test_the_life_table_is_kaplan_meier_when_times_lie_on_the_grid(delayed):
+def test_the_product_limit_is_kaplan_meier_when_times_lie_on_the_grid(delayed):
     cohort, _ = sample(300, 0)
     time = np.ceil(cohort.stop)
     entry = np.floor(time * np.random.default_rng(1).random(300)) if delayed else None
-    curve = LifeTableCurve.of(LifeTable.of(Response.of(time, cohort.event, entry), EDGES))
+    counts = FineCounts.of(Response.of(time, cohort.event, entry), FINE, delayed=delayed)
+    curve = ProductLimit.of(counts, FINE).curve(np.searchsorted(FINE, EDGES))
     expected = KaplanMeierFitter().fit(time, cohort.event, entry=entry, timeline=EDGES)
     np.testing.assert_allclose(curve.survival, expected.survival_function_.iloc[:, 0])
     np.testing.assert_allclose(np.array([curve.lower, curve.upper]).T, expected.confidence_interval_)
-    if not delayed:
-        assert curve.at_risk[1:].tolist() == expected.event_table.at_risk.iloc[1:].tolist()
 
 
-def test_the_life_table_counts_half_of_those_withdrawn():
-    cohort = Response.of(np.array([0, 0.5, 0.7, 1.5, 1.6]), np.array([1, 0, 1, 1, 0], dtype=bool))
-    curve = LifeTableCurve.of(LifeTable.of(cohort, np.arange(4.0)))
-    np.testing.assert_allclose(curve.survival, [1, 1 - 2 / 4.5, (1 - 2 / 4.5) * (1 - 1 / 1.5), np.nan])
-    assert curve.at_risk.tolist() == [5, 2, 0, 0]
+@pytest.mark.parametrize("shared", [False, True])
+def test_under_delayed_entry_measures_are_those_without_censoring(shared):
+    """Each is of the risk from a patient's own entry to the horizon, among those who entered before it."""
+    random = np.random.default_rng(0)
+    risk, entry = random.normal(size=(2, 40_000)) + np.array([[0], [2.5]])
+    entry, death = entry.clip(0), random.exponential(8 / np.exp(risk))
+    risk, entry, death = np.array([risk, entry, death])[:, death > entry]
+    leaves = entry + random.exponential(4, len(risk))
+    cohort = Response.of(np.minimum(death, leaves).clip(max=10), death < leaves.clip(max=10), entry)
+    curves = ProportionalCurves(risk, EDGES, EDGES[None] / 8, np.zeros(len(risk), dtype=int))
+    failed, predicted = (death <= 4)[entry < 4], -np.expm1(-np.exp(risk) * (4 - entry) / 8)[entry < 4]
+
+    censoring = CensoringCurve(ProductLimit.of(FineCounts.of(cohort, FINE, delayed=True), FINE))
+    horizon = Horizon(4.0, censoring if shared else None, estimable=True)
+    measures = RatioSums.of(cohort, curves, horizon).measures()
+    assert measures["brier"].value == pytest.approx(np.mean((failed - predicted) ** 2), abs=0.003)
+    assert measures["auc"].value == pytest.approx(roc_auc_score(failed, predicted), abs=0.005)
+    assert measures["observed_over_expected"].value == pytest.approx(1, abs=0.02)
+    for group in map(CalibrationSums.of(cohort, curves, horizon, [30, 50, 70]).group, range(4)):
+        assert group.lower - 0.005 < group.predicted < group.upper + 0.005
+    scores = score(cohort, curves, 4.0)
+    assert scores["brier"] == pytest.approx(measures["brier"].value, abs=1e-3)
+    assert 0.7 < scores["td_auc"] < 0.95
+    assert 0 < scores["ibs"] < 0.25
 
 
 @given(st.integers(0, 2**32))
@@ -57,7 +79,7 @@ def test_one_sites_measures_match_scikit_survival(seed):
     cohort, curves = sample(80, seed)
     measured = RatioSums.of(cohort, curves, OWN).measures()
     outcome = Surv.from_arrays(cohort.event, cohort.stop)
-    assert measured["td_auc"].value == pytest.approx(
+    assert measured["auc"].value == pytest.approx(
         oracle.cumulative_dynamic_auc(outcome, outcome, curves.risk, [4])[1]
     )
     assert measured["brier"].value == pytest.approx(
@@ -103,7 +125,7 @@ def test_the_true_model_is_calibrated():
 
 def test_tiny_sites_do_not_bias_the_measures_at_a_late_horizon():
     cohort, curves = sample(3000, 0)
-    censoring = CensoringCurve.of(LifeTable.of(cohort, EDGES), EDGES)
+    censoring = CensoringCurve(ProductLimit.of(FineCounts.of(cohort, FINE, delayed=False), FINE))
     measures = pooled(
         RatioSums.of(cohort[rows], curves[rows], Horizon.at_site(cohort[rows], 8.0, censoring))
         for rows in np.arange(3000).reshape(-1, 12)

@@ -108,6 +108,20 @@ def test_adfed_reaches_the_elastic_nets_optimum(files, model):
     assert 0 < np.count_nonzero(fitted.model.weights["coef"]) < 45
 
 
+@pytest.mark.parametrize("model", ["logistic", "cox"])
+def test_adfed_settles_on_genes_that_are_all_expressed_together(files, model):
+    """The steepest direction is then too steep for every starting rate."""
+    frame = samples(300)
+    shared = np.log2(frame[GENES[:6]] + 1).mean(axis=1).to_numpy()[:, None]
+    frame[GENES] = 2 ** (shared + np.log2(frame[GENES] + 1) / 4)
+    study_file, table = files(frame, model=model)
+    study = load_study(study_file)
+    findings = federate(study, {"one": read_cohort(study, Source(table)).cohort}, 0).findings
+    assert (np.diff(findings.fit.losses[-10:]) > -1e-3).all()
+    assert (np.diff(findings.fit.losses[-10:]) < 1e-3).all()
+    assert findings.assessment.performance.measures["c_index"].value > 0.68
+
+
 def test_adfed_finds_the_planted_genes_and_their_module_despite_batch_effects(run):
     genes, results = pd.read_csv(run / "genes.csv"), json.loads((run / "results.json").read_text())
     assert genes.coef.abs().is_monotonic_decreasing

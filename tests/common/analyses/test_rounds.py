@@ -6,6 +6,7 @@ import pytest
 from lifelines import CoxPHFitter
 
 from fedsurv.errors import InputError
+from fedsurv.models import steepness
 from fedsurv.stats.metrics import score
 from fedsurv.tables.cohort import Cohort
 from fedsurv_server.simulation.simulate import federate
@@ -31,7 +32,6 @@ def test_federated_cox_curves_match_a_pooled_fit():
     model = federate(study, dealt(study, frame, 5), seed=0).findings.fit.model
     expected = pooled.predict_survival_function(features[:50], times).T
     np.testing.assert_allclose(model.predict_survival(frame[:50], times), expected, atol=0.015)
-    assert set(model.edges) <= set(study.outcome.edges)
 
 
 def test_sites_with_different_patients_share_one_scale():
@@ -70,12 +70,68 @@ def test_awkward_sites_work(method, model, seeded_noise):
 
 
 @pytest.mark.parametrize(("rare", "terms"), [("III", ["stage=II"]), ("I", ["stage=III"])])
-def test_a_rare_level_is_dropped_with_a_notice(rare, terms):
+def test_a_rare_level_is_left_out_with_a_notice(rare, terms):
     study, frame = study_with(rounds=2), patients(300)
     frame = pd.concat([frame[frame.stage != rare], frame[frame.stage == rare][:2]])
     fitted = federate(study, dealt(study, frame), seed=0).findings.fit
     assert [term for term in fitted.model.coefficients().term if term.startswith("stage")] == terms
     assert any(f"have {rare!r}" in notice for notice in fitted.notices)
+
+
+def test_a_number_that_is_nearly_always_zero_gets_no_term():
+    study, frame = study_with(rounds=2), patients(300)
+    fitted = federate(study, dealt(study, frame.assign(marker=(frame.index < 4) * 3.0)), seed=0).findings.fit
+    assert "marker" not in fitted.model.coefficients().term.tolist()
+    assert any("'marker'" in notice and "differs from zero" in notice for notice in fitted.notices)
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "message"),
+    [
+        ("fedadam", {"server_learning_rate": 10.0}, "loss (rose|still swings).*Lower method.server_learning"),
+        ("fedadam", {"server_learning_rate": 1e-5}, "far from converged.*Raise method.server_learning_rate"),
+        ("fedavg", {"learning_rate": 1e-6}, "far from converged.*Raise method.learning_rate"),
+        ("fedavg", {"learning_rate": 1e-3, "model": "logistic"}, "far from converged"),
+        ("fedavg", {"learning_rate": 1e-6, "model": "deephit", "rounds": 3}, "far from converged"),
+        ("fedadam", {"server_learning_rate": 1.0, "model": "deepsurv", "rounds": 3}, "loss rose"),
+    ],
+)
+def test_useless_training_fails_and_names_the_setting(method, settings, message):
+    study = study_with(method, **settings)
+    with pytest.raises(InputError, match=message):
+        federate(study, dealt(study, patients(900)), seed=0)
+
+
+@pytest.mark.parametrize("method", ["fedavg", "fedadam"])
+@pytest.mark.parametrize("seed", range(3))
+def test_training_does_not_fail_for_lack_of_any_effect(method, seed):
+    study, frame = study_with(method), patients(600, seed)
+    frame[["days", "status"]] = patients(600, 99)[["days", "status"]]
+    assert abs(federate(study, dealt(study, frame), seed=0).findings.fit.model.weights["coef"]).max() < 0.2
+
+
+def with_marker(marker, effect):
+    """A site of 50 patients, the first of ``marker``, beside a large one."""
+    study, frame = study_with(), patients(len(marker)).assign(marker=marker)
+    waits = np.random.default_rng(1).exponential(size=len(frame))
+    death = 800 * waits * np.exp(-effect * (marker - np.median(marker)))
+    frame = frame.assign(days=death.clip(max=4000), status="dead")
+    return {"small": cohort_of(study, frame[:50]), "large": cohort_of(study, frame[50:])}
+
+
+def test_a_few_extreme_patients_do_not_get_a_model_flattened(monkeypatch):
+    sites = with_marker(np.append([60, 50], np.random.default_rng(0).uniform(0, 3, 998)), effect=0.6)
+    fitted = federate(study_with(), sites, seed=0).findings.fit
+    assert fitted.model.curves(sites["small"].values).risk.std() > steepness.LARGEST_SD
+    assert not fitted.notices
+    monkeypatch.setattr(steepness, "LARGEST_SD", 1e9)
+    assert federate(study_with(), sites, seed=0).findings.fit.model.description == fitted.model.description
+
+
+def test_a_fit_that_a_site_flattened_says_so():
+    random = np.random.default_rng(0)
+    sites = with_marker(np.append(random.uniform(0, 60, 50), random.uniform(28, 32, 950)), effect=0.5)
+    assert "steeper than some sites allow" in federate(study_with(), sites, seed=0).findings.fit.notices[0]
 
 
 def test_a_study_without_events_is_refused():

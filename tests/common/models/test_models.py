@@ -12,7 +12,6 @@ from fedsurv.errors import InputError
 from fedsurv.models import learner_for
 from fedsurv.models.base import LocalPlan, TrainingSet
 from fedsurv.models.central import fit_central
-from fedsurv.stats.baseline import baseline_sums, cumulative_hazards
 from fedsurv.stats.risk_sets import RiskSets
 from fedsurv.stats.timegrid import merge_sparse
 from support import cohort_of, design_matrix, patients, study_with
@@ -49,15 +48,13 @@ def test_elastic_net_matches_scikit_survival():
     assert 0 < np.count_nonzero(coef) == np.count_nonzero(expected) < 5
 
 
-def test_one_sites_baseline_is_breslows_at_the_edges():
-    data = training_set()
-    log_risk = data.features @ np.full(5, 0.3)
-    expected = BreslowEstimator().fit(log_risk, data.event, data.time).cum_baseline_hazard_(EDGES[1:])
-    grids, cohort = {0: EDGES}, data.response
-    [hazard] = cumulative_hazards(
-        baseline_sums(log_risk, cohort, np.zeros(300), grids, "breslow"), grids, 1, EDGES
-    )
-    np.testing.assert_allclose(hazard[1:], expected)
+def test_the_baseline_of_rows_in_one_place_is_breslows():
+    frame = patients(300).assign(days=lambda frame: frame.days // 100 * 100)
+    study = study_with("cox", ties="breslow")
+    cohort, times = cohort_of(study, frame), np.array([0, 450, 1000])
+    curves = fit_central(study, cohort, seed=0).model.curves(cohort.values)
+    hazard = BreslowEstimator().fit(curves.risk, cohort.event, cohort.time).cum_baseline_hazard_(times)
+    np.testing.assert_allclose(-np.log(curves.survival(times)), np.outer(np.exp(curves.risk), hazard))
 
 
 def test_sparse_intervals_are_merged_at_either_end():

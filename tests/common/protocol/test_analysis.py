@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from fedsurv.analyses import ANALYSES, analysis_of
-from fedsurv.analyses.census import CountQuery
+from fedsurv.analyses.census.counts import CountQuery
+from fedsurv.analyses.census.selection import LevelQuery
 from fedsurv.analyses.exact_cox import ExactCoxAnalysis, NewtonQuery
 from fedsurv.analyses.rounds import FedAvgAnalysis
 from fedsurv.protocol.analysis import together
@@ -73,7 +74,8 @@ def test_a_run_asks_all_that_its_approval_lists(name):
     sent = federate(study, dealt(study, patients(600)), 0).traffic.replies["site0"]
     quotas = analysis_of(Plan(study=study)).quotas()
     assert set(sent) == set(quotas)
-    assert all(sent[kind].messages == quota for kind, quota in quotas.items() if kind is not NewtonQuery)
+    until_done = (NewtonQuery, LevelQuery)
+    assert all(sent[kind].messages == quota for kind, quota in quotas.items() if kind not in until_done)
 
 
 def test_nothing_is_asked_beyond_what_the_approval_lists(monkeypatch):

@@ -51,7 +51,8 @@ def test_an_honest_reply_holds_the_sites_own_sums():
     run_watching(
         study_with("cox"), lambda kinds, fields: replies.setdefault(tuple(kinds), numbers(fields)), frame, 2
     )
-    observed, total, squares = fixed_point.decode(replies["query.moments",])[:15].reshape(3, 5)
+    before_the_tag = fixed_point.decode(replies["query.intervals", "query.moments"])[:-3]
+    observed, total, squares = before_the_tag[-15:].reshape(3, 5)
     age = (frame.age[1::2] - 30) / 60
     assert (observed[0], total[0], squares[0]) == pytest.approx((75, age.sum(), (age**2).sum()))
 
@@ -60,7 +61,7 @@ def test_an_exceptions_text_stays_at_the_site(monkeypatch, caplog):
     def fail(*_):
         raise ValueError("PATIENT-4711")
 
-    monkeypatch.setattr("fedsurv.analyses.census.interval_of", fail)
+    monkeypatch.setattr("fedsurv.analyses.census.counts.fine_counts", fail)
     answering, replies = answerers(study_with()), []
     grid = InProcessGrid(
         {n: lambda m, own=own: replies.append(own(m)) or replies[-1] for n, own in answering.items()}
@@ -96,9 +97,9 @@ def test_a_bad_share_is_refused_naming_its_sender(field, change, message):
 @pytest.mark.parametrize(
     ("sites", "row", "digit", "message"),
     [
-        (3, -1, 0, "step 3 was not used: the masks did not cancel"),
-        (3, 0, 2, "step 3 was not used: honest sites could not"),
-        (2, 4, 3, "step 3 was not used: honest sites could not"),
+        (3, -1, 0, "step 4 was not used: the masks did not cancel"),
+        (3, 0, 2, "step 4 was not used: honest sites could not"),
+        (2, 4, 3, "step 4 was not used: honest sites could not"),
         (3, 4, 0, "'site0' refused: the total that it was given is not the sum"),
     ],
 )
@@ -118,7 +119,9 @@ def test_a_site_of_another_protocol_is_named_with_both_versions(method):
     def newer(_, fields):
         fields["header"] = fields["header"].replace('"protocol":2', '"protocol":3,"more":1')
 
-    with pytest.raises(FedsurvError, match=r"'site1' was refused: it is in protocol 3, and .* protocol 2"):
+    with pytest.raises(
+        FedsurvError, match=r"'site1' was refused: the message is in protocol 3, and .* protocol 2"
+    ):
         run_watching(study_with(method), newer)
 
     # This is what 0.1.0 answers to a kind of message that it does not know.
@@ -172,21 +175,17 @@ def test_every_sum_leaves_masked(method):
 
 @settings(max_examples=8)
 @given(st.integers(0, 2**32), st.sampled_from(["cox", "fedavg"]))
-def test_no_replys_shape_depends_on_a_patients_event_time(seed, method):
-    """Times are moved within their public intervals, and made to tie or not."""
-    study = study_with(method, **({"rounds": 1} if method == "fedavg" else {}))
-    frame, edges = patients(400, seed), np.array(study.outcome.edges)
-    interval = np.searchsorted(edges[1:-1], frame.days)
+def test_no_replys_shape_depends_on_which_patients_a_site_has(seed, method):
+    study, frame = study_with(method, **({"rounds": 1} if method == "fedavg" else {})), patients(400, seed)
     shapes = []
-    for place in (0.5, np.random.default_rng(seed).uniform(0.01, 0.99, 400)):
+    for dealing in (frame, frame.sort_values("days").iloc[np.arange(400).reshape(2, -1).T.ravel()]):
         seen = {}
-        moved = frame.assign(days=edges[interval] + place * np.diff(edges)[interval])
 
         def note(kinds, fields, seen=seen):
-            # The number of calibration groups follows from the counts by risk.
-            if "query.validation" not in kinds:
+            # The last two steps' shapes follow from totals that depend on who shares a site.
+            if not {"query.groups", "query.validation"}.intersection(kinds):
                 seen[tuple(kinds)] = len(fields["body"])
 
-        run_watching(study, note, moved, sites=2)
+        run_watching(study, note, dealing, sites=2)
         shapes.append(seen)
     assert shapes[0] == shapes[1]

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedsurv.stats.baseline import baseline_sums, cumulative_hazards
 from fedsurv.stats.cox import CoxData
 from fedsurv.stats.cox_tests import infer
 from fedsurv.stats.newton import Newton
@@ -35,7 +34,7 @@ def test_weights_patients_of_several_rows_and_competing_causes_match_r(ties):
     while not newton.finished:
         newton.advance(data.sums(newton.coef))
     inference, case = (
-        infer(newton, data.diagnostics(newton.coef, 60), np.arange(2), robust=True),
+        infer(newton, data.diagnostics(newton.coef, lambda time: time), np.arange(2), robust=True),
         f"weighted {ties}",
     )
     agree(newton.coef, R[case, "coef"])
@@ -44,10 +43,6 @@ def test_weights_patients_of_several_rows_and_competing_causes_match_r(ties):
     agree([inference.null_log_likelihood, inference.log_likelihood], R[case, "loglik"])
     tests = inference.proportionality
     agree([test.chi_square for test in (*tests.by_covariate.values(), tests.overall)], R[case, "zph"])
-
-    edges = np.array([0.0, 12, 24, 36, 60])
-    sums = baseline_sums(features @ newton.coef, response, stratum, {0: edges}, ties)
-    agree(cumulative_hazards(sums, {0: edges}, 1, edges)[0, 1:4], R[case, "hazard"])
 
 
 @given(st.integers(0, 2**32), st.sampled_from(["efron", "breslow"]), st.booleans(), st.booleans())

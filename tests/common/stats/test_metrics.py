@@ -50,7 +50,8 @@ def test_antolini_c_matches_its_definition(seed, delayed):
     curves, credits = crossing_curves(random, len(time)), []
     entry = np.floor(time * random.random(len(time))) - 1 if delayed else np.full(len(time), -1)
     for case in np.flatnonzero(event):
-        failed = 1 - curves.survival(time[[case]])[:, 0]
+        # At time zero every curve is 1, so patients are ranked as just after it.
+        failed = 1 - curves.survival(np.array([time[case] or 3]))[:, 0]
         outliving = failed[((time > time[case]) | ((time == time[case]) & ~event)) & (entry < time[case])]
         credits += list((outliving < failed[case]) + (outliving == failed[case]) / 2)
     assert antolini_c(time, event, curves, entry if delayed else None) == pytest.approx(np.mean(credits))

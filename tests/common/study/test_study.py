@@ -41,7 +41,3 @@ def test_the_hash_follows_the_settings_and_not_the_layout(study_file):
     )
     assert load_study(study_file).hash == plain
     assert load_study(study_file, ["method.epsilon=1.5"]).hash != plain
-
-
-def test_the_default_grid_is_ten_intervals_and_the_horizon(study_file):
-    assert load_study(study_file).outcome.edges == sorted([*range(0, 3001, 300), 1000])

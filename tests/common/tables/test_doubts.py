@@ -141,6 +141,11 @@ def visits():
     )
 
 
+def test_an_empty_outcome_column_is_named(read):
+    with pytest.raises(InputError, match=r"no usable row.*'days' is empty"):
+        read(CLEAN.assign(days=np.nan))
+
+
 def test_rows_by_visit_are_folded(read):
     with pytest.raises(InputError, match='"fold"'):
         read(visits(), WITH_ID)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fedsurv.analyses.assessment.gene_modules import ProductQuery, gene_modules
-from fedsurv.analyses.assessment.groups import Groups, LogRankQuery, compare_groups
+from fedsurv.analyses.assessment.groups import GroupCurve, GroupQuery, Groups, compare_groups, overall_curve
 from fedsurv.analyses.assessment.own_figures import FiguresQuery, OfferQuery, OwnFigures, figures_by_site
 from fedsurv.analyses.assessment.performance import (
     Performance,
@@ -21,6 +21,7 @@ from fedsurv.study import Study
 @dataclass(frozen=True)
 class Assessment:
     census: Census
+    curve: GroupCurve  # of all patients
     groups: dict[int, Groups]  # by covariate
     performance: Performance | None  # None if there are too few patients or events to score
     by_site: dict[str, OwnFigures]
@@ -28,7 +29,7 @@ class Assessment:
 
 
 def assessment_quotas(study: Study) -> Quotas:
-    quotas: Quotas = {LogRankQuery: 1} if study.groupings else {}
+    quotas: Quotas = {GroupQuery: 1} if study.groupings else {}
     if study.genes:
         quotas[ProductQuery] = 1
     return quotas | {RiskCountQuery: 1, ValidationQuery: 1, OfferQuery: 1, FiguresQuery: 1}
@@ -41,10 +42,10 @@ def assess(run: Run, census: Census, model: Model) -> Procedure[Assessment]:
         compare_groups(census),
         gene_modules(census, model),
         total_of(risk_counts),
-        from_each_site(OfferQuery(census.study, held_out)),
+        from_each_site(OfferQuery(census, held_out)),
     )
-    scoring = Scoring.after(risk_counts, counts)
+    scoring = Scoring(risk_counts, counts)
     performance, by_site = yield from together(
         measure_performance(scoring), figures_by_site(scoring, offers, run.sites)
     )
-    return Assessment(census, groups, performance, by_site, modules)
+    return Assessment(census, overall_curve(census), groups, performance, by_site, modules)

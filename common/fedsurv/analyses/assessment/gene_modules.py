@@ -18,13 +18,14 @@ class ProductQuery(Sum[Floats]):
     kind = "query.products"
     sentence = "sums of products of the selected genes, for their correlations"
 
+    census: Census
     columns: Ints  # of a cohort's values
 
     def blank(self) -> Floats:
         return np.zeros((len(self.columns), len(self.columns)))
 
     def compute(self, site: Site) -> Floats:
-        genes = np.nan_to_num(site.rows.training.values[:, self.columns])
+        genes = np.nan_to_num(self.census.rows(site).training.values[:, self.columns])
         return genes.T @ genes
 
     def check(self, total: Floats) -> None:
@@ -40,7 +41,7 @@ def gene_modules(census: Census, model: Model) -> Procedure[dict[str, int]]:
     if len(largest) < gene_sets.SMALLEST_MODULE:
         return {}
     products = yield from total_of(
-        ProductQuery(len(census.study.covariates) + model.design.kept_genes[largest])
+        ProductQuery(census, len(census.study.covariates) + model.design.kept_genes[largest])
     )
     modules = gene_sets.modules(products)
     return {model.genes[at]: int(module) for at, module in zip(largest, modules, strict=True)}

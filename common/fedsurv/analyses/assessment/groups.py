@@ -4,48 +4,132 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.analyses.census import SMALLEST_CELL, Census
+from fedsurv.analyses.census import Census
+from fedsurv.analyses.census.floors import FEWEST_PATIENTS
+from fedsurv.arrays import Floats, Ints
 from fedsurv.protocol.analysis import Procedure, total_of
-from fedsurv.protocol.query import Sum, require, require_positive_semidefinite
+from fedsurv.protocol.query import Sum, require, require_counts, require_positive_semidefinite
 from fedsurv.protocol.site import Site
+from fedsurv.stats.adaptive_grid import coarsened, sums_between
 from fedsurv.stats.cox_tests import ChiSquare
+from fedsurv.stats.group_curve import GroupEstimate
+from fedsurv.stats.life_table import ProductLimit, SurvivalCurve
 from fedsurv.stats.log_rank import LogRankSums
 
 
 @dataclass(frozen=True)
+class GroupCurve:
+    curve: SurvivalCurve
+    at_risk: Floats  # at each of its times
+
+
+@dataclass(frozen=True)
 class Groups:
-    levels: list[int]  # those with enough patients for a curve
+    curves: dict[int, GroupCurve]  # by level, for those with enough patients
     log_rank: ChiSquare
 
 
 @dataclass(frozen=True)
-class LogRankQuery(Sum[dict[int, LogRankSums]]):
-    kind = "query.log_rank"
-    sentence = "observed minus expected events by level, with their variance"
+class GroupSums:
+    log_rank: LogRankSums
+    steps: dict[int, Floats]  # by level
 
-    levels: dict[int, list[int]]  # by covariate
 
-    def blank(self) -> dict[int, LogRankSums]:
-        return {at: LogRankSums.zeros(len(levels)) for at, levels in self.levels.items()}
+@dataclass(frozen=True)
+class GroupQuery(Sum[dict[int, GroupSums]]):
+    kind = "query.groups"
+    sentence = "by level, observed minus expected events with their variance, and rounded steps of its curve"
 
-    def compute(self, site: Site) -> dict[int, LogRankSums]:
+    census: Census
+    estimates: dict[int, dict[int, GroupEstimate]]  # by covariate and level
+
+    def blank(self) -> dict[int, GroupSums]:
+        return {
+            at: GroupSums(
+                LogRankSums.zeros(len(groups)),
+                {
+                    level: np.zeros((2, len(estimate.cuts) - 1))
+                    for level, estimate in self.estimates[at].items()
+                },
+            )
+            for at, groups in self.census.intervals.groups.items()
+        }
+
+    def compute(self, site: Site) -> dict[int, GroupSums]:
         sums = {}
-        for at, levels in self.levels.items():
-            response, codes = site.rows.by_time(at)
+        for at, groups in self.census.intervals.groups.items():
+            levels = list(groups)
+            response, codes = self.census.rows(site).by_time(at)
             members = np.isin(codes, levels)
-            sums[at] = LogRankSums.of(response[members], np.searchsorted(levels, codes[members]), len(levels))
+            sums[at] = GroupSums(
+                LogRankSums.of(response[members], np.searchsorted(levels, codes[members]), len(levels)),
+                {
+                    level: each.step_sums(response[codes == level])
+                    for level, each in self.estimates[at].items()
+                },
+            )
         return sums
 
-    def check(self, total: dict[int, LogRankSums]) -> None:
+    def check(self, total: dict[int, GroupSums]) -> None:
         for sums in total.values():
-            require(abs(sums.excess.sum()) < 1e-3, "as many events are expected as are observed")
-            require_positive_semidefinite(sums.variance, 1e-6, "a variance")
+            require(abs(sums.log_rank.excess.sum()) < 1e-3, "as many events are expected as are observed")
+            require_positive_semidefinite(sums.log_rank.variance, 1e-6, "a variance")
+            require_counts(sums.steps)
 
 
 def compare_groups(census: Census) -> Procedure[dict[int, Groups]]:
-    common = {at: np.flatnonzero(census.counts.known[at] >= SMALLEST_CELL) for at in census.study.groupings}
-    levels = {at: codes.tolist() for at, codes in common.items() if len(codes) > 1}
-    if not levels:
+    if not census.intervals.groups:
         return {}
-    sums = yield from total_of(LogRankQuery(levels))
-    return {at: Groups(levels[at], ChiSquare.quadratic(sums[at].excess, sums[at].variance)) for at in levels}
+    estimates = {at: _estimates(census, at) for at in census.intervals.groups}
+    sums = yield from total_of(GroupQuery(census, estimates))
+    groups = {}
+    for at, own in sums.items():
+        curves = {}
+        for level, estimate in estimates[at].items():
+            cuts = _telling(census, estimate.guess, estimate.cuts)
+            at_risk = _at_risk(census, estimate.guess, cuts, census.intervals.groups[at][level].at_risk)
+            # A site that has dropped out since the counts has no steps in the total.
+            steps = own.steps[level] if census.same_sites else estimate.guessed_sums
+            curves[level] = GroupCurve(estimate.curve(steps, cuts), at_risk)
+        groups[at] = Groups(curves, ChiSquare.quadratic(own.log_rank.excess, own.log_rank.variance))
+    return groups
+
+
+def overall_curve(census: Census) -> GroupCurve:
+    overall = census.grid.overall
+    cuts = _telling(census, overall, census.grid.shown)
+    return GroupCurve(overall.curve(cuts), _at_risk(census, overall, cuts, census.intervals.at_risk))
+
+
+def _estimates(census: Census, covariate: int) -> dict[int, GroupEstimate]:
+    """Each is shown only at times between which it has no event or the floor.
+
+    So have all smaller groups together, whose events are the overall curve's minus the larger groups'.
+    """
+    grid = census.grid
+    groups = census.intervals.groups[covariate]
+    rest = sums_between(grid.overall.table.events, np.arange(len(grid.overall.edges)), grid.cuts)
+    shown = grid.shown
+    estimates = {}
+    for level in sorted(groups, key=lambda level: -groups[level].table.events.sum()):
+        table = groups[level].table
+        rest = np.maximum(rest - table.events, 0)
+        events = sums_between(np.array([table.events, rest]), grid.cuts, shown)
+        shown = coarsened(shown, events, FEWEST_PATIENTS)
+        estimates[level] = GroupEstimate.of(grid.overall, table, grid.cuts, shown)
+    return {level: estimates[level] for level in sorted(estimates) if len(estimates[level].cuts) > 1}
+
+
+def _telling(census: Census, estimate: ProductLimit, cuts: Ints) -> Ints:
+    """Unless the study gives a grid, a time that ends no event's interval says nothing new."""
+    events = np.diff(np.append(0, np.cumsum(estimate.table.events))[cuts], prepend=0)
+    kept = (events > 0) | np.isin(cuts, [0, census.grid.horizon, cuts[-1]]) | bool(census.study.outcome.grid)
+    kept[np.argmax(events > 0) - 1] = True  # where the curve begins to fall
+    if cuts[1] == 1:  # the instant of time zero stands for it
+        kept[:2] = False, True
+    return np.asarray(cuts[kept])
+
+
+def _at_risk(census: Census, estimate: ProductLimit, cuts: Ints, at_ends: Floats) -> Floats:
+    at_zero = estimate.table.at_start[0] + estimate.table.entering[0]
+    return np.asarray(np.append(at_zero, at_ends)[np.searchsorted(census.grid.cuts, cuts)])

@@ -11,14 +11,15 @@ from enum import IntEnum
 import numpy as np
 
 from fedsurv.analyses.assessment.performance import Scoring
-from fedsurv.analyses.census import known_counts
+from fedsurv.analyses.census import Census
+from fedsurv.analyses.census.selection import known_counts
 from fedsurv.arrays import Floats
 from fedsurv.protocol.analysis import Procedure, from_each_site
 from fedsurv.protocol.query import Query
 from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.protocol.site import Site
 from fedsurv.stats.validation import Measured, RatioSums
-from fedsurv.study import Categorical, Covariate, Study
+from fedsurv.study import Categorical, Covariate
 
 # With this few distinct values, a mean and a standard deviation give back the count of each.
 FEW_VALUES = 3
@@ -49,11 +50,11 @@ class OfferQuery(Query[Floats]):
     kind = "query.offer"
     sentence = "which figures about this site alone are large enough to release"
 
-    study: Study
+    census: Census
     held_out: bool
 
     def blank(self) -> Floats:
-        return np.zeros(FIRST_COVARIATE + len(self.study.covariates))
+        return np.zeros(FIRST_COVARIATE + len(self.census.study.covariates))
 
     def compute(self, site: Site) -> Floats:
         def offer(counts: Sequence[float], enough: bool) -> Offer:
@@ -62,17 +63,17 @@ class OfferQuery(Query[Floats]):
             return Offer.LARGE if all(counts) else Offer.HAS_ZERO
 
         offers = self.blank()
-        cohort = site.rows.training
+        cohort = self.census.rows(site).training
         if len(cohort) < max(site.min_cohort, site.min_cell):
             return offers
-        scored = site.rows.scored(self.held_out)
+        scored = self.census.rows(site).scored(self.held_out)
         events = int(cohort.event.sum())
-        by_horizon = int(np.sum(scored.event & (scored.time <= self.study.outcome.horizon)))
+        by_horizon = int(np.sum(scored.event & (scored.time <= self.census.study.outcome.horizon)))
         can_score = len(scored) >= site.min_cohort and int(scored.event.sum()) >= site.min_cell
         offers[SIZE] = Offer.LARGE
         offers[EVENTS] = offer([events, len(cohort) - events], enough=True)
         offers[PERFORMANCE] = offer([by_horizon, len(scored) - by_horizon], can_score)
-        for at, covariate in enumerate(self.study.covariates.values()):
+        for at, covariate in enumerate(self.census.study.covariates.values()):
             cells = cohort.values[:, at]
             enough = int(np.sum(~np.isnan(cells))) >= max(site.min_cell, 2)
             offers[FIRST_COVARIATE + at] = offer(_counts_given_away(cells, covariate), enough)
@@ -94,25 +95,25 @@ class FiguresQuery(Query[Figures]):
     kind = "query.figures"
     sentence = "this site's size, events, covariate summaries and performance, where no cell is small"
 
-    study: Study
+    census: Census
     scoring: Scoring
     releasing: list[set[str]]  # by topic
 
     def blank(self) -> Figures:
         covariates = {
             at: np.zeros(len(covariate.levels) if isinstance(covariate, Categorical) else 2)
-            for at, covariate in enumerate(self.study.covariates.values())
+            for at, covariate in enumerate(self.census.study.covariates.values())
         }
         return Figures(0.0, 0.0, RatioSums.zeros(), covariates)
 
     def compute(self, site: Site) -> Figures:
         released = np.array([site.name in sites for sites in self.releasing])
         # The site may have tightened its policy since it made its offers.
-        if not OfferQuery(self.study, self.scoring.query.held_out).compute(site)[released].all():
+        if not OfferQuery(self.census, self.scoring.query.held_out).compute(site)[released].all():
             raise Refused(Refusal.POLICY)
-        cohort = site.rows.training
+        cohort = self.census.rows(site).training
         covariates = self.blank().covariates
-        for at, covariate in enumerate(self.study.covariates.values()):
+        for at, covariate in enumerate(self.census.study.covariates.values()):
             if released[FIRST_COVARIATE + at]:
                 covariates[at] = _summary(cohort.values[:, at], covariate)
         return Figures(
@@ -125,7 +126,7 @@ class FiguresQuery(Query[Figures]):
     def released_by(self, site: str, figures: Figures) -> OwnFigures:
         covariates = {
             at: figures.covariates[at] * _unit(covariate)
-            for at, covariate in enumerate(self.study.covariates.values())
+            for at, covariate in enumerate(self.census.study.covariates.values())
             if site in self.releasing[FIRST_COVARIATE + at]
         }
         events = figures.events if site in self.releasing[EVENTS] else None
@@ -139,7 +140,7 @@ def figures_by_site(
     releasing = choose_releases(offers, everyone)
     if not releasing[SIZE]:
         return {}
-    query = FiguresQuery(scoring.query.census.study, scoring, releasing)
+    query = FiguresQuery(scoring.query.census, scoring, releasing)
     figures = yield from from_each_site(query)
     return {site: query.released_by(site, own) for site, own in figures.items() if site in releasing[SIZE]}
 

@@ -4,16 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.analyses.census import FEWEST_PATIENTS, SMALLEST_CELL, Census
+from fedsurv.analyses.census import Census
+from fedsurv.analyses.census.counts import require_fine_counts
+from fedsurv.analyses.census.floors import FEWEST_PATIENTS, SMALLEST_CELL
 from fedsurv.arrays import Floats, Ints
+from fedsurv.design.time_grid import fine_counts, fine_grid_of
 from fedsurv.models.model import Model
 from fedsurv.protocol.analysis import Procedure, total_of
-from fedsurv.protocol.layout import flatten
+from fedsurv.protocol.layout import Reply, flatten, unflatten
 from fedsurv.protocol.query import Sum, require, require_counts
 from fedsurv.protocol.site import Site
 from fedsurv.stats.censoring import CensoringCurve, Horizon
 from fedsurv.stats.curves import Curves
-from fedsurv.stats.life_table import LifeTable
+from fedsurv.stats.life_table import FineCounts, ProductLimit
 from fedsurv.stats.response import Response
 from fedsurv.stats.timegrid import merge_sparse
 from fedsurv.stats.validation import (
@@ -22,8 +25,9 @@ from fedsurv.stats.validation import (
     CalibrationSums,
     Measured,
     RatioSums,
-    risk_bin,
+    counts_by_risk,
 )
+from fedsurv.study import Outcome
 
 CALIBRATION_GROUPS = 10
 FEWEST_PER_CALIBRATION_GROUP = 40
@@ -40,42 +44,68 @@ class Performance:
 
 @dataclass(frozen=True)
 class RiskCounts:
-    life_table: LifeTable
-    by_risk: Floats  # (RISK_BINS,)
+    fine: FineCounts
+    by_risk: Floats  # (RISK_BINS,): those who entered before the horizon
+    reaching_horizon: float
+
+    @staticmethod
+    def of(response: Response, curves: Curves, outcome: Outcome) -> "RiskCounts":
+        by_risk = counts_by_risk(response, curves, outcome.horizon)
+        reaching = response.at_risk(np.ones(len(response)), np.array([outcome.horizon]))[0]
+        return RiskCounts(fine_counts(response, outcome), by_risk, reaching)
 
     @property
     def patients(self) -> int:
-        return int(self.by_risk.sum())
+        return self.fine.table.patients
+
+    @property
+    def can_score(self) -> bool:
+        return bool(self.fine.table.events.sum() >= FEWEST_PATIENTS and self.patients >= SMALLEST_CELL)
+
+    @property
+    def cuts(self) -> Ints:
+        """The risk bins at which a new calibration group begins."""
+        size = max(self.by_risk.sum() / CALIBRATION_GROUPS, FEWEST_PER_CALIBRATION_GROUP)
+        return merge_sparse(np.arange(RISK_BINS + 1.0), self.by_risk, size)[1:-1].astype(np.int64)
+
+    def censoring(self, outcome: Outcome) -> CensoringCurve | None:
+        """None if too few patients reach the horizon."""
+        if self.reaching_horizon < FEWEST_PATIENTS:
+            return None
+        return CensoringCurve(ProductLimit.of(self.fine, fine_grid_of(outcome).edges))
 
 
 @dataclass(frozen=True)
 class RiskCountQuery(Sum[RiskCounts]):
     kind = "query.risk_counts"
-    sentence = "counts of the scored patients, by predicted risk and by interval of the public time grid"
+    sentence = (
+        "counts of the scored patients by predicted risk, and of their events and exits on the fine grid"
+    )
 
     census: Census
     model: Model
     held_out: bool
 
     def blank(self) -> RiskCounts:
-        return RiskCounts(LifeTable.zeros(len(self.census.study.outcome.edges) - 1), np.zeros(RISK_BINS))
+        fine = FineCounts.zeros(self.census.grid.overall.edges, delayed=bool(self.census.study.outcome.entry))
+        return RiskCounts(fine, np.zeros(RISK_BINS), 0.0)
 
     def compute(self, site: Site) -> RiskCounts:
-        outcome = self.census.study.outcome
-        response, curves = self.predictions(site)
-        by_risk = np.bincount(risk_bin(curves, outcome.horizon), minlength=RISK_BINS).astype(np.float64)
-        return RiskCounts(LifeTable.of(response, np.array(outcome.edges)), by_risk)
+        return RiskCounts.of(*self.predictions(site), self.census.study.outcome)
 
     def check(self, total: RiskCounts) -> None:
-        require_counts(total)
-        require(flatten(total.life_table) <= total.patients, "no count is above the patients")
+        require_fine_counts(total.fine)
+        counts = np.append(total.by_risk, [total.by_risk.sum(), total.reaching_horizon])
+        require_counts(counts)
+        require(counts <= total.patients, "no count is above the patients")
         if self.census.same_sites:
             counted = self.census.counts.held_out if self.held_out else self.census.counts.patients
             require(total.patients == counted, "its patients were counted")
 
     def predictions(self, site: Site) -> tuple[Response, Curves]:
-        cohort = site.rows.scored(self.held_out)
-        return cohort.response, site.rows.cached("curves", self, lambda: self.model.curves(cohort.values))
+        rows = self.census.rows(site)
+        cohort = rows.scored(self.held_out)
+        return cohort.response, rows.cached("curves", self, lambda: self.model.curves(cohort.values))
 
 
 @dataclass(frozen=True)
@@ -84,32 +114,32 @@ class Scoring:
 
     query: RiskCountQuery
     counts: RiskCounts
-    censoring: CensoringCurve | None  # of all sites together; None if too few patients reach the horizon
-
-    @staticmethod
-    def after(query: RiskCountQuery, counts: RiskCounts) -> "Scoring":
-        outcome = query.census.study.outcome
-        if counts.life_table.at_end[outcome.horizon_edge - 1] < FEWEST_PATIENTS or outcome.entry:
-            return Scoring(query, counts, None)
-        return Scoring(query, counts, CensoringCurve.of(counts.life_table, np.array(outcome.edges)))
 
     def at_site(self, site: Site) -> tuple[Response, Curves, Horizon]:
         response, curves = self.query.predictions(site)
-        return (
-            response,
-            curves,
-            Horizon.at_site(response, self.query.census.study.outcome.horizon, self.censoring),
-        )
+        outcome = self.query.census.study.outcome
+        return response, curves, Horizon.at_site(response, outcome.horizon, self.counts.censoring(outcome))
 
     def ratio_sums(self, site: Site) -> RatioSums:
         unit = max(self.counts.patients, 1)  # so that a large site's sums fit in a share
-        return site.rows.cached("ratios", self, lambda: RatioSums.of(*self.at_site(site), unit))
+        return site.frozen.cached("ratios", self, lambda: RatioSums.of(*self.at_site(site), unit))
 
 
 @dataclass(frozen=True)
 class ValidationSums:
     ratios: RatioSums
     calibration: CalibrationSums
+
+    def performance(self, patients: int, *, held_out: bool) -> Performance:
+        calibration = self.calibration
+        shown = np.flatnonzero((calibration.patients >= SMALLEST_CELL) & (calibration.weight > 0))
+        return Performance(
+            held_out=held_out,
+            patients=patients,
+            at_horizon=round(calibration.patients.sum()),
+            measures=self.ratios.measures(),
+            calibration=[calibration.group(int(number)) for number in shown],
+        )
 
 
 @dataclass(frozen=True)
@@ -134,17 +164,30 @@ class ValidationQuery(Sum[ValidationSums]):
 
 def measure_performance(scoring: Scoring) -> Procedure[Performance | None]:
     counts = scoring.counts
-    if counts.life_table.events.sum() < FEWEST_PATIENTS or counts.patients < SMALLEST_CELL:
+    if not counts.can_score:
         return None
-    size = max(counts.patients / CALIBRATION_GROUPS, FEWEST_PER_CALIBRATION_GROUP)
-    cuts = merge_sparse(np.arange(RISK_BINS + 1.0), counts.by_risk, size)[1:-1].astype(np.int64)
-    sums = yield from total_of(ValidationQuery(scoring, cuts))
-    calibration = sums.calibration
-    shown = np.flatnonzero((calibration.patients >= SMALLEST_CELL) & (calibration.weight > 0))
-    return Performance(
-        held_out=scoring.query.held_out,
-        patients=counts.patients,
-        at_horizon=round(calibration.patients.sum()),
-        measures=sums.ratios.measures(),
-        calibration=[calibration.group(int(number)) for number in shown],
-    )
+    sums = yield from total_of(ValidationQuery(scoring, counts.cuts))
+    return sums.performance(counts.patients, held_out=scoring.query.held_out)
+
+
+def performance_at_hand(
+    predictions: dict[str, tuple[Response, Curves]], outcome: Outcome
+) -> tuple[Performance | None, dict[str, dict[str, Measured]]]:
+    """As the sites would measure it, each with its own model. Also gives the figures by site."""
+    own_counts = {site: RiskCounts.of(*scored, outcome) for site, scored in predictions.items()}
+    counts = _total(list(own_counts.values()))
+    if not counts.can_score:
+        return None, {}
+    sums = {}
+    for site, (response, curves) in predictions.items():
+        horizon = Horizon.at_site(response, outcome.horizon, counts.censoring(outcome))
+        sums[site] = ValidationSums(
+            RatioSums.of(response, curves, horizon),
+            CalibrationSums.of(response, curves, horizon, counts.cuts),
+        )
+    by_site = {site: own.ratios.measures() for site, own in sums.items() if own_counts[site].can_score}
+    return _total(list(sums.values())).performance(counts.patients, held_out=True), by_site
+
+
+def _total(replies: list[Reply]) -> Reply:
+    return unflatten(replies[0], np.sum([flatten(reply) for reply in replies], axis=0))

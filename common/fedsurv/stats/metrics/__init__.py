@@ -19,7 +19,7 @@ def score(
     """
     # In order of time, each measure picks runs of patients and not scattered ones.
     order = np.argsort(-response.stop)
-    response = response[order]
+    response = response[order].with_ties_fixed()
     curves = curves[order]
     time, event, entry = response.stop, response.event, response.start
     harrell = harrell_c(time, event, curves.risk, entry)
@@ -30,8 +30,6 @@ def score(
     if classifies:
         classified = classification_scores(response, curves.failure_at(horizon), horizon)
         return concordance | {"brier": brier(response, curves, horizon)} | classified
-    if response.start is not None:  # weights for censoring do not allow for delayed entry
-        return concordance | dict.fromkeys(("td_auc", "brier", "ibs"), np.nan)
     return concordance | {
         "td_auc": integrated_auc(response, curves),
         "brier": brier(response, curves, horizon),

@@ -4,11 +4,13 @@ That probability is estimated on the scored patients themselves, as R's riskRegr
 their follow-up may be longer than that of the training rows.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from fedsurv.arrays import BLOCK_ROWS, Floats, blocks
 from fedsurv.stats.censoring import Censoring, Status, own_status
-from fedsurv.stats.curves import Curves
+from fedsurv.stats.curves import Curves, since_entry
 from fedsurv.stats.metrics.concordance import rank_among
 from fedsurv.stats.response import Response
 from fedsurv.stats.timegrid import kaplan_meier
@@ -26,8 +28,10 @@ def brier(response: Response, curves: Curves, horizon: float) -> float:
         BS(t) = mean_i w_i (1 - S_i(t) - y_i)^2
 
     The weight w_i is 1 / G just before the earlier of t and the patient's time. It is 0 for a patient who was
-    censored before t.
+    censored before t. Under delayed entry, S_i and G are conditional on the patient's entry, and only those
+    who entered before t count.
     """
+    response, curves = since_entry(response, curves, horizon)
     status = own_status(response, horizon)
     return _squared_error(status, curves, horizon) / len(response) if status else np.nan
 
@@ -43,6 +47,12 @@ def integrated_brier(response: Response, curves: Curves) -> float:
         return np.nan
     censoring = Censoring(response, last)
     times = np.linspace(first, last, TIME_POINTS)
+    if response.start is not None:
+        scores = [
+            _squared_error(status, own, time) / len(own.risk)
+            for time, status, own in _since_entry(response, curves, times)
+        ]
+        return float(np.trapezoid(scores) / (TIME_POINTS - 1))
     errors = np.zeros(TIME_POINTS)
     for rows in blocks(len(response)):
         block_curves = curves[rows]
@@ -65,7 +75,16 @@ def integrated_auc(response: Response, curves: Curves) -> float:
     if not len(event_times):
         return np.nan
     times = np.unique(np.quantile(event_times, np.linspace(0, 1, TIME_POINTS + 1)[1:], method="lower"))
-    event_mass = -np.diff(kaplan_meier(response.stop, response.event, times), prepend=1)
+    event_mass = -np.diff(kaplan_meier(response.stop, response.event, times, response.start), prepend=1)
+    if response.start is not None:
+        areas = np.array(
+            [
+                _weighted_auc(status, own.risk_at(time))
+                for time, status, own in _since_entry(response, curves, times)
+            ]
+        )
+        known = ~np.isnan(areas) & (event_mass > 0)
+        return float(np.average(areas[known], weights=event_mass[known])) if known.any() else np.nan
     starts = np.zeros(1, dtype=np.int64)
     if not curves.may_cross:
         # In order of risk, a block's cases outrank all controls of earlier blocks. Ties stay in one block.
@@ -83,6 +102,24 @@ def integrated_auc(response: Response, curves: Curves) -> float:
         cases += block_cases
         controls += block_controls
     return float(np.average(concordant / cases / controls, weights=event_mass))
+
+
+def _since_entry(response: Response, curves: Curves, times: Floats) -> Iterator[tuple[float, Status, Curves]]:
+    censoring = Censoring(response, times[-1])
+    for time in times:
+        yield (
+            time,
+            censoring.status(time, np.flatnonzero(response.entered < time)),
+            since_entry(response, curves, time)[1],
+        )
+
+
+def _weighted_auc(status: Status, risk: Floats) -> float:
+    """Under delayed entry the controls' weights differ too."""
+    from sklearn.metrics import roc_auc_score
+
+    failed, weight = status
+    return float(roc_auc_score(failed, risk, sample_weight=weight)) if weight[~failed].any() else np.nan
 
 
 def _squared_error(status: Status, curves: Curves, time: float) -> float:
