@@ -120,6 +120,7 @@ def test_a_curve_does_not_reach_zero_while_patients_keep_entering():
     curve = federate(study, {"only": cohort}, 0).findings.assessment.curve
     assert_near(curve, cohort.response, 1 / 4)
     assert curve.curve.survival.min() > 0
+    assert curve.at_risk[0] == 8
 
 
 def test_a_given_grid_is_the_grid():

@@ -160,8 +160,8 @@ class IntervalQuery(Sum[IntervalCounts]):
         edges = self.grid.edges
 
         def at_risk(response: Response) -> Floats:
-            # The first interval may be the instant of time zero.
-            times = np.where(self.grid.cuts[1:] == 1, 0, edges[1:])
+            # The first interval may be the instant of time zero, which is just after entries at zero.
+            times = np.where((self.grid.cuts[1:] == 1) & (not self._delayed), 0, edges[1:])
             return response.at_risk(np.ones(len(response)), times)
 
         events = np.zeros((len(self.counts.by_stratum), len(edges) - 1))
