@@ -30,8 +30,8 @@ class GroupEstimate:
     cuts: Ints  # among the fine edges: where the curve is shown
 
     @staticmethod
-    def of(overall: ProductLimit, group: LifeTable, counted: Ints, shown: Ints) -> "GroupEstimate":
-        """``group`` is counted between the cuts ``counted``, and ``shown`` are some of those."""
+    def of(overall: ProductLimit, group: LifeTable, counted: Ints) -> "GroupEstimate":
+        """``group`` is counted between the cuts ``counted``. It gets those up to where few are left."""
         interval = np.repeat(np.arange(len(counted) - 1), np.diff(counted))
 
         def spread(counts: Floats, like: Floats) -> Floats:
@@ -44,8 +44,11 @@ class GroupEstimate:
             table = LifeTable(spread(group.events, like), censored, entered)
             return ProductLimit(overall.edges, table, overall.order)
 
-        guess = with_events(overall.hazard * with_events(overall.table.events).at_risk)
-        return GroupEstimate(guess, shown[shown <= _settled_until(guess, counted)])
+        at_risk = with_events(overall.table.events).at_risk
+        if len(entered):  # the only patient at risk had no event, or the curve would be zero from then on
+            at_risk = np.maximum(at_risk - 1, at_risk / 100)
+        guess = with_events(overall.hazard * at_risk)
+        return GroupEstimate(guess, counted[counted <= _settled_until(guess, counted)])
 
     def step_sums(self, response: Response) -> Floats:
         """(2, intervals): the sums of the steps of these patients' events, and of their squares."""

@@ -8,6 +8,7 @@ from sksurv.nonparametric import kaplan_meier_estimator
 
 from fedsurv.analyses.census.floors import FEWEST_PATIENTS
 from fedsurv.stats.fine_grid import fine_grid
+from fedsurv.stats.group_cuts import group_cuts
 from fedsurv.stats.response import Response
 from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
@@ -157,3 +158,36 @@ def test_the_fine_grid_spans_any_follow_up(max_time, share):
     assert share * max_time in edges
     assert 400 < len(edges) < 1400
     assert 0 < np.diff(edges).min() <= np.diff(edges).max() <= max_time / 400
+
+
+@given(st.integers(0, 2**32), st.integers(2, 5), st.booleans())
+def test_no_levels_few_events_follow_from_the_other_curves(seed, levels, some_in_no_group):
+    random = np.random.default_rng(seed)
+    events = random.poisson(random.choice([0.1, 1, 4, 9], (levels + 1, 1)), (levels + 1, 30)).astype(float)
+    events[-1] *= some_in_no_group
+    before = np.column_stack([np.zeros(levels + 1), events.cumsum(axis=1)])
+    ends = dict(enumerate(random.choice([0, 20, 30, 30], levels)))
+    cuts = group_cuts(before.sum(axis=0), dict(enumerate(before[:-1])), ends, 12, 5)
+
+    def assert_floor(cumulative, places):
+        between = np.diff(cumulative[sorted(places)])
+        assert ((between == 0) | (between >= 5)).all()
+
+    for level, own in cuts.items():
+        assert own[-1] <= ends[level]
+        assert_floor(before[level], own)
+        assert_floor(before.sum(axis=0) - before[level], own)
+        shared = set.intersection(*(set(places) for other, places in cuts.items() if other != level))
+        if not some_in_no_group:
+            assert_floor(before[level], shared.union(own))
+    assert_floor(before[-1], set.intersection(*map(set, cuts.values())))
+
+
+def test_a_level_with_few_events_does_not_cost_the_others_their_curves():
+    study, sites = awkward("early events", 0)
+    for cohort in sites.values():
+        cohort.values[cohort.values[:, 1] == 2, 1] = 1
+        cohort.values[[*np.flatnonzero(cohort.event)[:1], *np.flatnonzero(~cohort.event)[:5]], 1] = 2
+    curves = federate(study, sites, 0).findings.assessment.groups[1].curves
+    assert min(len(curves[level].curve.time) for level in (0, 1)) > 12
+    assert 2 not in curves or (curves[2].curve.survival == 1).all()

@@ -1,6 +1,6 @@
 """Survival by the levels of a covariate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from fedsurv.arrays import Floats, Ints
 from fedsurv.protocol.analysis import Procedure, total_of
 from fedsurv.protocol.query import Sum, require, require_counts, require_positive_semidefinite
 from fedsurv.protocol.site import Site
-from fedsurv.stats.adaptive_grid import coarsened, sums_between
 from fedsurv.stats.cox_tests import ChiSquare
 from fedsurv.stats.group_curve import GroupEstimate
+from fedsurv.stats.group_cuts import group_cuts
 from fedsurv.stats.life_table import ProductLimit, SurvivalCurve
 from fedsurv.stats.log_rank import LogRankSums
 
@@ -102,27 +102,31 @@ def overall_curve(census: Census) -> GroupCurve:
 
 
 def _estimates(census: Census, covariate: int) -> dict[int, GroupEstimate]:
-    """Each is shown only at times between which it has no event or the floor.
-
-    So have all smaller groups together, whose events are the overall curve's minus the larger groups'.
-    """
     grid = census.grid
-    groups = census.intervals.groups[covariate]
-    rest = sums_between(grid.overall.table.events, np.arange(len(grid.overall.edges)), grid.cuts)
-    shown = grid.shown
-    estimates = {}
-    for level in sorted(groups, key=lambda level: -groups[level].table.events.sum()):
-        table = groups[level].table
-        rest = np.maximum(rest - table.events, 0)
-        events = sums_between(np.array([table.events, rest]), grid.cuts, shown)
-        shown = coarsened(shown, events, FEWEST_PATIENTS)
-        estimates[level] = GroupEstimate.of(grid.overall, table, grid.cuts, shown)
-    return {level: estimates[level] for level in sorted(estimates) if len(estimates[level].cuts) > 1}
+    tables = {level: counts.table for level, counts in census.intervals.groups[covariate].items()}
+    whole = {level: GroupEstimate.of(grid.overall, table, grid.cuts) for level, table in tables.items()}
+    places = group_cuts(
+        _before(grid.overall.table.events)[grid.shown],
+        {
+            level: _before(table.events)[np.searchsorted(grid.cuts, grid.shown)]
+            for level, table in tables.items()
+        },
+        {level: int(np.sum(grid.shown <= estimate.cuts[-1])) - 1 for level, estimate in whole.items()},
+        int(np.searchsorted(grid.shown, grid.horizon)),
+        FEWEST_PATIENTS,
+    )
+    return {
+        level: replace(whole[level], cuts=grid.shown[own]) for level, own in places.items() if len(own) > 1
+    }
+
+
+def _before(events: Floats) -> Floats:
+    return np.append(0.0, np.cumsum(events))
 
 
 def _telling(census: Census, estimate: ProductLimit, cuts: Ints) -> Ints:
     """Unless the study gives a grid, a time that ends no event's interval says nothing new."""
-    events = np.diff(np.append(0, np.cumsum(estimate.table.events))[cuts], prepend=0)
+    events = np.diff(_before(estimate.table.events)[cuts], prepend=0)
     kept = (events > 0) | np.isin(cuts, [0, census.grid.horizon, cuts[-1]]) | bool(census.study.outcome.grid)
     kept[np.argmax(events > 0) - 1] = True  # where the curve begins to fall
     if cuts[1] == 1:  # the instant of time zero stands for it
