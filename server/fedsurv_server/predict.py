@@ -42,6 +42,8 @@ def predict_file(
         at = [model.study.outcome.horizon] if times is None else [float(time) for time in times.split(",")]
     except ValueError:
         raise InputError(f"--times {times}: expected numbers separated by commas, such as 365,1826") from None
+    if given is not None and times is None and given > at[0]:
+        raise InputError(f"--from {given:g} is after the horizon, {at[0]:g}; give later --times")
     changes = [_changes(model, each) for each in what_if]
     table = source.read(model.study, [*model.study.covariates, *([id_column] if id_column else [])])
     values = _for_every_row(model.values_of(table), table)

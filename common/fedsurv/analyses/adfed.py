@@ -11,14 +11,13 @@ import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logit
 
 from fedsurv.analyses.baseline import baseline_quotas, finish_model
 from fedsurv.analyses.census import Census
 from fedsurv.analyses.fitting import Fit, FromSums
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.models.linear import Loss, logistic_loss
-from fedsurv.models.logistic import split_intercept
+from fedsurv.models.logistic import split_intercept, starting_intercept
 from fedsurv.models.steepness import confined, is_tempered, limit_notices, tempered
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, total_of
 from fedsurv.protocol.layout import flatten, unflatten
@@ -231,7 +230,7 @@ def _first_round(
     survival = census.grid.overall.survival[census.grid.horizon]
     features = census.design.width if columns is None else columns.shape[1]
     start = np.zeros((folds, features + 1, len(candidates.lasso)))
-    start[:, -1] = logit(np.clip(1 - survival, 0.01, 0.99))
+    start[:, -1] = starting_intercept(survival, census.counts.patients)
     return DescentQuery(census, start, columns, candidates, steps)
 
 

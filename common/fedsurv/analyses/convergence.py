@@ -13,10 +13,11 @@ from fedsurv.study import FedAdam, Rounds
 LOSS_NOISE = 0.02  # as a share of the loss
 HALF_WAY_ROUNDS = 20  # by when a linear model must have come half of the way
 NEAR_ENOUGH = 0.02  # for a standardised coefficient
+FAR = 0.1
 LAST_ROUNDS = 5
 LARGEST_LATE_RISE = 0.01  # of a linear model's loss, per event
 USUAL_ROUNDS = 50
-LEAST_NETWORK_MOVE = 0.002  # root mean square over its weights, in the usual number of rounds
+LEAST_NETWORK_MOVE = 0.01  # root mean square over its weights, in the usual number of rounds
 
 
 @dataclass
@@ -45,7 +46,9 @@ class Course:
     def require_progress(self, end: Weights) -> None:
         linear = "coef" in end
         first, last = self._comparable[0], self._comparable[-1]
-        sampling = 0 if linear else 3 / np.sqrt(min(self._patients, LOSS_SAMPLE) * self.event_share)
+        sampling = (
+            0 if linear else 3 * np.sqrt(max(1 / LOSS_SAMPLE - 1 / self._patients, 0) / self.event_share)
+        )
         if last > first + (LOSS_NOISE + sampling) * abs(first):
             why = f"its loss rose from {first:.4g} to {last:.4g}. Lower {self._rates}"
         elif linear and self._swings():
@@ -64,7 +67,7 @@ class Course:
         return bool(rise > max(LARGEST_LATE_RISE * self.event_share, gain / 20))
 
     def _far_from_optimum(self) -> bool:
-        """The gradient has hardly shrunk, and what is left of the way is over half a standard error.
+        """Much of the way is left, or the gradient has hardly shrunk and over half a standard error is.
 
         A standardised coefficient has an information of about the number of events.
         """
@@ -72,8 +75,11 @@ class Course:
         allowed = 0.5 ** min(rounds / HALF_WAY_ROUNDS, 1)
         unshrunk = self._last_step @ self._first_step > allowed * (self._first_step @ self._first_step)
         gradient = abs(self._last_step).max() / (self.method.local_rate * self.method.local_steps)
+        left = gradient / (self.event_share + self.method.ridge)
         error = 1 / np.sqrt(self._patients * self.event_share)
-        return bool(rounds and unshrunk and gradient / self.event_share > max(error / 2, NEAR_ENOUGH))
+        if len(self.losses) >= HALF_WAY_ROUNDS and left > max(2 * error, FAR):
+            return True
+        return bool(rounds and unshrunk and left > max(error / 2, NEAR_ENOUGH))
 
     def _hardly_moved(self, end: Weights) -> bool:
         """A network has no optimum to measure against."""

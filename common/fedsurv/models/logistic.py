@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 import numpy as np
+from scipy.special import logit
 
 from fedsurv.arrays import Floats, Weights
 from fedsurv.models.base import (
@@ -23,6 +24,9 @@ class Logistic(LinearLearner, CurveLearner):
 
     def initial_weights(self, features: int, edges: Floats, seed: int) -> Weights:
         return split_intercept(np.zeros(features + 1))
+
+    def matching(self, weights: Weights, survival: Floats, patients: int) -> Weights:
+        return weights | {"intercept": np.array([starting_intercept(survival[0], patients)])}
 
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
         """Minimise the penalised loss over the coefficients b, of shape (terms,), and the intercept a.
@@ -55,6 +59,11 @@ class Logistic(LinearLearner, CurveLearner):
         return ProportionalCurves(
             risk, edges, np.minimum(edges / edges[1], 1)[None], np.zeros(len(risk), dtype=np.int64)
         )
+
+
+def starting_intercept(survival: float, patients: int) -> float:
+    """The log odds of an event, rounded since the last bits of a logarithm differ between processors."""
+    return round(float(logit((patients * (1 - survival) + 0.5) / (patients + 1))), 6)
 
 
 def split_intercept(vector: Floats) -> Weights:

@@ -4,6 +4,8 @@ import itertools
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from fedsurv.report.canvas import BLUE, GREY, PALETTE, figure, image, label_rows, short
@@ -13,6 +15,7 @@ from fedsurv.study import Outcome
 
 MAX_FOREST_ROWS = 60
 MAX_RISK_COLUMNS = 12
+LARGEST_DRAWN_DROP = 0.2
 
 
 def forest(coefficients: pd.DataFrame) -> str:
@@ -47,15 +50,7 @@ def life_table_curves(curves: pd.DataFrame, outcome: Outcome) -> str:
     with figure(3.0 + 0.2 * len(groups)) as drawn:
         axes, table = drawn.subplots(2, sharex=True, height_ratios=[2.4, 0.2 * len(groups)])
         for row, ((_, points), colour) in enumerate(zip(groups, itertools.cycle(PALETTE))):
-            axes.plot(
-                points.time,
-                points.survival,
-                ".-",
-                markersize=3,
-                color=colour,
-                label=short(points.level.iloc[0]),
-            )
-            axes.fill_between(points.time, points.lower, points.upper, color=colour, alpha=0.15, linewidth=0)
+            _draw_curve(axes, points, colour, outcome)
             shown = -np.inf
             for time, at_risk in zip(points.time, points.at_risk, strict=True):
                 if time - shown >= outcome.max_time / MAX_RISK_COLUMNS:
@@ -64,15 +59,25 @@ def life_table_curves(curves: pd.DataFrame, outcome: Outcome) -> str:
         axes.set_xlim(-0.04 * outcome.max_time, 1.02 * outcome.max_time)
         axes.tick_params(labelbottom=True)
         if len(groups) > 1:
-            lines = axes.get_lines()
-            labels = [str(line.get_label()) for line in lines]
-            axes.legend(lines, labels, title=short(curves.covariate.iloc[0]), loc="lower left")
+            labels = [short(level, 20) for level in curves.level.unique()]
+            marks = [Line2D([], [], color=colour) for _, colour in zip(labels, itertools.cycle(PALETTE))]
+            axes.legend(marks, labels, title=short(curves.covariate.iloc[0], 20), loc=(1.01, 0))
         table.set_title("At risk", loc="left", size=8)
         table.set_yticks(range(len(groups)), [short(level, 14) for level in curves.level.unique()])
         table.set_ylim(len(groups) - 0.5, -0.5)
         table.tick_params(length=0, labelbottom=False)
         table.spines[:].set_visible(False)
         return image(drawn)
+
+
+def _draw_curve(axes: Axes, points: pd.DataFrame, colour: str, outcome: Outcome) -> None:
+    """A straight line would mislead across a long interval with a large drop, so there is none."""
+    unknown = (points.survival.diff() < -LARGEST_DRAWN_DROP) & (points.time.diff() > outcome.max_time / 20)
+    for _, run in points.groupby(unknown.cumsum()):
+        axes.plot(run.time, run.survival, ".-", markersize=4, color=colour)
+        axes.fill_between(run.time, run.lower, run.upper, color=colour, alpha=0.15, linewidth=0)
+    alone = points[unknown | unknown.shift(-1, fill_value=False)]
+    axes.vlines(alone.time, alone.lower, alone.upper, color=colour, alpha=0.5, linewidth=1)
 
 
 def calibration(groups: pd.DataFrame) -> str:

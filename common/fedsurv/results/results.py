@@ -134,6 +134,7 @@ class Results:
                 )
         if self.assessment and not self.performance:
             notices.append("The sites have too few patients or events to validate the model on.")
+        notices += self.assessment.notices if self.assessment else []
         return notices + self.fit.notices + (self.rehearsal.notices if self.rehearsal else [])
 
     @property

@@ -25,7 +25,8 @@ def adaptive_cuts(table: LifeTable, fine: FineGrid, named: Ints, floor: int) -> 
     patient's.
     """
     before = np.append(0, np.cumsum(table.events)).astype(np.int64)
-    size = max(floor, int(before[-1]) / INTERVALS)
+    few_times = np.count_nonzero(table.events) <= INTERVALS + EXTRA_INTERVALS
+    size = floor if few_times else max(floor, int(before[-1]) / INTERVALS)
     cuts = [0, len(table.events)]
     full = np.flatnonzero(table.events >= size)
     full = full[np.argsort(-table.events[full], kind="stable")]
@@ -98,7 +99,7 @@ def _roundest(fine: FineGrid, places: Ints) -> int:
 
 
 def _with_gaps(cuts: list[int], table: LifeTable, fine: FineGrid, named: set[int]) -> Ints:
-    """Draw each interval in towards its events, where much of it has none or has nobody at risk."""
+    """Draw each interval in towards its events, where much of it has none or nobody has entered yet."""
     edges = fine.edges
     deserted = np.append(0, np.cumsum(table.at_start + table.events == 0))
     kept = set(cuts[:: len(cuts) - 1]) | named.intersection(cuts)
@@ -112,7 +113,8 @@ def _with_gaps(cuts: list[int], table: LifeTable, fine: FineGrid, named: set[int
         for outer, inner in ((start, first), (stop, last)):
             places = np.arange(min(outer, inner), max(outer, inner) + 1)
             distance = abs(edges[places] - edges[inner])
-            followed = deserted[places] == deserted[inner]
+            # The end stays round, since the first time with nobody at risk is one patient's exit.
+            followed = (deserted[places] == deserted[inner]) | (outer == stop)
             if distance.max() > span / 2 or not followed.all():
                 outer = _roundest(fine, places[followed & (distance <= span / 4)])
             kept.add(outer)

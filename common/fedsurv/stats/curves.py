@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fedsurv.arrays import Floats, Ints, blocks
+from fedsurv.stats.censoring import within_reach
 from fedsurv.stats.fine_grid import INSTANT
 from fedsurv.stats.response import Response
 from fedsurv.stats.timegrid import place_in
@@ -126,11 +127,11 @@ Curves = ProportionalCurves | GridCurves
 
 
 def since_entry(response: Response, curves: Curves, time: float) -> tuple[Response, Curves]:
-    """Those who entered before ``time``, with their curves given that they were event-free at entry."""
+    """Those who can be scored at ``time``, with their curves given that they were event-free at entry."""
     if response.start is None:
         return response, curves
     assert isinstance(curves, ProportionalCurves)  # only the cox method takes delayed entry
-    rows = np.flatnonzero(response.start < time)
+    rows = within_reach(response, time)
     return response[rows], curves[rows].given(response.start[rows])
 
 

@@ -92,7 +92,8 @@ def _settled_until(guess: ProductLimit, counted: Ints) -> int:
             )
             if in_doubt and left[last] < FEWEST_LEFT:
                 return int(start)
-    return int(counted[-1])
+    last_exit = np.flatnonzero(table.events + table.censored).max(initial=0)
+    return int(counted[counted > last_exit][0])
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:

@@ -48,25 +48,23 @@ def test_the_product_limit_is_kaplan_meier_when_times_lie_on_the_grid(delayed):
     np.testing.assert_allclose(np.array([curve.lower, curve.upper]).T, expected.confidence_interval_)
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_under_delayed_entry_measures_are_those_without_censoring(shared):
-    """Each is of the risk from a patient's own entry to the horizon, among those who entered before it."""
+@pytest.mark.parametrize("follow_up", [(0, 20), (0.5, 1.2)])
+def test_under_delayed_entry_measures_are_those_without_censoring(follow_up):
+    """Each is of the risk from a patient's own entry on. In a short study few can reach the horizon."""
     random = np.random.default_rng(0)
-    risk, entry = random.normal(size=(2, 40_000)) + np.array([[0], [2.5]])
-    entry, death = entry.clip(0), random.exponential(8 / np.exp(risk))
-    risk, entry, death = np.array([risk, entry, death])[:, death > entry]
-    leaves = entry + random.exponential(4, len(risk))
-    cohort = Response.of(np.minimum(death, leaves).clip(max=10), death < leaves.clip(max=10), entry)
+    risk, entry = random.normal(size=100_000), random.uniform(0, 5, 100_000)
+    death = entry + random.exponential(8 / np.exp(risk))
+    leaves = (entry + random.uniform(*follow_up, len(risk))).clip(max=10)
+    cohort = Response.of(np.minimum(death, leaves), death < leaves, entry)
     curves = ProportionalCurves(risk, EDGES, EDGES[None] / 8, np.zeros(len(risk), dtype=int))
-    failed, predicted = (death <= 4)[entry < 4], -np.expm1(-np.exp(risk) * (4 - entry) / 8)[entry < 4]
+    scored = (entry < 4) & (4 - entry < np.quantile(follow_up, 0.9))
+    failed, predicted = (death <= 4)[scored], -np.expm1(-np.exp(risk) * (4 - entry) / 8)[scored]
 
-    censoring = CensoringCurve(ProductLimit.of(FineCounts.of(cohort, FINE, delayed=True), FINE))
-    horizon = Horizon(4.0, censoring if shared else None, estimable=True)
-    measures = RatioSums.of(cohort, curves, horizon).measures()
+    measures = RatioSums.of(cohort, curves, OWN).measures()
     assert measures["brier"].value == pytest.approx(np.mean((failed - predicted) ** 2), abs=0.003)
     assert measures["auc"].value == pytest.approx(roc_auc_score(failed, predicted), abs=0.005)
-    assert measures["observed_over_expected"].value == pytest.approx(1, abs=0.02)
-    for group in map(CalibrationSums.of(cohort, curves, horizon, [30, 50, 70]).group, range(4)):
+    assert measures["observed_over_expected"].value == pytest.approx(1, abs=0.04)
+    for group in map(CalibrationSums.of(cohort, curves, OWN, [20, 30, 50]).group, range(4)):
         assert group.lower - 0.005 < group.predicted < group.upper + 0.005
     scores = score(cohort, curves, 4.0)
     assert scores["brier"] == pytest.approx(measures["brier"].value, abs=1e-3)

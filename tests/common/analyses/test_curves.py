@@ -52,7 +52,7 @@ def assert_near(own, response, share_of_error):
     inside = known & (survival > 0) & (survival < 1)
     assert (abs(np.array([curve.lower - lower, curve.upper - upper])) <= tolerance)[:, inside].all()
     assert own.at_risk[1:].tolist() == at_risk_of(response, curve.time[1:]).sum(axis=0).tolist()
-    assert known[curve.time <= response.stop.max()].all()
+    assert known[(curve.time > 0) & (curve.time <= response.stop.max())].all()
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -122,6 +122,17 @@ def test_a_curve_does_not_reach_zero_while_patients_keep_entering():
     assert_near(curve, cohort.response, 1 / 4)
     assert curve.curve.survival.min() > 0
     assert curve.at_risk[0] == 8
+
+
+def test_a_last_patients_time_is_in_no_result():
+    study, sites = awkward("heavy censoring", 0)
+    early = sites["A"][sites["A"].time < 590]
+    cohort = Cohort.join([early, Cohort.of(early.values[:1], np.array([873.0]), np.array([True]))])
+    findings = federate(study, {"only": cohort}, 0).findings
+    assert findings.assessment.curve.curve.survival[-1] == 0
+    assert not (
+        abs(np.append(findings.fit.model.edges, findings.assessment.curve.curve.time) - 873) < 20
+    ).any()
 
 
 def test_a_given_grid_is_the_grid():

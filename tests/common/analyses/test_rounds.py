@@ -102,6 +102,18 @@ def test_useless_training_fails_and_names_the_setting(method, settings, message)
         federate(study, dealt(study, patients(900)), seed=0)
 
 
+def test_rare_events_are_fitted_or_fail():
+    frame = patients(20_000)
+    frame = frame.assign(
+        status=frame.status.where(frame.days < 12, "alive"), days=frame.days.where(frame.days < 12, 2000)
+    )
+    study = study_with("fedadam", model="logistic")
+    performance = federate(study, dealt(study, frame), seed=0).findings.assessment.performance
+    assert performance.measures["observed_over_expected"].value == pytest.approx(1, abs=0.1)
+    with pytest.raises(InputError, match="far from converged"):
+        federate(study_with(ridge=0.0, learning_rate=0.2), dealt(study, frame), seed=0)
+
+
 @pytest.mark.parametrize("method", ["fedavg", "fedadam"])
 @pytest.mark.parametrize("seed", range(3))
 def test_training_does_not_fail_for_lack_of_any_effect(method, seed):

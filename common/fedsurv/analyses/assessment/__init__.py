@@ -13,9 +13,10 @@ from fedsurv.analyses.assessment.performance import (
     measure_performance,
 )
 from fedsurv.analyses.census import Census
+from fedsurv.errors import some_of
 from fedsurv.models.model import Model
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, from_each_site, together, total_of
-from fedsurv.study import Study
+from fedsurv.study import Categorical, Study
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,18 @@ class Assessment:
     performance: Performance | None  # None if there are too few patients or events to score
     by_site: dict[str, OwnFigures]
     modules: dict[str, int]  # by gene
+
+    @property
+    def notices(self) -> list[str]:
+        covariates = list(self.census.study.covariates.items())
+        without = []
+        for at, groups in self.groups.items():
+            column, covariate = covariates[at]
+            assert isinstance(covariate, Categorical)
+            levels = self.census.intervals.groups[at]
+            without += [f"{column}={covariate.levels[code]}" for code in levels if code not in groups.curves]
+        why = "every point would give away a few patients' events, of that level or of the others"
+        return [f"There is no curve for {some_of(without)}, since {why}."] if without else []
 
 
 def assessment_quotas(study: Study) -> Quotas:

@@ -90,7 +90,7 @@ def compare_groups(census: Census) -> Procedure[dict[int, Groups]]:
             at_risk = _at_risk(census, estimate.guess, cuts, census.intervals.groups[at][level].at_risk)
             # A site that has dropped out since the counts has no steps in the total.
             steps = own.steps[level] if census.same_sites else estimate.guessed_sums
-            curves[level] = GroupCurve(estimate.curve(steps, cuts), at_risk)
+            curves[level] = GroupCurve(_from_zero(census, estimate.curve(steps, cuts), cuts), at_risk)
         groups[at] = Groups(curves, ChiSquare.quadratic(own.log_rank.excess, own.log_rank.variance))
     return groups
 
@@ -98,7 +98,10 @@ def compare_groups(census: Census) -> Procedure[dict[int, Groups]]:
 def overall_curve(census: Census) -> GroupCurve:
     overall = census.grid.overall
     cuts = _telling(census, overall, census.grid.shown)
-    return GroupCurve(overall.curve(cuts), _at_risk(census, overall, cuts, census.intervals.at_risk))
+    return GroupCurve(
+        _from_zero(census, overall.curve(cuts), cuts),
+        _at_risk(census, overall, cuts, census.intervals.at_risk),
+    )
 
 
 def _estimates(census: Census, covariate: int) -> dict[int, GroupEstimate]:
@@ -111,13 +114,20 @@ def _estimates(census: Census, covariate: int) -> dict[int, GroupEstimate]:
             level: _before(table.events)[np.searchsorted(grid.cuts, grid.shown)]
             for level, table in tables.items()
         },
-        {level: int(np.sum(grid.shown <= estimate.cuts[-1])) - 1 for level, estimate in whole.items()},
+        {level: _end_among(grid.shown, estimate) for level, estimate in whole.items()},
         int(np.searchsorted(grid.shown, grid.horizon)),
         FEWEST_PATIENTS,
     )
     return {
         level: replace(whole[level], cuts=grid.shown[own]) for level, own in places.items() if len(own) > 1
     }
+
+
+def _end_among(shown: Ints, estimate: GroupEstimate) -> int:
+    """A curve that is settled up to its last patient can run on to the next point."""
+    if estimate.guess.table.events[estimate.cuts[-1] :].any():
+        return int(np.searchsorted(shown, estimate.cuts[-1], "right")) - 1
+    return int(np.searchsorted(shown, estimate.cuts[-1]))
 
 
 def _before(events: Floats) -> Floats:
@@ -132,6 +142,13 @@ def _telling(census: Census, estimate: ProductLimit, cuts: Ints) -> Ints:
     if cuts[1] == 1:  # the instant of time zero stands for it
         kept[:2] = False, True
     return np.asarray(cuts[kept])
+
+
+def _from_zero(census: Census, curve: SurvivalCurve, cuts: Ints) -> SurvivalCurve:
+    """Events at time zero that are too few for a point of their own leave the value there unknown."""
+    if not cuts[0] and census.grid.overall.table.events[0]:
+        curve.survival[0] = curve.lower[0] = curve.upper[0] = np.nan
+    return curve
 
 
 def _at_risk(census: Census, estimate: ProductLimit, cuts: Ints, at_ends: Floats) -> Floats:

@@ -18,6 +18,7 @@ from fedsurv.protocol.analysis import Procedure, from_each_site
 from fedsurv.protocol.query import Query
 from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.protocol.site import Site
+from fedsurv.stats.censoring import failed_and_lost, within_reach
 from fedsurv.stats.validation import Measured, RatioSums
 from fedsurv.study import Categorical, Covariate
 
@@ -68,11 +69,12 @@ class OfferQuery(Query[Floats]):
             return offers
         scored = self.census.rows(site).scored(self.held_out)
         events = int(cohort.event.sum())
-        by_horizon = int(np.sum(scored.event & (scored.time <= self.census.study.outcome.horizon)))
+        horizon = self.census.study.outcome.horizon
+        failed = failed_and_lost(scored.response, horizon)[0][within_reach(scored.response, horizon)]
         can_score = len(scored) >= site.min_cohort and int(scored.event.sum()) >= site.min_cell
         offers[SIZE] = Offer.LARGE
         offers[EVENTS] = offer([events, len(cohort) - events], enough=True)
-        offers[PERFORMANCE] = offer([by_horizon, len(scored) - by_horizon], can_score)
+        offers[PERFORMANCE] = offer([failed.sum(), len(failed) - failed.sum()], can_score)
         for at, covariate in enumerate(self.census.study.covariates.values()):
             cells = cohort.values[:, at]
             enough = int(np.sum(~np.isnan(cells))) >= max(site.min_cell, 2)

@@ -45,7 +45,7 @@ class Performance:
 @dataclass(frozen=True)
 class RiskCounts:
     fine: FineCounts
-    by_risk: Floats  # (RISK_BINS,): those who entered before the horizon
+    by_risk: Floats  # (RISK_BINS,): those who can be scored at the horizon
     reaching_horizon: float
 
     @staticmethod

@@ -56,6 +56,8 @@ def take_census(plan: Plan, run: Run, *, keeps_its_sites: bool) -> Procedure[Cen
     same_sites = keeps_its_sites or plan.fewest_sites(sites) == sites
     selection, notices = yield from select_patients(study, run.model.design.left_out if run.model else {})
     counts = yield from total_of(CountQuery(selection, sites))
+    if counts.with_rare_level and not notices:
+        notices.append("Some patients have a level that the model has no estimate for, and are not scored.")
     if counts.by_stratum.max() < FEWEST_PATIENTS:
         raise InputError(
             f"nothing is left once levels and strata with under {FEWEST_PATIENTS} patients are dropped"

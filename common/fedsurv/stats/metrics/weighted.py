@@ -4,8 +4,6 @@ That probability is estimated on the scored patients themselves, as R's riskRegr
 their follow-up may be longer than that of the training rows.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from fedsurv.arrays import BLOCK_ROWS, Floats, blocks
@@ -29,7 +27,7 @@ def brier(response: Response, curves: Curves, horizon: float) -> float:
 
     The weight w_i is 1 / G just before the earlier of t and the patient's time. It is 0 for a patient who was
     censored before t. Under delayed entry, S_i and G are conditional on the patient's entry, and only those
-    who entered before t count.
+    who could be followed from then to t count.
     """
     response, curves = since_entry(response, curves, horizon)
     status = own_status(response, horizon)
@@ -45,14 +43,12 @@ def integrated_brier(response: Response, curves: Curves) -> float:
     first, last = response.stop.min(), _last_time(response)
     if last <= first:
         return np.nan
-    censoring = Censoring(response, last)
     times = np.linspace(first, last, TIME_POINTS)
     if response.start is not None:
-        scores = [
-            _squared_error(status, own, time) / len(own.risk)
-            for time, status, own in _since_entry(response, curves, times)
-        ]
-        return float(np.trapezoid(scores) / (TIME_POINTS - 1))
+        scores = np.array([brier(response, curves, time) for time in times])
+        known = scores[~np.isnan(scores)]
+        return float(np.trapezoid(known) / (len(known) - 1)) if len(known) > 1 else np.nan
+    censoring = Censoring(response, last)
     errors = np.zeros(TIME_POINTS)
     for rows in blocks(len(response)):
         block_curves = curves[rows]
@@ -77,12 +73,7 @@ def integrated_auc(response: Response, curves: Curves) -> float:
     times = np.unique(np.quantile(event_times, np.linspace(0, 1, TIME_POINTS + 1)[1:], method="lower"))
     event_mass = -np.diff(kaplan_meier(response.stop, response.event, times, response.start), prepend=1)
     if response.start is not None:
-        areas = np.array(
-            [
-                _weighted_auc(status, own.risk_at(time))
-                for time, status, own in _since_entry(response, curves, times)
-            ]
-        )
+        areas = np.array([_auc_since_entry(response, curves, time) for time in times])
         known = ~np.isnan(areas) & (event_mass > 0)
         return float(np.average(areas[known], weights=event_mass[known])) if known.any() else np.nan
     starts = np.zeros(1, dtype=np.int64)
@@ -104,22 +95,14 @@ def integrated_auc(response: Response, curves: Curves) -> float:
     return float(np.average(concordant / cases / controls, weights=event_mass))
 
 
-def _since_entry(response: Response, curves: Curves, times: Floats) -> Iterator[tuple[float, Status, Curves]]:
-    censoring = Censoring(response, times[-1])
-    for time in times:
-        yield (
-            time,
-            censoring.status(time, np.flatnonzero(response.entered < time)),
-            since_entry(response, curves, time)[1],
-        )
-
-
-def _weighted_auc(status: Status, risk: Floats) -> float:
+def _auc_since_entry(response: Response, curves: Curves, time: float) -> float:
     """Under delayed entry the controls' weights differ too."""
     from sklearn.metrics import roc_auc_score
 
-    failed, weight = status
-    return float(roc_auc_score(failed, risk, sample_weight=weight)) if weight[~failed].any() else np.nan
+    response, curves = since_entry(response, curves, time)
+    if not (status := own_status(response, time)) or not status[0].any():
+        return np.nan
+    return float(roc_auc_score(status[0], curves.risk_at(time), sample_weight=status[1]))
 
 
 def _squared_error(status: Status, curves: Curves, time: float) -> float:
