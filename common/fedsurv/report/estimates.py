@@ -72,7 +72,7 @@ def life_table_curves(curves: pd.DataFrame, outcome: Outcome) -> str:
 
 def _draw_curve(axes: Axes, points: pd.DataFrame, colour: str, outcome: Outcome) -> None:
     """A straight line would mislead across a long interval with a large drop, so there is none."""
-    unknown = (points.survival.diff() < -LARGEST_DRAWN_DROP) & (points.time.diff() > outcome.max_time / 20)
+    unknown = (points.survival.diff() < -LARGEST_DRAWN_DROP) & (points.time.diff() > outcome.max_time / 10)
     for _, run in points.groupby(unknown.cumsum()):
         axes.plot(run.time, run.survival, ".-", markersize=4, color=colour)
         axes.fill_between(run.time, run.lower, run.upper, color=colour, alpha=0.15, linewidth=0)
