@@ -22,13 +22,14 @@ def group_cuts(
     the ends. Some patients may be in no group.
     """
     events = {**groups, NO_GROUP: everyone - sum(groups.values())}
+    others = {level: everyone - own for level, own in groups.items()}
     shown = {level: [0] for level in groups}
     known = {level: [0] for level in events}  # shown, or given away by the others
 
     def fits(cut: int, cuts: list[int], before: Floats) -> bool:
         place = bisect.bisect(cuts, cut)
-        between = np.diff(before[[cuts[place - 1], cut, *cuts[place : place + 1]]])
-        return bool(((between == 0) | (between >= floor)).all())
+        sides = (abs(before[cut] - before[neighbour]) for neighbour in cuts[place - 1 : place + 1])
+        return all(side == 0 or side >= floor for side in sides)
 
     for cut in dict.fromkeys([first, *sorted(ends.values(), reverse=True), *range(len(everyone))]):
         showing = {
@@ -36,7 +37,7 @@ def group_cuts(
             for level, own in groups.items()
             if 0 < cut <= ends[level]
             and fits(cut, known[level], own)
-            and fits(cut, shown[level], everyone - own)
+            and fits(cut, shown[level], others[level])
         }
         silent = set(groups) - showing
         if len(silent) < 2:
