@@ -41,6 +41,7 @@ class Consortium:
 
     def __exit__(self, *_):
         for process in self._processes:
+            print(f"A process with status {process.poll()} said:", process.output[-3000:], sep="\n")
             process.kill()
             process.wait()
 

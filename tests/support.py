@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -102,10 +103,20 @@ def succeed(program, *arguments, **options):
     return done
 
 
+def _own_ports():
+    """Below those that the kernel hands out, and apart from other workers', so none is taken meanwhile."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    return iter(10_000 + 2_500 * (worker % 8) + np.random.default_rng().permutation(2_500))
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return int(port)
+    raise AssertionError("no port is free")
 
 
 def wait_until(condition, seconds=120):

@@ -147,8 +147,9 @@ class Peer:
 
     @property
     def _others(self) -> list[str]:
+        """With any that came late, and is still catching up."""
         assert self._adder
-        return [name for name in self._adder.replica.present if name != self._home.card.name]
+        return sorted({*self._adder.replica.present, *self._adder.grid.connected()} - {self._home.card.name})
 
     def _exchange(self, step: int, own: Floats) -> list[Floats]:
         return self._neighbourhood.exchange(step, own)
