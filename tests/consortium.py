@@ -18,8 +18,7 @@ class Consortium:
     def __init__(self, folder, sites=3, *, peers=False, frame=None, process=Process):
         frame = patients(ROWS) if frame is None else frame
         self.folder, self.federation, self.port = folder, folder / "federation", free_port()
-        self.homes = {f"site{number}": folder / f"site{number}" for number in range(sites)}
-        self.tables = {name: folder / f"{name}.csv" for name in self.homes}
+        self.homes, self.tables = {}, {}
         self._start, self._processes, self._files = process, [], 0
         cli(
             "fedsurv",
@@ -28,11 +27,8 @@ class Consortium:
             self.federation,
             *([] if peers else ["--address", f"127.0.0.1:{self.port}"]),
         )
-        for number, (name, home) in enumerate(self.homes.items()):
-            frame[number::sites].to_csv(self.tables[name], index=False)
-            request, address = self.new_file(), ["--address", f"127.0.0.1:{free_port()}"] * peers
-            cli("fedsurv-site", "init", home, "--name", name, "--out", request, *address)
-            cli("fedsurv", "federation", "enrol", self.federation, request)
+        for number in range(sites):
+            self.enrol(f"site{number}", frame[number::sites], peer=peers)
         for name in self.homes:
             self.invite(name)
 
@@ -51,6 +47,13 @@ class Consortium:
         if text is not None:
             path.write_text(text)
         return path
+
+    def enrol(self, name, frame, *, peer=False):
+        self.homes[name], self.tables[name] = self.folder / name, self.folder / f"{name}.csv"
+        frame.to_csv(self.tables[name], index=False)
+        request, address = self.new_file(), ["--address", f"127.0.0.1:{free_port()}"] * peer
+        cli("fedsurv-site", "init", self.homes[name], "--name", name, "--out", request, *address)
+        cli("fedsurv", "federation", "enrol", self.federation, request)
 
     def invite(self, name):
         invitation = self.new_file()

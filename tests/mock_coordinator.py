@@ -29,7 +29,7 @@ class MockCoordinator:
         plan = Plan.validating(load_study(study), validating) if validating else Plan(study=load_study(study))
         roster = Federation(consortium.federation).roster
         job = {
-            "run": run * 32,
+            "run": (run * 32)[:32],
             "roster": roster.fingerprint,
             "among_peers": plan.among_peers,
             "model": validating,

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 from flwr.app import Message
 
+from consortium import Consortium
 from fedsurv import load_model
 from fedsurv.coordination.job import Job
 from fedsurv.errors import InputError
@@ -24,9 +26,11 @@ from fedsurv_client.home.approvals import Approvals
 from fedsurv_client.home.digests import combined, patient_digests
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.ledger import Ledger, layout_of, question_of
+from fedsurv_client.home.policy import Policy
 from fedsurv_server.app import run_job
 from fedsurv_server.federation.registry import Federation
 from fedsurv_server.simulation.in_process import InProcessGrid
+from mock_coordinator import MockCoordinator
 from processes import cli
 from support import patients
 
@@ -94,11 +98,26 @@ def test_an_approval_for_sums_says_that_it_must_be_given_again(stored):
     assert "approve it again" in cli("fedsurv-site", "status", stored / "home", status=1).out
     table = stored / "table.csv"
     approve = ("fedsurv-site", "approve", stored / "home", stored / "cox.toml", table, "--yes")
-    patients(120)[3::3].to_csv(table, index=False)
-    assert "differ by only 1" in cli(*approve, status=2).err  # its history still counts
     patients(120)[::3].to_csv(table, index=False)
     assert "Every site of the roster sees" in cli(*approve).out
     assert not approval_of(stored, "cox.toml").must_be_given_again
+
+
+@pytest.mark.parametrize("max_time", [3000, 1500])
+@pytest.mark.parametrize(("left_out", "stops"), [((0, 0, 0), False), ((1, 0, 0), True), ((2, 2, 3), False)])
+def test_a_history_still_counts(stored, tmp_path, left_out, stops, max_time):
+    """Each of three new homes is given the stored one's hashes, and its patients."""
+    consortium = Consortium(tmp_path / "consortium")
+    for name, rows in zip(consortium.homes, left_out, strict=True):
+        shutil.copytree(stored / "home/cohorts", consortium.homes[name] / "cohorts")
+        patients(120)[::3][rows:].to_csv(consortium.tables[name], index=False)
+    study = consortium.approve((stored / "cox.toml").read_text().replace("3000", str(max_time)))
+    with pytest.raises(InputError, match=r"a run under fedsurv 0\.1\.0") if stops else nullcontext():
+        MockCoordinator(consortium, study).until("query.moments")
+
+
+def test_a_policy_keeps_its_limits_and_still_allows_validation(stored):
+    assert Home(stored / "home").policy == Policy()
 
 
 @pytest.mark.parametrize("study", ["cox.toml", "syndsurv.toml"])
@@ -124,4 +143,4 @@ def test_an_interrupted_run_resumes_only_if_it_is_of_uploads(stored, study):
     else:
         with pytest.raises(InputError, match=r"begun by fedsurv 0\.1\.0, and cannot go on"):
             resume()
-        assert list((stored / "run/checkpoints").iterdir())
+        assert not (stored / "run/checkpoints").exists()

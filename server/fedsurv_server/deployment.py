@@ -5,11 +5,11 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from fedsurv.coordination.adder import Finished
+from fedsurv.coordination.adder import DeadEnd, Finished
 from fedsurv.coordination.job import Job
 from fedsurv.errors import InputError
 from fedsurv.link.listener import LinkGrid, listening_address
-from fedsurv.output.run_folder import RosterChanged, run_into
+from fedsurv.output.run_folder import run_into
 from fedsurv.progress import progress_bars
 from fedsurv.report import REPORT_FILE
 from fedsurv.report.terminal import print_results
@@ -82,6 +82,7 @@ class _Watcher:
             }
             log.info("Waiting for %s.", ", ".join(f"{name!r} ({state})" for name, state in states.items()))
         for name in self._federation.revoked.intersection(self._sites):
-            raise RosterChanged(
-                f"site {name!r} was revoked during the run; invite the others again and start anew"
+            raise DeadEnd(
+                f"site {name!r} was revoked during the run; invite the others again and start anew. "
+                "The new run goes ahead only if the two together do not give that site's patients away"
             )

@@ -7,7 +7,7 @@ import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
 from consortium import Consortium, method
-from fedsurv.analyses.assessment.own_figures import Offer
+from fedsurv.analyses.assessment.offers import Offer
 from fedsurv.analyses.exact_cox import NewtonQuery
 from fedsurv.privacy import fixed_point
 from fedsurv.protocol.messages import NO_TOTAL, Total
@@ -123,9 +123,9 @@ def test_two_large_sites_do_not_give_away_a_site_of_one_patient(tmp_path, monkey
     patients(1, seed=9).to_csv(consortium.tables["site2"], index=False)
     coordinator = MockCoordinator(consortium, consortium.approve(method("cox"))).until("query.offer")
     true = coordinator.collect()
-    *others, offers = coordinator.answers(true)
+    *others, offers, merges = coordinator.answers(true)
     assert (offers["site2"] == Offer.WITHHELD).all()
-    lie = coordinator.bent(true, [*others, offers | {"site2": offers["site1"]}])
+    lie = coordinator.bent(true, [*others, offers | {"site2": offers["site1"]}, merges])
     refused_everywhere(coordinator, passing_on(coordinator, lie), Refusal.UNVERIFIED, monkeypatch)
 
     # Told the truth, one large site withholds all of its own accord.
@@ -245,7 +245,7 @@ def test_sites_cannot_be_given_different_seeds(tmp_path):
 
 
 def test_a_peer_that_asks_out_of_turn_is_refused(tmp_path, monkeypatch):
-    coordinator = coordinator_of(tmp_path, "adfed").until("query.descent")
+    coordinator = coordinator_of(tmp_path, "adfed").until("query.moments")
     assert coordinator.replica.number == 4  # so it is site1's turn
     with monkeypatch.context() as patch:
         patch.setattr(Step, "compute", lambda *_: pytest.fail("a site read its patients"))

@@ -111,7 +111,8 @@ def test_an_approval_covers_one_run_of_frozen_rows(consortium):
     assert ask(consortium, study, run="b") == Refusal.OTHER_RUN
     while not coordinator.replica.result:
         coordinator.advance()
-    assert coordinator.ask() == Refusal.ANSWERED
+    assert coordinator.ask() == b""
+    assert coordinator.ask() == ask(consortium, study) == Refusal.FINISHED
     assert sum(entry.get("queries") == ["train"] for entry in consortium.log("site1")) == 2
 
 
@@ -149,32 +150,9 @@ def test_a_run_cannot_go_on_with_other_rows(consortium):
     assert not isinstance(ask(consortium, study, run="b"), Refusal)
 
 
-def test_a_second_run_one_patient_apart_is_refused(consortium):
-    study, table = consortium.approve(method("cox")), consortium.tables["site0"]
-    pd.read_csv(table)[1:].to_csv(table, index=False)
-    consortium.approve_at("site0", study)  # nothing has left yet
-    ask(consortium, study)
-    pd.read_csv(table)[1:].to_csv(table, index=False)
-    assert "differ by only 1" in consortium.approve_at("site0", study, status=2).err
-    consortium.approve_at("site0", study, "--allow-small-change")
-
-
 def reordered(text):
     age, marker = (line for line in text.splitlines() if line.startswith(("age =", "marker =")))
     return text.replace(f"{age}\n{marker}", f"{marker}\n{age}")
-
-
-@pytest.mark.parametrize(
-    "change", [str, reordered, lambda text: text.replace("treated = { levels = [0, 1] }", "")]
-)
-def test_no_patient_can_be_singled_out_by_a_second_study(consortium, change):
-    """Whether that patient is trained on or held out, and however the covariates are listed."""
-    table, frame = consortium.tables["site0"], pd.read_csv(consortium.tables["site0"])
-    ask(consortium, consortium.approve(method("fedavg")))
-    second = consortium.new_file(change(method("fedavg")))
-    for patient in range(15):
-        frame.drop(index=patient).to_csv(table, index=False)
-        assert "differ by only 1" in consortium.approve_at("site0", second, status=2).err
 
 
 def test_reordering_covariates_does_not_charge_again_unasked(consortium):
@@ -308,7 +286,7 @@ def test_new_noise_is_explicit_and_charged_until_the_budget_is_spent(consortium)
 
 
 def test_a_crash_after_the_charge_does_not_charge_again(consortium, monkeypatch):
-    def full_disk(*_):
+    def full_disk(*_, **__):
         raise OSError(28, "No space left on device")
 
     study = consortium.new_file(STUDY)

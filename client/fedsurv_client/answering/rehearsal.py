@@ -31,18 +31,20 @@ class Part(Schema):
 
     name: str
     plan: Plan
+    policy: Policy
     rows: bytes
     mask_key: bytes
     public_keys: dict[str, bytes]
 
     @staticmethod
-    def cast(plan: Plan, rows: dict[str, Rows]) -> dict[str, "Part"]:
+    def cast(plan: Plan, rows: dict[str, Rows], policy: Policy) -> dict[str, "Part"]:
         keys = {name: X25519PrivateKey.generate() for name in rows}
         public = {name: key.public_key().public_bytes_raw() for name, key in keys.items()}
         return {
             name: Part(
                 name=name,
                 plan=plan,
+                policy=policy,
                 rows=rows[name].to_bytes(),
                 mask_key=key.private_bytes_raw(),
                 public_keys=public,
@@ -70,8 +72,7 @@ class Part(Schema):
         return lambda message: errors_as_codes(message, lambda: reply(message))
 
     def _site(self) -> Site:
-        policy = Policy()
-        return Site(self.name, Rows.from_bytes(self.rows), policy.min_cohort, policy.min_cell)
+        return Site(self.name, Rows.from_bytes(self.rows), self.policy.limits, self.policy.min_cell)
 
     def _participant(self, opening: Opening) -> Participant:
         secrets = PairwiseSecrets(

@@ -14,6 +14,7 @@ from fedsurv.protocol.replica import Replica
 from fedsurv.protocol.site import Rows, Site
 from fedsurv_client.answering.app import refusal_for
 from fedsurv_client.home.approvals import Approval, Approvals
+from fedsurv_client.home.history import HomeHistory
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.runs import Answer, RunRecord, RunState
 
@@ -48,11 +49,11 @@ class Steps:
                 self._accept(participant, step - 1, total)
             if state.answer and state.answer.step == step:
                 return state.answer.header, state.answer.body
-            policy = self._home.policy
-            neighbours = self._neighbours and partial(self._neighbours, step)
-            site = Site(self._home.card.name, self._rows, policy.min_cohort, policy.min_cell, neighbours)
-            header, body = participant.reply(site)
-            self._save(state.model_copy(update={"answer": Answer(step=step, header=header, body=body)}))
+            header, body = participant.reply(self._site(step))
+            if participant.replica.result:
+                self._end(state, Refusal.FINISHED)
+            else:
+                self._save(state.model_copy(update={"answer": Answer(step=step, header=header, body=body)}))
             return header, body
 
     def accept(self, step: int, total: Total) -> None:
@@ -86,7 +87,7 @@ class Steps:
                 if refusal.ends_the_run or refusal == Refusal.STORAGE:
                     self._participant = None
                 if refusal.ends_the_run:
-                    self._save(state.model_copy(update={"refusal": refusal}))
+                    self._end(state, refusal)
                 raise
 
     def _replayed(self, state: RunState) -> Participant:
@@ -103,8 +104,32 @@ class Steps:
     def _new_participant(self) -> Participant:
         plan = self.approval.plan
         model = Approvals(self._home).frozen_model(self.approval)
-        run = Run(self._home.invitation.roster.names, self.opening.seed, model, plan.among_peers)
+        run = Run(
+            self._home.invitation.roster.names, self.opening.seed, model, plan.among_peers, at_site=self._act
+        )
         return Participant(Replica(analysis_of(plan), self.opening, run), self._home.secrets())
+
+    def _site(self, step: int = 0) -> Site:
+        policy = self._home.policy
+        neighbours = self._neighbours and partial(self._neighbours, step)
+        return Site(
+            self._home.card.name, self._rows, policy.limits, policy.min_cell, self._history, neighbours
+        )
+
+    def _act(self, act: Callable[[Site], None]) -> None:
+        try:
+            act(self._site())
+        except Exception as error:
+            self._participant = None  # its procedure has ended with this
+            raise refusal_for(error) from error
+
+    def _end(self, state: RunState, refusal: Refusal) -> None:
+        self._save(state.model_copy(update={"refusal": refusal, "answer": None}))
+        self._record.totals.discard()
+
+    @cached_property
+    def _history(self) -> HomeHistory:
+        return HomeHistory(self._home, self.approval, self.opening.run, self._rows, self._still_approved)
 
     @cached_property
     def _rows(self) -> Rows:

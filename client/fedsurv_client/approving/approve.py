@@ -1,6 +1,5 @@
 """``fedsurv-site approve``: every check, a person's consent, and then the charge or the frozen copy."""
 
-import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -15,9 +14,11 @@ from fedsurv.tables.expression import Source
 from fedsurv.tables.intake import Intake, read_cohort
 from fedsurv_client.approving.summary import summarise
 from fedsurv_client.home.approvals import Approvals
-from fedsurv_client.home.digests import cohort_digests, combined, patient_digests, rows_apart
+from fedsurv_client.home.digests import Digests, combined, patient_digests
+from fedsurv_client.home.history import history_key
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.ledger import Charge, Ledger, layout_of, question_of, spent
+from fedsurv_client.home.patients import identities
 
 
 def approve(
@@ -32,9 +33,10 @@ def approve(
 ) -> None:
     """``confirm`` shows the summary, and raises if the answer is no. ``model`` is the one to validate."""
     intake = read_cohort(plan.study, table, may_upload=not plan.model)
-    rows = freeze(intake, plan.holdout)
-
     home.log.verify()
+    with home.lock:
+        key = history_key(home)
+    rows = freeze(intake, plan.holdout, identities(plan.study, intake, key))
 
     def review() -> tuple[str, Charge | None]:
         objections = home.policy.objections(plan, len(home.invitation.roster.cards), len(rows.training))
@@ -46,9 +48,7 @@ def approve(
             stored, cost = _price(home, plan, rows.training, redraw)
         else:
             stored, cost = None, "none is charged, because these sums are not differentially private."
-            if not allow_small_change:
-                _check_not_too_close(home, plan, rows)
-        return summarise(home, plan, intake, rows, cost), stored
+        return summarise(home, plan, intake, rows, cost, allow_small_change), stored
 
     with home.lock:
         shown, stored = review()
@@ -63,16 +63,26 @@ def approve(
         if upload and not stored:
             stored = Ledger(home).charge(plan.study, rows.training, upload)
         source = stored.id if stored else rows
-        Approvals(home).grant(plan, home.invitation.roster.fingerprint, source, intake.mapping, model)
+        Approvals(home).grant(
+            plan,
+            home.invitation.roster.fingerprint,
+            source,
+            intake.mapping,
+            model,
+            allow_small_change=allow_small_change,
+        )
 
 
-def freeze(intake: Intake, holdout: float) -> Rows:
+def freeze(intake: Intake, holdout: float, identities: Digests) -> Rows:
     """A row's own hash places it, so the table's order does not matter and no patient ever changes sides."""
     digests = patient_digests(intake.cohort)
-    order = np.argsort(digests)
+    order = np.lexsort((*identities.T, digests))
     held = digests[order] < holdout * 2.0**64
     held &= not held.all()
-    return Rows(intake.cohort[order[~held]], intake.cohort[order[held]], intake.tally)
+    parts = order[~held], order[held]
+    return Rows(
+        intake.cohort[parts[0]], intake.cohort[parts[1]], intake.tally, identities[np.concatenate(parts)]
+    )
 
 
 def _price(home: Home, plan: Plan, cohort: Cohort, redraw: bool) -> tuple[Charge | None, str]:
@@ -101,15 +111,3 @@ def _price(home: Home, plan: Plan, cohort: Cohort, redraw: bool) -> tuple[Charge
         f"This site will then have spent epsilon {epsilon:g} of {policy.lifetime_epsilon:g}, "
         f"and delta {delta:g} of {policy.lifetime_delta:g}."
     )
-
-
-def _check_not_too_close(home: Home, plan: Plan, rows: Rows) -> None:
-    policy = home.policy
-    for digests, earlier in itertools.product(cohort_digests(rows), Approvals(home).earlier_cohorts(plan)):
-        if abs(len(digests) - len(earlier)) >= policy.min_cell:
-            continue
-        if policy.is_small(apart := rows_apart(digests, earlier)) and apart < len(digests):
-            raise InputError(
-                f"these rows differ by only {apart} from those of an earlier approval, so the two runs "
-                "together could give those patients away. To accept that, add --allow-small-change"
-            )

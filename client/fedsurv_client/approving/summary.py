@@ -9,9 +9,10 @@ from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.site import Rows
 from fedsurv.tables.intake import Intake
 from fedsurv_client.home.home import Home
+from fedsurv_client.home.policy import Policy
 
 
-def summarise(home: Home, plan: Plan, intake: Intake, rows: Rows, cost: str) -> str:
+def summarise(home: Home, plan: Plan, intake: Intake, rows: Rows, cost: str, allow_small_change: bool) -> str:
     study, invitation, policy = plan.study, home.invitation, home.policy
     held_out = [f"{len(rows.held_out):>10,}  Held out for validation"] if len(rows.held_out) else []
     mapping = intake.mapping.model_dump_json(exclude_defaults=True)
@@ -33,6 +34,7 @@ def summarise(home: Home, plan: Plan, intake: Intake, rows: Rows, cost: str) -> 
         *held_out,
         "",
         *_what_leaves(plan, len(invitation.roster.cards), policy.min_cell),
+        *([] if plan.upload else _small_numbers(plan, policy, allow_small_change)),
         f"Privacy cost: {cost}",
         "",
         f"It goes to {receiver}, for one run with these sites:",
@@ -45,11 +47,33 @@ def summarise(home: Home, plan: Plan, intake: Intake, rows: Rows, cost: str) -> 
 def _settings(plan: Plan) -> str:
     settings = plan.settings
     shown = {"missing": settings["missing"]} | {
-        key: settings["outcome"][key] for key in ("max_time", "horizon")
+        key: settings["outcome"][key] for key in ("max_time", "horizon", "grid")
     }
+    shown = {key: value for key, value in shown.items() if value is not None}
+    if not plan.upload:
+        shown["curves_by"] = settings["curves_by"]
     if not plan.model:
         shown |= {key: value for key, value in settings["method"].items() if value is not None}
     return ", ".join(tomlkit.dumps(shown).splitlines())
+
+
+def _small_numbers(plan: Plan, policy: Policy, allow_small_change: bool) -> list[str]:
+    floor = policy.min_total
+    grid = "the study's grid" if plan.study.outcome.grid else "a grid that follows the events"
+    lines = [
+        f"No result gives a count below {floor} other than zero. Curves are on {grid}, with points left out "
+        f"until {floor} events or none lie between two.",
+        f"The run stops if its patients or their outcomes differ from an earlier run's by fewer than "
+        f"{floor}, at all sites together. If two runs differ only in whether this site takes part, their "
+        "difference is this site's own sums, small counts included. That is allowed only if it has at least "
+        f"{policy.min_cohort} patients.",
+    ]
+    if allow_small_change:
+        lines.append(
+            "WARNING: --allow-small-change lifts that stop for this site's patients. This run and an earlier "
+            "one together can then give the values of those who differ."
+        )
+    return lines
 
 
 def _what_leaves(plan: Plan, sites: int, min_cell: int) -> list[str]:

@@ -55,7 +55,10 @@ def approve(
     ] = False,
     allow_small_change: Annotated[
         bool,
-        Option("--allow-small-change", help="Accept rows that differ only a little from an earlier run's."),
+        Option(
+            "--allow-small-change",
+            help="Go on even if only a few of these patients differ from an earlier run's.",
+        ),
     ] = False,
     overrides: SetOption = None,
 ) -> None:

@@ -20,7 +20,7 @@ from fedsurv.protocol.site import Rows
 from fedsurv.schema import Schema, read_json, reread
 from fedsurv.study import Study
 from fedsurv.tables.mapping import Mapping
-from fedsurv_client.home.digests import Digests, cohort_digests
+from fedsurv_client.home.digests import Digests
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.runs import RunRecord, RunState, forget_totals
 
@@ -38,6 +38,7 @@ class Approval(Schema):
     rows: str | None  # otherwise the hash of the frozen rows
     patients: int | None = None  # and how many of them are trained on
     mapping: Mapping
+    allows_small_change: bool = False
     run: RunId | None = None  # set by the first request
 
     @property
@@ -64,7 +65,14 @@ class Approvals:
         return reread(path, Approval) if path.is_file() else None
 
     def grant(
-        self, plan: Plan, roster: str, source: Rows | str, mapping: Mapping, model: Model | None = None
+        self,
+        plan: Plan,
+        roster: str,
+        source: Rows | str,
+        mapping: Mapping,
+        model: Model | None = None,
+        *,
+        allow_small_change: bool = False,
     ) -> Approval:
         """``source`` is the rows to freeze, or the charge whose upload is to be sent."""
         identifier = secrets.token_hex(8)
@@ -80,6 +88,7 @@ class Approvals:
             rows=self._freeze(identifier, source) if isinstance(source, Rows) else None,
             patients=len(source.training) if isinstance(source, Rows) else None,
             mapping=mapping,
+            allows_small_change=allow_small_change,
         )
         if model:
             model.save(self._model_path(identifier))
@@ -91,6 +100,7 @@ class Approvals:
             charge=approval.charge,
             rows=approval.rows,
             mapping=mapping.digest(),
+            allows_small_change=allow_small_change,
         )
         self._save(approval)
         if replaced:
@@ -146,20 +156,16 @@ class Approvals:
             raise InputError(f"{self._model_path(approval.id)} was changed after it was approved")
         return model
 
-    def earlier_cohorts(self, plan: Plan) -> list[Digests]:
-        """Those whose sums have left or still can, once ``plan`` is approved anew."""
-        replaced = self.find(plan.hash)
-        unused = self._digests_path(replaced.id) if replaced and not replaced.run else None
-        paths = (self._home.path / "cohorts").glob("*.digests")
-        return [
-            each for path in paths if path != unused for each in safetensors.numpy.load_file(path).values()
-        ]
+    def used_digests(self) -> list[list[Digests]]:
+        """What fedsurv 0.1.0 kept of the patients of each run."""
+        paths = sorted((self._home.path / "cohorts").glob("*.digests"))
+        unused = {approval.id for approval in self.all() if not approval.run} if paths else set()
+        stored = (safetensors.numpy.load(path.read_bytes()) for path in paths if path.stem not in unused)
+        return [[arrays[name] for name in sorted(arrays)] for arrays in stored]
 
     def _freeze(self, identifier: str, rows: Rows) -> str:
         content = rows.to_bytes()
         write_atomically(self._rows_path(identifier), content, private=True)
-        digests = {str(number): each for number, each in enumerate(cohort_digests(rows))}
-        write_atomically(self._digests_path(identifier), safetensors.numpy.save(digests), private=True)
         return hashlib.sha256(content).hexdigest()
 
     def _save(self, approval: Approval) -> None:

@@ -6,17 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedsurv.arrays import Floats
-from fedsurv.protocol.site import Rows
 from fedsurv.tables.cohort import Cohort
 
 Digests = NDArray[np.uint64]
 
 
-def row_digests(rows: Floats) -> Digests:
+def row_digests(rows: Floats, key: bytes = b"") -> Digests:
     # One spelling each for a missing value and for zero.
     rows = (np.nan_to_num(rows, nan=np.inf) + 0.0).astype("<f8", order="C")
     return np.frombuffer(
-        b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows), "<u8"
+        b"".join(hashlib.blake2b(row.tobytes(), digest_size=8, key=key).digest() for row in rows), "<u8"
     )
 
 
@@ -30,20 +29,16 @@ def outcome_digests(cohort: Cohort) -> Digests:
     return row_digests(np.column_stack([cohort.time, cohort.event]))
 
 
-def cohort_digests(rows: Rows) -> list[Digests]:
-    """Of each set of patients that a sum can be over."""
-    sets = [rows.training]
-    if len(rows.held_out):
-        sets += [rows.held_out, Cohort.join([rows.training, rows.held_out])]
-    return [digest(cohort) for cohort in sets for digest in (patient_digests, outcome_digests)]
-
-
 def combined(digests: Digests) -> str:
     return hashlib.sha256(np.sort(digests).tobytes()).hexdigest()
 
 
-def rows_apart(first: Digests, second: Digests) -> int:
-    """How many patients were added or removed, whichever is more. A corrected row is one of each."""
+def rows_apart(first: Digests, second: Digests, most: int) -> int:
+    """The patients added or removed, whichever is more, up to ``most``. A corrected row is one of each."""
+    if abs(len(first) - len(second)) >= most:
+        return most
+    if (len(first), first.sum()) == (len(second), second.sum()):
+        return 0
     row = np.unique(np.concatenate([first, second]), return_inverse=True)[1]
     change = np.bincount(row, np.repeat([1, -1], [len(first), len(second)]))
-    return int(max(change[change > 0].sum(), -change[change < 0].sum()))
+    return min(int(max(change[change > 0].sum(), -change[change < 0].sum())), most)

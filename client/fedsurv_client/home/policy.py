@@ -1,20 +1,36 @@
 """The site's own limits. Nothing that the coordinator sends can lift them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import tomlkit
-from pydantic import Field, StrictBool, StrictFloat, StrictInt, field_validator
+from pydantic import Field, StrictBool, StrictFloat, StrictInt, field_validator, model_validator
 
+from fedsurv.privacy.small_numbers import Count, Limits, PatientsPerTerm
 from fedsurv.protocol.plan import FEWEST_MASKED_SITES, Plan
 from fedsurv.schema import Schema
 from fedsurv.study.methods import METHODS
 
+VALIDATE = "validate"
+USES = (*METHODS, VALIDATE)
+
 
 class Policy(Schema):
-    format: Literal[1] = 1
-    methods: list[str] = Field(default=list(METHODS), description="The methods that a study may use.")
-    min_cohort: Annotated[StrictInt, Field(ge=1)] = Field(
-        default=10, description="The fewest patients about whom this site alone releases anything."
+    format: Literal[2] = 2
+    methods: list[str] = Field(
+        default=list(USES),
+        description=f"The methods that a study may use, and {VALIDATE} for scoring a model with exact sums.",
+    )
+    min_total: Count = Field(
+        default=Limits().min_total,
+        description="The fewest patients, at all sites together, in any sum or any count that results give.",
+    )
+    min_patients_per_term: PatientsPerTerm = Field(
+        default=Limits().min_patients_per_term,
+        description="The fewest patients, at all sites together, for each term of a model. 0 is no limit.",
+    )
+    min_cohort: Count = Field(
+        default=Limits().min_cohort,
+        description="The fewest patients about whom this site alone releases anything.",
     )
     min_cell: Annotated[StrictInt, Field(ge=1)] = Field(
         default=10, description="The smallest count, other than zero, in a figure about this site alone."
@@ -34,12 +50,31 @@ class Policy(Schema):
         description="Whether the coordinator may see this site's own sums, small counts included.",
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """In format 1, which a file without ``format`` has, any method of exact sums allows validation."""
+        if keys.get("format", 1) != 1:
+            return keys
+        methods = keys.get("methods")
+        if (
+            isinstance(methods, list)
+            and VALIDATE not in methods
+            and any(each != "syndsurv" for each in methods)
+        ):
+            keys = keys | {"methods": [*methods, VALIDATE]}
+        return keys | {"format": 2}
+
     @field_validator("methods")
     @classmethod
     def _check_methods(cls, methods: list[str]) -> list[str]:
-        if unknown := set(methods) - set(METHODS):
-            raise ValueError(f"{unknown.pop()!r} is not one of {', '.join(METHODS)}")
+        if unknown := set(methods) - set(USES):
+            raise ValueError(f"{unknown.pop()!r} is not one of {', '.join(USES)}")
         return methods
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(**self.model_dump(include=set(Limits.model_fields)))
 
     def to_toml(self) -> str:
         document = tomlkit.document()
@@ -52,10 +87,11 @@ class Policy(Schema):
 
     def objections(self, plan: Plan, sites: int, patients: int | None) -> list[str]:
         """``patients`` is None where the answer must not depend on them."""
-        found, method = [], plan.study.method.name
+        found = []
+        method = VALIDATE if plan.model else plan.study.method.name
         masked = plan.is_masked(sites)
         if method not in self.methods:
-            found.append(f"the method {method} is not among its methods")
+            found.append(f"{method} is not among its methods")
         if plan.upload and plan.upload.generator == "paper" and not self.allow_paper_generator:
             found.append("the paper generator gives no privacy guarantee, and allow_paper_generator is false")
         if not (plan.upload or masked or self.allow_unmasked):
@@ -76,6 +112,3 @@ class Policy(Schema):
             for name, (total, limit) in totals.items()
             if total > limit * (1 + 1e-9)
         ]
-
-    def is_small(self, count: float) -> bool:
-        return 0 < count < self.min_cell

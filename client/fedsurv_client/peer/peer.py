@@ -12,7 +12,7 @@ from typing import Any
 from flwr.app import Message
 
 from fedsurv.arrays import Floats
-from fedsurv.coordination.adder import Finished
+from fedsurv.coordination.adder import Finished, Stopped
 from fedsurv.coordination.checkpoints import Checkpoints
 from fedsurv.coordination.job import Job
 from fedsurv.errors import FedsurvError, InputError
@@ -30,6 +30,7 @@ from fedsurv.report.terminal import print_results
 from fedsurv_client.answering.gate import Gate
 from fedsurv_client.home.approvals import Approvals
 from fedsurv_client.home.home import Home
+from fedsurv_client.home.runs import forget_totals
 from fedsurv_client.peer.board import Board
 from fedsurv_client.peer.neighbours import Neighbourhood
 from fedsurv_client.peer.sharing import Sharing
@@ -123,7 +124,7 @@ class Peer:
             threading.Thread(target=self._dial, args=(card, grid.port), daemon=True).start()
         try:
             finished = self._adder.run()
-        except InputError:
+        except Stopped:
             self.linger()  # the others need the last total, to stop for the same reason
             raise
         grid.push_messages(self._adder.asks(self._others, DONE, 0))
@@ -142,8 +143,10 @@ class Peer:
             replies = grid.send_and_receive(adder.asks(untold, DONE, 0), timeout=2 * POLL_SECONDS)
             untold -= {grid.names[reply.metadata.src_node_id] for reply in replies}
             if not untold and self._board.done >= set(self._others):
-                return
+                break
             time.sleep(0.05)
+        with self._home.lock:
+            forget_totals(self._home, self.job.plan.hash)
 
     @property
     def _others(self) -> list[str]:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from flwr.app import Message
 
-from fedsurv.coordination.adder import Adder
+from fedsurv.coordination.adder import Adder, DeadEnd
 from fedsurv.coordination.exchange import NoReply, SiteRefused
 from fedsurv.coordination.job import Job
 from fedsurv.errors import FedsurvError
@@ -102,7 +102,7 @@ class PeerAdder(Adder):
         """By a request to this peer's own site, which has verified it."""
         total = self._record.totals.load(self.replica.number)
         if not total and self._board.refusal:
-            raise FedsurvError(f"this site refused: {self._board.refusal.reason}")
+            raise DeadEnd(f"this site refused: {self._board.refusal.reason}")
         if not total and self._board.mismatch:
             raise FedsurvError(self._board.mismatch)
         return total
@@ -127,7 +127,8 @@ class PeerAdder(Adder):
                 self._gate.catch_up(self.opening, number - 1, self.last_total)
             self._gate.catch_up(self.opening, number, total)
         except Refused as refused:
-            if refused.refusal != Refusal.IMPOSSIBLE:  # the analysis is about to say why
+            # The analysis is about to say why.
+            if refused.refusal not in (Refusal.IMPOSSIBLE, Refusal.STOPPED):
                 raise FedsurvError(
                     f"step {number} was not used, since this site refused: {refused}"
                 ) from None

@@ -132,6 +132,7 @@ class DescentQuery(Sum[DescentSums]):
         weights = total.mean_weights
         threshold = self.candidates.learning_rate * self.candidates.lasso / self.candidates.shrinkage
         coef = np.sign(weights[:, :-1]) * np.maximum(abs(weights[:, :-1]) - threshold, 0)
+        coef = _largest(coef, self.census.limits.most_terms(self.census.counts.patients))
         weights[:, :-1] = confined(coef, axis=1) + 0.0  # no negative zeros
         move = weights - self.start
         candidates = self.candidates
@@ -172,6 +173,7 @@ class DescentQuery(Sum[DescentSums]):
 
 class AdFedAnalysis(FromSums[AdFed]):
     paragraph = "adfed"
+    sparse = True
 
     def fitting_quotas(self) -> Quotas:
         rounds = SEARCH_ROUNDS + self.method.rounds
@@ -232,6 +234,14 @@ def _first_round(
     start = np.zeros((folds, features + 1, len(candidates.lasso)))
     start[:, -1] = starting_intercept(survival, census.counts.patients)
     return DescentQuery(census, start, columns, candidates, steps)
+
+
+def _largest(coef: Floats, most: float) -> Floats:
+    """Of (folds, features, candidates), with all but the ``most`` largest features set to zero."""
+    if np.count_nonzero(coef, axis=1).max() <= most:
+        return coef
+    first_dropped = -np.partition(-abs(coef), int(most), axis=1)[:, int(most), None]
+    return np.asarray(coef * (abs(coef) > first_dropped))
 
 
 def _folds(study: Study, response: Response, count: int) -> list[_Fold]:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from fedsurv.analyses.census import Census
 from fedsurv.arrays import Weights
 from fedsurv.design.terms import stratum_of
@@ -15,6 +17,8 @@ from fedsurv.protocol.site import Site
 from fedsurv.stats.baseline import Baseline, BaselineSums
 from fedsurv.study import Study
 from fedsurv.study.models import MODELS
+
+BASELINE_BITS = 9  # which moves no predicted survival by more than 0.0008
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,20 @@ def baseline_quotas(study: Study) -> Quotas:
 
 
 def finish_model(census: Census, weights: Weights) -> Procedure[Model]:
-    """With its baseline, if it needs one."""
+    """With its baseline, if it needs one, and on the rounded scales that are stored."""
     study = census.study
+    stored = dict(weights)
+    offset = 0.0
+    if MODELS[study.method.model].linear:
+        stored["coef"], offset = census.stored_design.restate(weights["coef"], census.design)
+    if "intercept" in weights:
+        stored["intercept"] = weights["intercept"] + offset
     if not baseline_quotas(study):
-        return Model(study, census.design, census.grid.model_edges, weights)
+        return Model(study, census.stored_design, census.grid.model_edges, stored)
     baseline = census.grid.baseline(census.intervals.stratum_events)
     sums = yield from total_of(BaselineQuery(census, baseline, weights))
     edges, hazards = census.grid.cumulative_hazards(baseline, sums)
-    return Model(study, census.design, edges, weights | {BASELINE: hazards})
+    # All the digits of a step would tell how many of each kind of patient were at risk.
+    mantissa, exponent = np.frexp(hazards * np.exp(offset))
+    stored[BASELINE] = np.ldexp(np.round(np.ldexp(mantissa, BASELINE_BITS)), exponent - BASELINE_BITS)
+    return Model(study, census.stored_design, edges, stored)

@@ -89,6 +89,7 @@ class ExactCoxAnalysis(FromSums[ExactCox]):
         )
         covariate = np.array([term.covariate for term in census.design.terms])
         inference = infer(newton, diagnostics, covariate, robust=self.method.robust)
+        inference = inference.rescaled(np.divide(model.design.scale, census.design.scale))
         return Fit(model, losses, census.notices + _notices(census, newton, inference), inference=inference)
 
 

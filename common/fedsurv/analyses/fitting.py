@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar, cast
+from typing import ClassVar, Generic, TypeVar, cast
 
 from fedsurv.analyses.assessment import Assessment, assess, assessment_quotas
 from fedsurv.analyses.census import Census, census_quotas, take_census
@@ -52,6 +52,8 @@ class Findings:
 class FromSums(Analysis[Findings], Generic[Method]):
     """A census, a fit, and an assessment of the fitted model."""
 
+    sparse: ClassVar[bool] = False  # whether the fit keeps no more terms than the patients allow
+
     @abstractmethod
     def fitting_quotas(self) -> Quotas:
         """What ``fit`` can ask."""
@@ -69,6 +71,8 @@ class FromSums(Analysis[Findings], Generic[Method]):
         return first | census_quotas(self.study) | self.fitting_quotas() | assessment_quotas(self.study)
 
     def procedure(self, run: Run) -> Procedure[Findings]:
-        census = yield from take_census(self.plan, run, keeps_its_sites=self.keeps_its_sites)
+        census = yield from take_census(
+            self.plan, run, keeps_its_sites=self.keeps_its_sites, sparse=self.sparse
+        )
         fit = yield from self.fit(run, census)
         return Findings(fit, (yield from assess(run, census, fit.model)))

@@ -131,10 +131,8 @@ class _RoundsAnalysis(FromSums[Method]):
 
         course.require_progress(weights)
         notices = census.notices + limit_notices(weights, total.tempered)
-        if idle := total.idle / total.patients:
-            notices.append(
-                f"{idle:.1%} of patients are at sites without events, and inform only the baseline."
-            )
+        if total.idle:
+            notices.append("Some patients are at sites without events, and inform only the baseline.")
         return Fit((yield from finish_model(census, weights)), course.losses, notices)
 
 

@@ -1,6 +1,7 @@
 """Running an analysis over a Grid: ask for the shares, add them, and pass the total on."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from flwr.app import Message
@@ -12,15 +13,27 @@ from fedsurv.coordination.checkpoints import Checkpoints
 from fedsurv.coordination.exchange import Exchange
 from fedsurv.coordination.job import Job
 from fedsurv.coordination.traffic import Traffic
-from fedsurv.errors import FedsurvError
+from fedsurv.errors import FedsurvError, InputError
 from fedsurv.privacy import fixed_point
+from fedsurv.privacy.small_numbers import Limits
 from fedsurv.protocol import messages
 from fedsurv.protocol.analysis import Run
 from fedsurv.protocol.messages import NO_TOTAL, Hello, Share, Total, Welcome
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.query import ImpossibleTotal
+from fedsurv.protocol.refusals import Refusal
 from fedsurv.protocol.replica import Replica
 from fedsurv.protocol.step import Step
+
+LAST_WORD_SECONDS = 20
+
+
+class DeadEnd(FedsurvError):
+    """A run that resuming cannot help."""
+
+
+class Stopped(DeadEnd, InputError):
+    """The totals do not allow the study."""
 
 
 @dataclass(frozen=True)
@@ -67,11 +80,16 @@ class Adder:
                 traffic.add_step(replica, self.opening, self.last_total, total)
                 replica.advance(total)
             except ImpossibleTotal as error:
-                raise FedsurvError(f"step {number} was not used: {error}") from error
+                self._tell_the_end(number, total)
+                raise DeadEnd(f"step {number} was not used: {error}") from error
+            except InputError as error:
+                self._tell_the_end(number, total)
+                raise Stopped(str(error)) from error
             self.last_total = total
             missing = {name: missing.get(name, max(number, 1)) for name in total.absent}
             missed.update(total.absent)
-        traffic.end()
+        self._tell_the_end(replica.number - 1, self.last_total)
+        traffic.end(replica, self.opening, self.last_total)
         return Finished(self.job.plan, replica.result, traffic, releases, missing, missed)
 
     def obtain(self) -> Total:
@@ -90,6 +108,18 @@ class Adder:
         present, content = self._add_shares(exchange, step) if step else self._shake_hands(exchange)
         return Total(absent=sorted(set(self.replica.sites).difference(present)), content=content)
 
+    def _tell_the_end(self, step: int, total: Total) -> None:
+        """From the last total a site sees that the run is over, and deletes its totals. Peers fetch it."""
+        if self.job.among_peers:
+            return
+        request = messages.request_content(self.opening, step + 1, total)
+        deadline = min(self.job.deadline, LAST_WORD_SECONDS)
+        with suppress(FedsurvError):
+            exchange = Exchange(
+                self.grid, self.nodes, self.replica.present, 0, deadline, excused=tuple(Refusal)
+            )
+            list(exchange.replies(request, lambda reply: None))
+
     def _shake_hands(self, exchange: Exchange) -> tuple[list[str], bytes]:
         request = messages.request_content(self.opening, 0, NO_TOTAL)
         hellos = dict(exchange.replies(request, _read_hello))
@@ -98,7 +128,13 @@ class Adder:
         if len(hellos[dealer].tag_keys) != len(self.replica.sites):
             raise FedsurvError(f"the reply of site {dealer!r} was refused: it has no key for each site")
         releases = {name: hellos[name].release for name in present}
-        welcome = Welcome(releases=releases, dealer=dealer, tag_keys=hellos[dealer].tag_keys)
+        welcome = Welcome(
+            releases=releases,
+            dealer=dealer,
+            tag_keys=hellos[dealer].tag_keys,
+            limits={name: hellos[name].limits or Limits() for name in present},
+            earlier=list(dict.fromkeys(run for name in present for run in hellos[name].earlier)),
+        )
         return present, welcome.model_dump_json().encode()
 
     def _add_shares(self, exchange: Exchange, step: Step) -> tuple[list[str], bytes]:

@@ -48,7 +48,7 @@ class Checkpoints:
             path.unlink()
 
     def discard(self) -> None:
-        """They hold exact counts, which a finished report suppresses where they are small."""
+        """They hold exact counts, small ones included."""
         if self._folder and self._folder.exists():
             shutil.rmtree(self._folder)
 

@@ -68,7 +68,10 @@ class Traffic:
             welcome = replica.welcome(total)
             for name, release in welcome.releases.items():
                 keys = welcome.tag_keys if name == welcome.dealer or replica.may_lose_sites else []
-                hello = content_of(Hello(release=release, tag_keys=keys))
+                earlier = tuple(run for run in welcome.earlier if name in run.sites)
+                hello = content_of(
+                    Hello(release=release, tag_keys=keys, limits=welcome.limits[name], earlier=earlier)
+                )
                 self.add_replies([name], request, {Handshake: size_of(hello)}, adder)
         if adder:
             ask = size_of(content_of(Ask(opening=opening, step=replica.number)))
@@ -77,10 +80,12 @@ class Traffic:
             self._add_fetches(adder, fetching, ask, answer)
             self._last_fetch = adder, sorted(set(present).difference(fetching)), ask, answer
 
-    def end(self) -> None:
-        """No request carries the last total, so every peer fetches it."""
+    def end(self, replica: Replica[Any], opening: Opening, total: Total) -> None:
+        """Every peer fetches the last total. A coordinator sends it, and is sent an empty reply."""
         if self._last_fetch:
             self._add_fetches(*self._last_fetch)
+        else:
+            self.add_replies(replica.present, size_of(request_content(opening, replica.number, total)), {})
 
     def add_replies(
         self, sites: Iterable[str], request: int, reply: dict[type[Disclosure], int], adder: str | None = None

@@ -8,6 +8,7 @@ from pydantic import NonNegativeInt, PositiveFloat, model_validator
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.design.moments import Moments
 from fedsurv.design.terms import LeftOut, Term, expand, term_bounds
+from fedsurv.privacy.small_numbers import rounded_to
 from fedsurv.schema import Schema
 from fedsurv.study import Covariates
 
@@ -44,6 +45,26 @@ class Design(Schema):
             dropped_genes=tuple(np.flatnonzero(~shared_genes).tolist()),
             left_out=left_out or {},
         )
+
+    def rounded(self, least_steps: Floats) -> "Design":
+        """With centres and scales to about two digits, and no finer than ``least_steps`` (terms,)."""
+        steps = np.maximum(least_steps, np.divide(self.scale, 50)).tolist()
+        return self.model_copy(
+            update={
+                "centre": list(map(rounded_to, self.centre, steps)),
+                "scale": [
+                    rounded_to(scale, step) or rounded_to(scale, scale / 2)
+                    for scale, step in zip(self.scale, steps, strict=True)
+                ],
+            }
+        )
+
+    def restate(self, coef: Floats, fitted: "Design") -> tuple[Floats, float]:
+        """The coefficients and the offset that give the same linear predictor as ``coef`` in ``fitted``."""
+        terms = len(self.terms)
+        per_unit = coef[:terms] / fitted.scale
+        offset = per_unit @ np.subtract(self.centre, fitted.centre)
+        return np.append(per_unit * self.scale, coef[terms:]), float(offset)
 
     @property
     def kept_genes(self) -> Ints:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsurv.arrays import Floats, Ints
-from fedsurv.stats.adaptive_grid import adaptive_cuts, coarsened, sums_between
+from fedsurv.design.adaptive_grid import adaptive_cuts, beside_known
+from fedsurv.privacy.small_numbers import joined_intervals
 from fedsurv.stats.baseline import Baseline, BaselineSums, StratumGrid
 from fedsurv.stats.fine_grid import FineGrid, fine_grid
 from fedsurv.stats.life_table import FineCounts, ProductLimit
 from fedsurv.stats.response import Response
+from fedsurv.stats.timegrid import sums_between
 from fedsurv.study import Outcome, Study
 
 
@@ -37,11 +39,14 @@ class TimeGrid:
     floor: int
 
     @staticmethod
-    def of(study: Study, counts: FineCounts, floor: int) -> "TimeGrid":
+    def of(study: Study, counts: FineCounts, floor: int, known: Floats | None = None) -> "TimeGrid":
+        """``known`` are counts of events so far that other results give."""
         fine = fine_grid_of(study.outcome)
         named = fine.place_of(study.outcome.named_times)
         # Under delayed entry, those who are followed from time zero are counted apart.
         cuts = adaptive_cuts(counts.table, fine, np.append(named, 1) if study.outcome.entry else named, floor)
+        if known is not None:
+            cuts = beside_known(cuts, counts.table, fine, named, known, floor)
         shown = cuts[np.isin(cuts, [*named, cuts[0], cuts[-1]])] if study.outcome.grid else cuts
         return TimeGrid(study, ProductLimit.of(counts, fine.edges), cuts, shown, floor)
 
@@ -68,7 +73,7 @@ class TimeGrid:
         """``events`` has those of each stratum that gets its own baseline, by interval."""
         grids = {}
         for stratum, own in events.items():
-            cuts = coarsened(self.cuts, own[None], self.floor)
+            cuts = self.cuts[joined_intervals(own[None], self.floor)]
             grids[stratum] = StratumGrid(cuts, sums_between(own, self.cuts, cuts))
         return Baseline(self.overall, self.cuts, grids, self.floor)
 

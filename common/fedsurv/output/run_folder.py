@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedsurv.coordination.adder import Finished
+from fedsurv.coordination.adder import DeadEnd, Finished, Stopped
 from fedsurv.coordination.checkpoints import Checkpoints
 from fedsurv.coordination.exchange import SiteRefused
 from fedsurv.coordination.job import Job
@@ -28,16 +28,14 @@ log = logging.getLogger(__name__)
 RUN_FILE, LOCK_FILE = "run.json", ".lock"
 
 
-class RosterChanged(FedsurvError):
-    """A run that cannot be resumed."""
-
-
 class _Run(Schema):
     format: Literal[1, 2]  # the checkpoints of format 1 have no tags, so no site could verify them
     id: RunId
     plan: str = Field(alias="task")
     roster: str
     seed: int
+    cards: list[str] = []  # noqa: RUF012  (the fingerprints of its sites)
+    stopped: str | None = Field(default=None, exclude_if=lambda reason: reason is None)
 
 
 def run_into(
@@ -55,7 +53,14 @@ def run_into(
         check_unused(out)
         if resume and transport != "peers":
             log.info("There is no run to resume in %s, so a new one begins.", out)
-        fresh = _Run(format=2, id=job.run, task=job.plan.hash, roster=roster.fingerprint, seed=job.seed)
+        fresh = _Run(
+            format=2,
+            id=job.run,
+            task=job.plan.hash,
+            roster=roster.fingerprint,
+            seed=job.seed,
+            cards=[card.fingerprint for card in roster.cards],
+        )
         write_atomically(out / RUN_FILE, fresh.model_dump_json(indent=2))
     elif not resume:
         raise InputError(f"{out} holds a run already; add --resume to go on with it, or give a new folder")
@@ -64,32 +69,51 @@ def run_into(
         if begun.plan != job.plan.hash:
             raise InputError(f"the run in {out} was begun with another study or model")
         results = None
-        if not (out / RESULTS_FILE).is_file():
-            if begun.format == 1 and not job.plan.upload:
-                raise InputError(
-                    f"the run in {out} was begun by fedsurv 0.1.0, and cannot go on, because sites now "
-                    "verify every total. Have the sites approve the study again, and start in a new folder"
-                )
-            if begun.roster != roster.fingerprint:
-                raise InputError(
-                    f"the roster has changed since the run in {out} began; start one in a new folder"
-                )
-            try:
-                results = Results(
-                    run(replace(job, run=begun.id, roster=begun.roster, seed=begun.seed, out=out)), transport
-                )
-                write_output(out, results)
-            except (InputError, RosterChanged):
-                raise
-            except (FedsurvError, OSError) as error:
-                if isinstance(error, SiteRefused) and error.refusal and error.refusal.ends_the_run:
-                    raise FedsurvError(
-                        f"{error}\nThis run cannot go on. A new one needs new approvals."
-                    ) from error
-                if isinstance(error, SiteRefused) and error.refusal == Refusal.WITHDRAWN:
-                    raise
-                advice = "Run the same command to go on." if transport == "peers" else "Go on with --resume."
-                raise FedsurvError(f"{error}\nWhat has arrived is kept in {out}. {advice}") from error
+        try:
+            if not (out / RESULTS_FILE).is_file():
+                _check_can_go_on(out, begun, job, roster)
+                job = replace(job, run=begun.id, roster=begun.roster, seed=begun.seed, out=out)
+                results = _run_and_write(out, job, run, transport)
+        except DeadEnd as error:
+            Checkpoints(out).discard()
+            if not begun.stopped:
+                stopped = begun.model_copy(update={"stopped": str(error)})
+                write_atomically(out / RUN_FILE, stopped.model_dump_json(indent=2))
+            raise
         once_written()
         Checkpoints(out).discard()
         return results
+
+
+def _check_can_go_on(out: Path, begun: _Run, job: Job, roster: Roster) -> None:
+    if begun.stopped:
+        raise Stopped(
+            f"the run in {out} cannot go on; start one in a new folder. It stopped with: {begun.stopped}"
+        )
+    if begun.format == 1 and not job.plan.upload:
+        raise Stopped(
+            f"the run in {out} was begun by fedsurv 0.1.0, and cannot go on, because sites now "
+            "verify every total. Have the sites approve the study again, and start in a new folder"
+        )
+    if begun.roster != roster.fingerprint:
+        # A revoked site cannot come back. Any other change can be undone, as can naming another federation.
+        kept = set(begun.cards).intersection(card.fingerprint for card in roster.cards)
+        kind = Stopped if 0 < len(kept) < len(begun.cards) else InputError
+        raise kind(f"the roster has changed since the run in {out} began; start one in a new folder")
+
+
+def _run_and_write(out: Path, job: Job, run: Callable[[Job], Finished], transport: Transport) -> Results:
+    try:
+        results = Results(run(job), transport)
+        write_output(out, results)
+    except (InputError, DeadEnd):
+        raise
+    except (FedsurvError, OSError) as error:
+        refusal = error.refusal if isinstance(error, SiteRefused) else None
+        if refusal == Refusal.WITHDRAWN:
+            raise DeadEnd(str(error)) from error
+        if refusal and refusal.ends_the_run:
+            raise DeadEnd(f"{error}\nThis run cannot go on. A new one needs new approvals.") from error
+        advice = "Run the same command to go on." if transport == "peers" else "Go on with --resume."
+        raise FedsurvError(f"{error}\nWhat has arrived is kept in {out}. {advice}") from error
+    return results

@@ -6,14 +6,18 @@ same bits on every processor. The rest may differ in its last bits.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 from fedsurv.models.model import Model
+from fedsurv.privacy.small_numbers import Limits
 from fedsurv.progress import Progress, silent
+from fedsurv.protocol.messages import EarlierRun
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.query import Disclosure, Query, Sum
+from fedsurv.protocol.site import Site
 from fedsurv.synthesis.upload import Upload
 
 Reply = TypeVar("Reply")
@@ -33,6 +37,18 @@ class Run:
     among_peers: bool = False  # otherwise the sites cannot reach each other
     uploads: dict[str, Upload] = field(default_factory=dict)  # by site; only the coordinator has them
     progress: Progress = silent
+    at_site: Callable[[Callable[[Site], None]], None] = lambda act: None  # only a real site acts
+    # From the handshake.
+    site_limits: dict[str, Limits] = field(default_factory=dict)
+    earlier: list[EarlierRun] = field(default_factory=list)
+
+    @cached_property
+    def limits(self) -> Limits:
+        return Limits.strictest(self.site_limits.values())
+
+    @property
+    def floor(self) -> int:
+        return self.limits.min_total
 
 
 class Analysis(ABC, Generic[Result]):

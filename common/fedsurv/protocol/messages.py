@@ -9,6 +9,7 @@ from typing import Annotated, TypeVar
 from flwr.app import ConfigRecord, Message, RecordDict
 from pydantic import BaseModel, Field, ValidationError
 
+from fedsurv.privacy.small_numbers import Limits
 from fedsurv.privacy.tags import SEALED_BYTES
 from fedsurv.schema import Schema, explain
 from fedsurv.version import __version__
@@ -60,11 +61,23 @@ class Request(Header):
     absent: list[str]  # from that total
 
 
+class EarlierRun(Schema):
+    """One that took sums at some site. All under fedsurv 0.1.0 count as one, without an id."""
+
+    run: RunId | None
+    sites: tuple[str, ...]  # those of this run's roster that took part
+
+    def __str__(self) -> str:
+        return f"the earlier run {self.run[:12]}" if self.run else "a run under fedsurv 0.1.0"
+
+
 class Hello(Header):
     """The reply to step 0. Its body is the upload, if the plan is one."""
 
     release: Release
     tag_keys: list[SealedKey]  # from a site that may be the dealer
+    limits: Limits | None = None  # an upload has none
+    earlier: tuple[EarlierRun, ...] = ()
 
 
 class Welcome(Schema):
@@ -73,6 +86,8 @@ class Welcome(Schema):
     releases: dict[str, Release]
     dealer: str
     tag_keys: list[SealedKey]
+    limits: dict[str, Limits]
+    earlier: list[EarlierRun]
 
 
 class Share(Header):

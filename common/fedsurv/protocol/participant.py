@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from fedsurv.errors import FedsurvError
+from fedsurv.errors import InputError
 from fedsurv.privacy import tags
 from fedsurv.privacy.masks import mask
 from fedsurv.privacy.pairwise import PairwiseSecrets
+from fedsurv.privacy.small_numbers import Limits
 from fedsurv.protocol.messages import Hello, Share, Total
+from fedsurv.protocol.query import ImpossibleTotal
 from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.protocol.replica import Replica
 from fedsurv.protocol.site import Site
@@ -47,15 +49,20 @@ class Participant:
         """By a total that has just been verified."""
         try:
             self.replica.advance(total)
-        except FedsurvError as error:  # an honest adder would have stopped at this total
+        except InputError as error:
+            raise Refused(Refusal.STOPPED) from error
+        except ImpossibleTotal as error:  # an honest adder would have stopped at this total
             raise Refused(Refusal.IMPOSSIBLE) from error
 
     def reply(self, site: Site) -> Reply:
         replica = self.replica
         if not replica.number:
-            return self._hello(), b""
+            return self._hello(site), b""
         if not replica.step:
-            raise Refused(Refusal.ANSWERED)
+            return Share(queries=[], masked=False), b""  # to the word that the run has ended
+        told = replica.run.site_limits.get(site.name, replica.run.limits)
+        if Limits.strictest([told, site.limits]) != told:
+            raise Refused(Refusal.POLICY)
         try:
             sums, own = replica.step.compute(site)
         except OverflowError as error:
@@ -67,11 +74,12 @@ class Participant:
             added = mask(added, self._secrets, replica.transcript)
         return Share(queries=replica.step.kinds, masked=replica.masked), added.tobytes() + own.tobytes()
 
-    def _hello(self) -> Hello:
+    def _hello(self, site: Site) -> Hello:
         """The first site that answers is the dealer. Where sites may be absent, that can be any."""
         deals = self.replica.may_lose_sites or self._secrets.name == self.replica.sites[0]
         keys = tags.deal_key(self._secrets, self.replica.transcript) if deals else []
-        return Hello(release=__version__, tag_keys=keys)
+        earlier = tuple(site.history.earlier_runs())
+        return Hello(release=__version__, tag_keys=keys, limits=site.limits, earlier=earlier)
 
     def _tagger(self) -> tags.Tagger:
         return tags.Tagger(self._tag_key, self.replica.transcript, len(self._places))

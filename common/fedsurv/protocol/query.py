@@ -25,7 +25,10 @@ class Disclosure:
 
 class Handshake(Disclosure):
     kind = "query.hello"
-    sentence = "the site's release of fedsurv, and a sealed key by which the sites verify totals"
+    sentence = (
+        "the site's release of fedsurv and its limits, the ids of its earlier runs, and a sealed key by "
+        "which the sites verify totals"
+    )
 
 
 class Query(Disclosure, ABC, Generic[Reply]):

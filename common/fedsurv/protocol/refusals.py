@@ -27,6 +27,10 @@ class Refusal(IntEnum):
     UNVERIFIED = 116
     IMPOSSIBLE = 117
     WITHDRAWN = 118
+    STOPPED = 119
+    FINISHED = 120
+    OVERTAKEN = 121
+    SMALL_CHANGE = 122
 
     @property
     def reason(self) -> str:
@@ -35,7 +39,8 @@ class Refusal(IntEnum):
     @property
     def ends_the_run(self) -> bool:
         """These are stored like a reply, so that trying again tells nothing more."""
-        return self in (Refusal.FAILED, Refusal.OVERFLOW, Refusal.UNVERIFIED, Refusal.IMPOSSIBLE)
+        faults = (Refusal.FAILED, Refusal.OVERFLOW, Refusal.UNVERIFIED, Refusal.IMPOSSIBLE)
+        return self in (*faults, Refusal.STOPPED, Refusal.FINISHED, Refusal.OVERTAKEN, Refusal.SMALL_CHANGE)
 
 
 _REASONS = {
@@ -61,6 +66,13 @@ _REASONS = {
     Refusal.UNVERIFIED: "the total that it was given is not the sum of the sites' shares",
     Refusal.IMPOSSIBLE: "honest sites could not have given the total that it was given",
     Refusal.WITHDRAWN: "it withdrew from this run, which cannot go on; start a new one",
+    Refusal.STOPPED: "the analysis stops at the last total, for a reason that every party can work out",
+    Refusal.FINISHED: "it has finished this run, and has deleted its totals",
+    Refusal.OVERTAKEN: "it has taken part in a run that this one was not compared with; start a new one",
+    Refusal.SMALL_CHANGE: (
+        "its sums are not masked, and differ from an earlier run's by a few patients; it can keep the same "
+        "patients, or approve with --allow-small-change"
+    ),
 }
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from fedsurv.protocol.analysis import Analysis, Run
@@ -22,13 +23,13 @@ class Replica(Generic[Result]):
         self.result: Result | None = None
         # Covers the opening and every total so far.
         self.transcript = hashlib.sha256(f"{opening.model_dump_json()} {run.among_peers}".encode()).digest()
-        self._keeps_its_sites = analysis.keeps_its_sites
+        self.run = run
+        self._analysis = analysis
         self._quotas = Counter(analysis.quotas())
-        self._procedure = analysis.procedure(run)
 
     @property
     def may_lose_sites(self) -> bool:
-        if self._keeps_its_sites and self.number > 1:
+        if self._analysis.keeps_its_sites and self.number > 1:
             return False
         return self.plan.fewest_sites(len(self.sites)) < len(self.sites)
 
@@ -46,7 +47,7 @@ class Replica(Generic[Result]):
         """Step 0's total."""
         welcome = Welcome.model_validate_json(total.content)
         present = self.contributors(total)
-        fits = list(welcome.releases) == present and welcome.dealer == present[0]
+        fits = list(welcome.releases) == list(welcome.limits) == present and welcome.dealer == present[0]
         if not fits or len(welcome.tag_keys) != len(self.sites):
             raise ValueError("it does not fit the roster")
         if total.content != welcome.model_dump_json().encode():
@@ -56,6 +57,11 @@ class Replica(Generic[Result]):
     def advance(self, total: Total) -> None:
         """Raises ``ImpossibleTotal``, or whatever else stops the analysis."""
         self.present = self.contributors(total)
+        if not self.number:
+            if not self.plan.upload:
+                welcome = self.welcome(total)
+                self.run = replace(self.run, site_limits=welcome.limits, earlier=welcome.earlier)
+            self._procedure = self._analysis.procedure(self.run)
         answers: Any = self.step and self.step.answers(self.step.take_apart(total.content, self.present))
         self.transcript = hashlib.sha256(
             self.transcript + f"{total.absent}".encode() + total.content

@@ -4,8 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fedsurv.arrays import Floats, pack, unpack
 from fedsurv.design.design import Design
+from fedsurv.privacy.small_numbers import Limits
+from fedsurv.protocol.history import History
 from fedsurv.stats.response import Response
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.intake import Tally
@@ -20,6 +25,8 @@ class Rows:
     training: Cohort
     held_out: Cohort
     tally: Tally
+    # Keyed hashes by which the site knows each row again: (rows, 2), for the id and the recorded follow-up.
+    identities: NDArray[np.uint64] | None = None
     _cache: dict[str, tuple[object, Any]] = field(default_factory=dict, compare=False)
 
     def __len__(self) -> int:
@@ -44,22 +51,23 @@ class Rows:
         return self.held_out if held_out else self.training
 
     def to_bytes(self) -> bytes:
-        return pack(
-            {"training": self.training.matrix, "held_out": self.held_out.matrix, "tally": self.tally.counts}
-        )
+        arrays: dict[str, Any] = {} if self.identities is None else {"identities": self.identities}
+        parts = {"training": self.training.matrix, "held_out": self.held_out.matrix}
+        return pack(arrays | parts | {"tally": self.tally.counts})
 
     @staticmethod
     def from_bytes(content: bytes) -> "Rows":
-        arrays = unpack(content)
+        arrays: dict[str, Any] = unpack(content)
         training = Cohort.from_matrix(arrays["training"])
-        return Rows(training, Cohort.from_matrix(arrays["held_out"]), Tally(arrays["tally"]))
+        held_out = Cohort.from_matrix(arrays["held_out"])
+        return Rows(training, held_out, Tally(arrays["tally"]), arrays.get("identities"))
 
 
 @dataclass(frozen=True)
 class Site:
     name: str
     frozen: Rows  # an analysis selects from them
-    # From its policy, for figures about this site alone.
-    min_cohort: int
-    min_cell: int
+    limits: Limits
+    min_cell: int  # from its policy, for figures about this site alone
+    history: History = field(default_factory=History)
     neighbours: Neighbours | None = None

@@ -52,8 +52,11 @@ def life_table_curves(curves: pd.DataFrame, outcome: Outcome) -> str:
         for row, ((_, points), colour) in enumerate(zip(groups, itertools.cycle(PALETTE))):
             _draw_curve(axes, points, colour, outcome)
             shown = -np.inf
-            for time, at_risk in zip(points.time, points.at_risk, strict=True):
+            for time, about, rough in zip(
+                points.time, points.about_at_risk, points.at_risk.isna(), strict=True
+            ):
                 if time - shown >= outcome.max_time / MAX_RISK_COLUMNS:
+                    at_risk = f"{'≈' * rough}{about}"
                     table.text(shown := time, row, at_risk, color=colour, ha="center", va="center", size=8)
         axes.set(ylabel="Event-free", ylim=(0, 1.02), xlabel=f"Time ({outcome.unit})")
         axes.set_xlim(-0.04 * outcome.max_time, 1.02 * outcome.max_time)

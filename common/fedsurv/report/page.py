@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 
 from fedsurv.analyses import analysis_of
-from fedsurv.analyses.census.floors import SMALLEST_CELL
 from fedsurv.report import estimates, plots
 from fedsurv.report.fidelity import MAX_PANELS, fidelity_figures
 from fedsurv.report.genes import top_genes
+from fedsurv.results.cohort_table import LEFT_OUT, WITHHELD
 from fedsurv.results.illustrations import Illustrations
 from fedsurv.results.labels import MEASURE_LABELS, METRIC_LABELS
 from fedsurv.results.results import Results
@@ -54,7 +54,6 @@ def render_report(results: Results, tables: dict[str, pd.DataFrame], illustratio
         measure_labels=MEASURE_LABELS,
         max_panels=MAX_PANELS,
         max_forest_rows=estimates.MAX_FOREST_ROWS,
-        smallest_cell=SMALLEST_CELL,
     )
 
 
@@ -85,7 +84,9 @@ def _figures(
 def _in_pages(cohort: pd.DataFrame) -> list[list[list[str]]]:
     """A few sites at a time, to fit on paper. Sites that withheld everything are not shown."""
     columns = [[str(name), *cells] for name, cells in cohort.items()]
-    sites = [column for column in columns[1:] if len(set(column[1:])) > 1 or column is columns[1]]
+    sites = [
+        column for column in columns[1:] if set(column[1:]) - {WITHHELD, LEFT_OUT} or column is columns[1]
+    ]
     pages = [[columns[0], *sites[at : at + SITES_PER_TABLE]] for at in range(0, len(sites), SITES_PER_TABLE)]
     return [[list(row) for row in zip(*page, strict=True)] for page in pages]
 

@@ -41,7 +41,7 @@ def risk_groups(groups: list[RiskGroup], study: Study) -> str:
         axes = drawn.subplots()
         for group in groups:
             label, colour = list(RISK_GROUPS.items())[group.third]
-            label = f"{label} (n = {group.patients:,})"
+            label = f"{label} (n ≈ {group.patients:,})"
             axes.step(group.observed.time, group.observed.survival, where="post", color=colour, label=label)
             style = "x" if study.classifies else "--"
             axes.plot(group.predicted.time, group.predicted.survival, style, color=colour, linewidth=1)

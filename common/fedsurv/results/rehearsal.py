@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from fedsurv.analyses.assessment.performance import Performance
 from fedsurv.errors import InputError
+from fedsurv.privacy.small_numbers import Limits
 from fedsurv.stats.validation import Measured
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.intake import Intake
@@ -66,6 +67,7 @@ class Rehearsal:
     split: Split
     scores: dict[str, dict[str, Scores]]  # by split, then by arm
     notices: list[str]
+    limits: Limits
     # Under ``leave_site_out``: on each site's patients, of the model that was fitted without them.
     performance: Performance | None = None
     by_site: dict[str, dict[str, Measured]] = field(default_factory=dict)

@@ -12,6 +12,7 @@ from fedsurv.analyses.assessment.performance import Performance
 from fedsurv.analyses.fitting import Fit
 from fedsurv.coordination.adder import Finished
 from fedsurv.coordination.traffic import Cost
+from fedsurv.privacy.small_numbers import Limits
 from fedsurv.results.labels import METRIC_LABELS
 from fedsurv.results.rehearsal import Rehearsal
 from fedsurv.stats.validation import Measured
@@ -81,6 +82,12 @@ class Results:
     @property
     def assessment(self) -> Assessment | None:
         return self.finished.findings.assessment
+
+    @property
+    def floor(self) -> int:
+        if self.assessment:
+            return self.assessment.census.floor
+        return (self.rehearsal.limits if self.rehearsal else Limits()).min_total
 
     @property
     def performance(self) -> Performance | None:

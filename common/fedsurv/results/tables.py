@@ -8,15 +8,14 @@ from scipy.special import ndtr
 
 from fedsurv.analyses.assessment import Assessment
 from fedsurv.analyses.assessment.performance import Performance
-from fedsurv.analyses.census.floors import SMALLEST_CELL
 from fedsurv.analyses.fitting import Fit
 from fedsurv.models.importance import permutation_importance
 from fedsurv.models.model import Model
 from fedsurv.results.cohort_table import cohort_table
+from fedsurv.results.flow import flow_tables
 from fedsurv.results.results import Results
 from fedsurv.stats.life_table import Z_95
 from fedsurv.stats.validation import Measured
-from fedsurv.study import Categorical
 from fedsurv.tables.cohort import Cohort
 
 ALL_SITES = "All sites"
@@ -28,7 +27,7 @@ def build_tables(results: Results) -> dict[str, pd.DataFrame]:
         "coefficients": coefficients(results.fit),
         "tests": _tests(results),
         "sent": _sent(results),
-        **_patients(results),
+        **flow_tables(results),
     }
     if (model := results.fit.model).genes:
         modules = assessment.modules if assessment else {}
@@ -113,37 +112,6 @@ def importance(model: Model, cohort: Cohort) -> pd.DataFrame:
     return pd.DataFrame(columns).dropna()
 
 
-def _patients(results: Results) -> dict[str, pd.DataFrame]:
-    assessment = results.assessment
-    rehearsal = results.rehearsal
-    if rehearsal:
-        tally = rehearsal.intake.tally
-        model = results.fit.model
-        patients = len(rehearsal.intake.cohort)
-        held_out = len(model.predictable(rehearsal.split.test))
-        rare = int(model.has_rare_level(rehearsal.intake.cohort.values).sum())
-    elif assessment:
-        counts = assessment.census.counts
-        tally = counts.tally
-        held_out = round(counts.held_out)
-        rare = round(counts.with_rare_level)
-        patients = counts.patients + held_out + rare
-    else:
-        return {}
-    flow = tally.flow(patients)
-    if rare:
-        flow["With a rare level"] = rare
-    if held_out:
-        flow["Held out"] = held_out
-    if rare or held_out:
-        flow["Scored" if results.finished.plan.model else "Used for training"] = patients - rare - held_out
-    missing = pd.DataFrame({"covariate": list(results.study.covariates), "missing": tally.missing})
-    return {
-        "flow": pd.DataFrame(flow.items(), columns=["step", "rows"]),
-        "missingness": missing.assign(share=missing.missing / flow["Rows read"]),
-    }
-
-
 def _tests(results: Results) -> pd.DataFrame:
     inference = results.fit.inference
     columns = list(results.study.covariates)
@@ -168,17 +136,14 @@ def _tests(results: Results) -> pd.DataFrame:
 def _curves(assessment: Assessment) -> pd.DataFrame:
     curves = [("", "All patients", assessment.curve)]
     for at, groups in assessment.groups.items():
-        column, covariate = list(assessment.census.study.covariates.items())[at]
-        assert isinstance(covariate, Categorical)
-        curves += [(column, str(covariate.levels[code]), own) for code, own in groups.curves.items()]
-    frames = []
-    for column, level, own in curves:
-        at_risk = [
-            f"<{SMALLEST_CELL}" if 0 < count < SMALLEST_CELL else f"{count:.0f}" for count in own.at_risk
-        ]
-        frames.append(
-            pd.DataFrame({"covariate": column, "level": level, **vars(own.curve), "at_risk": at_risk})
+        column = list(assessment.census.study.covariates)[at]
+        curves += [(column, assessment.label(at, code), own) for code, own in groups.curves.items()]
+    frames = [
+        pd.DataFrame({"covariate": column, "level": level, **vars(own.curve)}).assign(
+            at_risk=pd.Series(own.at_risk).astype("Int64"), about_at_risk=own.about_at_risk.astype(int)
         )
+        for column, level, own in curves
+    ]
     return pd.concat(frames, ignore_index=True)
 
 

@@ -17,12 +17,11 @@ import numpy as np
 from scipy.special import digamma
 
 from fedsurv.arrays import Floats, Ints
-from fedsurv.stats.adaptive_grid import sums_between
 from fedsurv.stats.fine_grid import INSTANT
 from fedsurv.stats.life_table import ProductLimit
 from fedsurv.stats.response import Response
 from fedsurv.stats.risk_sets import Ties
-from fedsurv.stats.timegrid import interval_of, sum_by_interval
+from fedsurv.stats.timegrid import interval_of, running_totals, sum_by_interval, sums_between
 
 # A diverging coefficient must not overflow the sums.
 LOG_RISK_BOUND = 15.0
@@ -129,7 +128,7 @@ class Baseline:
                 ratio = np.minimum(at_risk / event_risk, 1e8)
                 thinned = (digamma(ratio + 1) - digamma(ratio + 1 - events)) * ratio / at_risk
                 hazard[cells] = np.where(events > 1, thinned, hazard[cells])
-        return np.asarray(np.append(0.0, np.cumsum(hazard))[self.cuts])
+        return running_totals(hazard)[self.cuts]
 
     def _with_steps(self, places: Floats) -> tuple[Floats, Ints]:
         """The cuts' times, and the ends of the stretch in which each full cell's events lie.

@@ -1,6 +1,6 @@
 """Standard errors and tests of a fitted Cox model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import chdtrc
@@ -52,6 +52,13 @@ class CoxInference:
     likelihood_ratio: ChiSquare | None = None
     wald: ChiSquare | None = None
     proportionality: Proportionality | None = None
+
+    def rescaled(self, factors: Floats) -> "CoxInference":
+        """For coefficients that are multiplied by ``factors`` (terms,)."""
+        errors = {name: getattr(self, name) for name in ("se", "model_se", "robust_se")}
+        return (
+            self if self.se is None else replace(self, **{name: se * factors for name, se in errors.items()})
+        )
 
 
 def infer(maximum: Newton, at_maximum: CoxDiagnostics, covariate: Ints, *, robust: bool) -> CoxInference:

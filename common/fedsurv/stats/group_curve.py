@@ -13,9 +13,9 @@ from functools import cached_property
 import numpy as np
 
 from fedsurv.arrays import Floats, Ints
-from fedsurv.stats.adaptive_grid import sums_between
 from fedsurv.stats.life_table import LifeTable, ProductLimit, SurvivalCurve
 from fedsurv.stats.response import Response
+from fedsurv.stats.timegrid import running_totals, sums_between
 
 # Steps are whole numbers, around this mean. From exact ones, a sum would tell which events it is over.
 MEAN_STEP = 5
@@ -28,27 +28,6 @@ FEWEST_LEFT = 5
 class GroupEstimate:
     guess: ProductLimit
     cuts: Ints  # among the fine edges: where the curve is shown
-
-    @staticmethod
-    def of(overall: ProductLimit, group: LifeTable, counted: Ints) -> "GroupEstimate":
-        """``group`` is counted between the cuts ``counted``. It gets those up to where few are left."""
-        interval = np.repeat(np.arange(len(counted) - 1), np.diff(counted))
-
-        def spread(counts: Floats, like: Floats) -> Floats:
-            return like * _ratio(counts, sums_between(like, np.arange(len(like) + 1), counted))[interval]
-
-        censored = spread(group.censored, overall.table.censored)
-        entered = spread(group.entered, overall.table.entered) if len(group.entered) else group.entered
-
-        def with_events(like: Floats) -> ProductLimit:
-            table = LifeTable(spread(group.events, like), censored, entered)
-            return ProductLimit(overall.edges, table, overall.order)
-
-        at_risk = with_events(overall.table.events).at_risk
-        if len(entered):  # the only patient at risk had no event, or the curve would be zero from then on
-            at_risk = np.maximum(at_risk - 1, at_risk / 100)
-        guess = with_events(overall.hazard * at_risk)
-        return GroupEstimate(guess, counted[counted <= _settled_until(guess, counted)])
 
     def step_sums(self, response: Response) -> Floats:
         """(2, intervals): the sums of the steps of these patients' events, and of their squares."""
@@ -71,7 +50,7 @@ class GroupEstimate:
         guess = self.guess
         steps = _ratio(guess.survival[:-1], guess.at_risk)[: self.cuts[-1]]
         # Running sums, since their last bits are the same on every processor.
-        events = np.diff(np.append(0, np.cumsum(guess.table.events))[self.cuts])
+        events = np.diff(running_totals(guess.table.events)[self.cuts])
         mean = np.repeat(_ratio(-np.diff(guess.survival[self.cuts]), events), np.diff(self.cuts))
         return np.asarray(np.clip(np.round(MEAN_STEP * _ratio(steps, mean)), 1, LARGEST_STEP))
 
@@ -80,7 +59,37 @@ class GroupEstimate:
         return sums_between(events[: self.cuts[-1]] * powers, np.arange(self.cuts[-1] + 1), self.cuts)
 
 
-def _settled_until(guess: ProductLimit, counted: Ints) -> int:
+def group_guess(
+    overall: ProductLimit, group: LifeTable, counted: dict[str, Ints], patients: int | None = None
+) -> ProductLimit:
+    """Each of the group's counts is between the cuts that ``counted`` has under its name.
+
+    If they do not add up to ``patients``, the rest are censored at the end.
+    """
+
+    def spread(name: str, like: Floats) -> Floats:
+        cuts = counted[name]
+        shares = _ratio(getattr(group, name), sums_between(like, np.arange(len(like) + 1), cuts))
+        return like * np.repeat(shares, np.diff(cuts))
+
+    censored = spread("censored", overall.table.censored)
+    if patients:
+        censored[-1] += patients - group.events.sum() - group.censored.sum()
+    entered = spread("entered", overall.table.entered) if len(group.entered) else group.entered
+
+    def with_events(like: Floats) -> ProductLimit:
+        return ProductLimit(
+            overall.edges, LifeTable(spread("events", like), censored, entered), overall.order
+        )
+
+    at_risk = with_events(overall.table.events).at_risk
+    if len(entered):  # the only patient at risk had no event, or the curve would be zero from then on
+        at_risk = np.maximum(at_risk - 1, at_risk / 100)
+    return with_events(overall.hazard * at_risk)
+
+
+def settled_until(guess: ProductLimit, counted: Ints) -> int:
+    """The cut after which too few are left."""
     table = guess.table
     left = table.at_start + table.entering - table.events
     lost = np.cumsum(table.censored) - guess.order.censored_share * table.censored

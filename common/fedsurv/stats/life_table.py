@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from fedsurv.arrays import Floats, Ints
 from fedsurv.stats.response import Response
-from fedsurv.stats.timegrid import interval_of, sum_by_interval
+from fedsurv.stats.timegrid import interval_of, running_totals, sum_by_interval
 
 Z_95 = float(ndtri(0.975))
 
@@ -36,6 +36,13 @@ class LifeTable:
         censored = np.bincount(interval, minlength=len(edges) - 1) - events
         entered = sum_by_interval(response.entered, np.ones(len(response)), edges) if delayed else np.zeros(0)
         return LifeTable(events, censored, entered)
+
+    @staticmethod
+    def before(response: Response, times: Floats, *, delayed: bool) -> "LifeTable":
+        """Running counts, up to just before each of the sorted ``times``."""
+        parts = response.stop[response.event], response.stop[~response.event], response.entered
+        events, censored, entered = (np.searchsorted(np.sort(part), times).astype(float) for part in parts)
+        return LifeTable(events, censored, entered if delayed else np.zeros(0))
 
     @property
     def patients(self) -> int:
@@ -146,11 +153,16 @@ class ProductLimit:
 
     @cached_property
     def cumulative_hazard(self) -> Floats:
-        return np.append(0.0, np.cumsum(self.hazard))
+        return running_totals(self.hazard)
 
     @cached_property
     def survival(self) -> Floats:
         return np.append(1.0, np.cumprod(1 - self.hazard))
+
+    def greenwood(self, weight: Floats | float = 1) -> Floats:
+        """The variance of log S: the sum of d / (n (n - d)), each times ``weight``, until S is zero."""
+        left = self.at_risk - self.table.events
+        return running_totals(weight * np.divide(self.hazard, left, out=np.zeros(len(left)), where=left > 0))
 
     def failed_before(self, times: Floats) -> Floats:
         """1 - S(t-), which is R's ``km`` transform of time."""
@@ -159,14 +171,12 @@ class ProductLimit:
     def curve(self, cuts: Ints, power: Floats | float = 1, weight: Floats | float = 1) -> SurvivalCurve:
         """At some of the edges, with Greenwood's 95% band on the log-log scale.
 
-        S is the product of 1 - d / n, and the variance of log S is the sum of d / (n (n - d)).
-        Each cell's factor is raised to ``power``, and its term multiplied by ``weight``.
+        S is the product of 1 - d / n, with each cell's factor raised to ``power``.
         """
         table = self.table
         survival = np.append(1.0, np.cumprod((1 - self.hazard) ** power))[cuts]
         with np.errstate(divide="ignore", invalid="ignore"):
-            terms = np.where(table.events > 0, self.hazard / (self.at_risk - table.events), 0)
-            variance = np.append(0.0, np.cumsum(weight * terms))[cuts]
+            variance = self.greenwood(weight)[cuts]
             log_log_se = np.nan_to_num(np.sqrt(variance) / -np.log(survival), nan=0, posinf=0, neginf=0)
         last_exit = np.flatnonzero(table.events + table.censored).max(initial=0)
         followed = np.append(0, cuts[:-1]) <= last_exit

@@ -19,6 +19,16 @@ def sum_by_interval(time: Floats, weights: Floats | Bools, edges: Floats) -> Flo
     return np.bincount(interval_of(time, edges), weights, len(edges) - 1).astype(np.float64)
 
 
+def running_totals(counts: Floats) -> Floats:
+    """From counts by interval to those up to each edge, along the last axis."""
+    return np.cumsum(np.insert(counts, 0, 0, axis=-1), axis=-1)
+
+
+def sums_between(per_interval: Floats, cuts: Ints, coarser: Ints) -> Floats:
+    """From the intervals of ``cuts`` to those of some of them, along the last axis."""
+    return np.add.reduceat(per_interval, np.searchsorted(cuts, coarser[:-1]), axis=-1)
+
+
 def merge_sparse(edges: Floats, patients: Floats, minimum: float) -> Floats:
     """Join neighbouring intervals until each holds at least ``minimum`` of the patients."""
     kept, pending, remaining = [edges[0]], 0.0, patients.sum()

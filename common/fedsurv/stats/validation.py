@@ -16,7 +16,8 @@ from fedsurv.stats.life_table import Z_95
 from fedsurv.stats.metrics.concordance import Comparable
 from fedsurv.stats.response import Response
 
-MEASURES = ("c_index", "harrell_c", "auc", "brier", "observed_over_expected")
+AT_HORIZON = ("auc", "brier", "observed_over_expected")
+MEASURES = ("c_index", "harrell_c", *AT_HORIZON)
 RISK_BINS = 100
 INFLUENCE_READINGS = 12  # enough for a standard error, and far quicker
 
@@ -91,12 +92,22 @@ class CalibrationGroup:
     lower: float
     upper: float
 
+    @staticmethod
+    def of(patients: int, predicted: float, share: float, size: float) -> "CalibrationGroup":
+        """With Wilson's interval for a ``share`` of events in a sample of this ``size``."""
+        shrinkage = Z_95**2 / size
+        centre = (share + shrinkage / 2) / (1 + shrinkage)
+        margin = np.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4) / (1 + shrinkage)
+        return CalibrationGroup(patients, predicted, share, centre - margin, centre + margin)
+
 
 @dataclass(frozen=True)
 class CalibrationSums:
     """Each has shape (groups,). w is a patient's weight for censoring, and y is 1 for an event."""
 
     patients: Floats
+    cases: Floats
+    controls: Floats
     predicted: Floats
     weight: Floats  # of w
     failed: Floats  # of w y
@@ -105,7 +116,7 @@ class CalibrationSums:
 
     @staticmethod
     def zeros(groups: int) -> "CalibrationSums":
-        return CalibrationSums(*np.zeros((6, groups)))
+        return CalibrationSums(*np.zeros((8, groups)))
 
     @staticmethod
     def of(response: Response, curves: Curves, horizon: Horizon, cuts: Ints) -> "CalibrationSums":
@@ -122,6 +133,8 @@ class CalibrationSums:
 
         return CalibrationSums(
             patients=summed(np.ones(len(response))),
+            cases=summed(failed.astype(float)),
+            controls=summed(np.sign(weight * ~failed)),
             predicted=summed(curves.failure_at(horizon.time)),
             weight=summed(weight),
             failed=summed(weight * failed),
@@ -129,19 +142,18 @@ class CalibrationSums:
             failed_squared=summed(weight**2 * failed),
         )
 
+    def merged(self, edges: Ints) -> "CalibrationSums":
+        return CalibrationSums(*(np.add.reduceat(sums, edges[:-1]) for sums in vars(self).values()))
+
     def group(self, number: int) -> CalibrationGroup:
-        """The weighted share of events, with Wilson's interval at the sample size that the weights leave."""
+        """The weighted share of events, with an interval at the sample size that the weights leave."""
         patients = self.patients[number]
         weight = self.weight[number]
         squares = self.weight_squared[number]
         share = min(self.failed[number] / weight, 1.0)
         variance = (self.failed_squared[number] * (1 - 2 * share) + share**2 * squares) / weight**2
         size = share * (1 - share) / variance if variance > 1e-15 and 0 < share < 1 else weight**2 / squares
-        shrinkage = Z_95**2 / size
-        centre = (share + shrinkage / 2) / (1 + shrinkage)
-        margin = np.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4) / (1 + shrinkage)
-        predicted = self.predicted[number] / patients
-        return CalibrationGroup(round(patients), predicted, share, centre - margin, centre + margin)
+        return CalibrationGroup.of(round(patients), self.predicted[number] / patients, share, size)
 
 
 def _concordances(response: Response, curves: Curves) -> list[Ratio]:

@@ -15,10 +15,13 @@ class ModelEntry(NamedTuple):
     description: str
     rates: Rates | None = None  # only for a model that sites can train by gradient, in rounds
     proportional: bool = False  # its weights give only a risk, and its baseline is estimated afterwards
+    linear: bool = False  # its weights are one coefficient per term, and perhaps an intercept
 
 
 MODELS = {
-    "cox": ModelEntry("cox:Cox", "a Cox proportional hazards model", Rates(0.5, 0.05), proportional=True),
+    "cox": ModelEntry(
+        "cox:Cox", "a Cox proportional hazards model", Rates(0.5, 0.05), proportional=True, linear=True
+    ),
     "coxnet": ModelEntry("coxnet:Coxnet", "a cross-validated elastic net Cox model", proportional=True),
     "mtlr": ModelEntry("mtlr:Mtlr", "a multi-task logistic regression", Rates(0.01, 0.01)),
     "tree": ModelEntry("relative_risk_tree:RelativeRiskTree", "a relative risk tree", proportional=True),
@@ -30,6 +33,9 @@ MODELS = {
     "deephit": ModelEntry("deephit:DeepHit", "a DeepHit network", Rates(0.003, 0.01)),
     "xgboost-aft": ModelEntry("xgboost_aft:XgboostAft", "a boosted accelerated failure time model"),
     "logistic": ModelEntry(
-        "logistic:Logistic", "a logistic regression for an event by the horizon", Rates(1.0, 0.05)
+        "logistic:Logistic",
+        "a logistic regression for an event by the horizon",
+        Rates(1.0, 0.05),
+        linear=True,
     ),
 }

@@ -18,10 +18,12 @@ from fedsurv.tables.outcomes import check_blank_status, check_placeholder_times,
 from fedsurv.tables.repeats import check_repeated_rows, repeated_ids
 from fedsurv.tables.table import Table
 
+MISSING_COVARIATE = "Left out for a missing covariate"
+FOLLOWED_PAST = "Followed past max_time and censored there"
 LEFT_OUT = (
     "Left out as a repeat of a patient",
     "Left out for a missing outcome",
-    "Left out for a missing covariate",
+    MISSING_COVARIATE,
     "Left out as never at risk",
 )
 
@@ -41,11 +43,19 @@ class Tally:
         """By covariate, among all rows read."""
         return [round(count) for count in self.counts[len(LEFT_OUT) + 1 :]]
 
+    @property
+    def left_out(self) -> list[int]:
+        return [round(count) for count in self.counts[: len(LEFT_OUT)]]
+
+    @property
+    def late(self) -> int:
+        return int(self.counts[len(LEFT_OUT)])
+
     def flow(self, patients: int) -> dict[str, int]:
-        *left_out, late = (round(count) for count in self.counts[: len(LEFT_OUT) + 1])
-        steps = {label: count for label, count in zip(LEFT_OUT, left_out, strict=True) if count}
-        ending = {"Followed past max_time and censored there": late} if late else {}
-        return {"Rows read": patients + sum(left_out), **steps, "Patients": patients, **ending}
+        """For the site's own eyes."""
+        steps = {label: count for label, count in zip(LEFT_OUT, self.left_out, strict=True) if count}
+        ending = {FOLLOWED_PAST: self.late} if self.late else {}
+        return {"Rows read": patients + sum(self.left_out), **steps, "Patients": patients, **ending}
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,8 @@ class Intake:
     mapping: Mapping
     warnings: list[str]
     filled_gene_values: int
+    follow_up: Floats  # before it is censored at ``max_time``
+    ids: "pd.Series[str] | None"
 
     def summary(self, study: Study) -> list[str]:
         """For the site's own eyes."""
@@ -149,7 +161,8 @@ def validate_cohort(
     # Rows come twice from an export. A frame that a program made, by resampling say, is taken as meant.
     if table.filled is not None and not (outcome.id or mapping.repeated_rows):
         check_repeated_rows(table.source, cohort)
-    return Intake(cohort, kept, tally, mapping, unit_warnings(outcome, time[kept]), filled)
+    ids = cells.text(outcome.id)[kept] if outcome.id else None
+    return Intake(cohort, kept, tally, mapping, unit_warnings(outcome, time[kept]), filled, time[kept], ids)
 
 
 def _why_no_row(study: Study, table: Table, tally: Tally, missing: Bools) -> str:

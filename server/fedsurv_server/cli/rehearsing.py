@@ -81,6 +81,9 @@ def simulate(
     network: Annotated[
         bool, Option("--network", help="Run each site as a process, over mutual TLS.")
     ] = False,
+    policy: Annotated[
+        Path | None, Option(metavar="FILE", help="A policy.toml for every site. Default: a new site's.")
+    ] = None,
 ) -> None:
     """Rehearse a study on one table, beside pooled and isolated training."""
     from fedsurv.output.folder import check_unused, write_output
@@ -89,16 +92,18 @@ def simulate(
     from fedsurv.results.rehearsal import SplitOptions
     from fedsurv.study import load_study
     from fedsurv.tables.expression import Source
+    from fedsurv_server.simulation.simulate import read_policy
     from fedsurv_server.simulation.simulate import simulate as rehearse
 
     options = SplitOptions(
         sites, site_column, test_fraction, split_column, repeats, seed, network, leave_site_out
     )
     study = load_study(study_file, overrides)
+    sites_policy = read_policy(policy)
     check_unused(out)
     rows = Source(table, matrix, mapping).read(study, [*study.columns, *options.columns])
     with progress_bars() as progress:
-        results = rehearse(study, rows, options, progress)
+        results = rehearse(study, rows, options, progress, sites_policy)
     write_output(out, results)
     print_results(results, out)
 

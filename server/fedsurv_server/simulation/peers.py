@@ -39,10 +39,9 @@ def run_peers(job: Job, parts: dict[str, Part]) -> Finished:
         for name, home in homes.items():
             write_atomically(home.path / "invite", federation.invitation(name).model_dump_json())
             home.join(home.path / "invite")
-            write_atomically(
-                home.path / POLICY,
-                Policy(allow_unmasked=True).to_toml() if not job.plan.is_masked(len(parts)) else "",
-            )
+            limits = parts[name].policy.model_dump(exclude={"methods", "allow_unmasked"})
+            policy = Policy(allow_unmasked=not job.plan.is_masked(len(parts)), **limits)
+            write_atomically(home.path / POLICY, policy.to_toml())
             Approvals(home).grant(
                 job.plan, federation.roster.fingerprint, Rows.from_bytes(parts[name].rows), Mapping()
             )

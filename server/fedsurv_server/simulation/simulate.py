@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from fedsurv.analyses.assessment.performance import performance_at_hand
+from fedsurv.analyses.assessment.performance import performance_at_hand, safe_beside
 from fedsurv.coordination.adder import Finished
 from fedsurv.coordination.job import Job
 from fedsurv.design.time_grid import with_ties_fixed
@@ -18,6 +19,7 @@ from fedsurv.protocol.site import Rows
 from fedsurv.results.labels import METRIC_LABELS
 from fedsurv.results.rehearsal import Rehearsal, Scores, Split, SplitOptions
 from fedsurv.results.results import Results
+from fedsurv.schema import read_toml
 from fedsurv.stats.censoring import own_status
 from fedsurv.stats.curves import Curves
 from fedsurv.stats.metrics import score
@@ -35,8 +37,20 @@ from fedsurv_server.simulation.peers import run_peers
 from fedsurv_server.simulation.processes import site_processes
 from fedsurv_server.simulation.splits import Splitter
 
+DEFAULT_POLICY = Policy()
 
-def simulate(study: Study, table: Table, options: SplitOptions, progress: Progress = silent) -> Results:
+
+def read_policy(path: Path | None) -> Policy:
+    return read_toml(path, Policy) if path else DEFAULT_POLICY
+
+
+def simulate(
+    study: Study,
+    table: Table,
+    options: SplitOptions,
+    progress: Progress = silent,
+    policy: Policy = DEFAULT_POLICY,
+) -> Results:
     """Metrics cover every split with test rows. The model and all else come from the first split."""
     intake = validate_cohort(study, table, options.site_column)
     splitter = Splitter(options, table, intake)
@@ -47,12 +61,14 @@ def simulate(study: Study, table: Table, options: SplitOptions, progress: Progre
             progress("Splits", number, len(splitter))
         split, seed = splitter.split(number), options.seed + number
         held_out = {} if number else split.held_out
-        finished = federate(study, split.sites, seed, held_out, intake.tally, options.network, progress)
+        finished = federate(
+            study, split.sites, seed, held_out, intake.tally, options.network, progress, policy
+        )
         if not number:
             first, first_split = finished, split
         model = finished.findings.fit.model
         if len(test := model.predictable(split.test)):
-            scores[split.label] = _score_arms(model, split, test, seed, progress)
+            scores[split.label] = _score_arms(model, split, test, seed, progress, policy)
             if options.leave_site_out:
                 left_out[split.label] = (
                     with_ties_fixed(test.response, study.outcome),
@@ -64,11 +80,13 @@ def simulate(study: Study, table: Table, options: SplitOptions, progress: Progre
         intake.warnings
         + _lost_site_notices(splitter, first_split, first.findings.fit.model)
         + _notices(study, first_split, list(scores.values()))
-        + _policy_notices(first.plan, first_split)
+        + _policy_notices(first.plan, first_split, policy)
     )
-    rehearsal = Rehearsal(options, intake, first_split, scores, notices)
+    rehearsal = Rehearsal(options, intake, first_split, scores, notices, policy.limits)
     if left_out:
-        performance, by_site = performance_at_hand(left_out, study.outcome)
+        performance, by_site = performance_at_hand(left_out, study.outcome, policy.min_total)
+        if performance and (assessment := first.findings.assessment):
+            performance = safe_beside(assessment.census, performance, on_training=True)
         rehearsal = replace(rehearsal, performance=performance, by_site=by_site)
     return Results(first, "link" if options.network else "in-process", rehearsal)
 
@@ -78,6 +96,7 @@ def cast(
     cohorts: dict[str, Cohort],
     held_out: dict[str, Cohort] | None = None,
     tally: Tally | None = None,
+    policy: Policy = DEFAULT_POLICY,
 ) -> dict[str, Part]:
     rows = {}
     for name, cohort in cohorts.items():
@@ -85,7 +104,7 @@ def cast(
             cohort, (held_out or {}).get(name, cohort[np.arange(0)]), tally or Tally.empty(study)
         )
         tally = None  # only its total is used, so the first site carries the whole table's
-    return Part.cast(Plan(study=study), rows)
+    return Part.cast(Plan(study=study), rows, policy)
 
 
 def federate(
@@ -96,8 +115,9 @@ def federate(
     tally: Tally | None = None,
     network: bool = False,
     progress: Progress = silent,
+    policy: Policy = DEFAULT_POLICY,
 ) -> Finished:
-    parts = cast(study, cohorts, held_out, tally)
+    parts = cast(study, cohorts, held_out, tally, policy)
     plan = Plan(study=study)
     job = Job(plan, list(parts), seed, progress, among_peers=network and plan.among_peers)
     if job.among_peers:
@@ -107,7 +127,7 @@ def federate(
 
 
 def _score_arms(
-    federated: Model, split: Split, test: Cohort, seed: int, progress: Progress
+    federated: Model, split: Split, test: Cohort, seed: int, progress: Progress, policy: Policy
 ) -> dict[str, Scores]:
     study = federated.study
 
@@ -123,16 +143,18 @@ def _score_arms(
     central: list[Scores] = []
     progress("Pooled and isolated", 0, len(cohorts))
     for cohort in cohorts:
-        central.append(scores_of(_fit_alone(study, cohort, seed)))
+        central.append(scores_of(_fit_alone(study, cohort, seed, policy)))
         progress("Pooled and isolated", len(central), len(cohorts))
     pooled, *alone = central
     isolated = {metric: float(np.mean([site[metric] for site in alone] or np.nan)) for metric in pooled}
     return {"federated": scores_of(federated), "pooled": pooled, "isolated": isolated}
 
 
-def _fit_alone(study: Study, cohort: Cohort, seed: int) -> Model:
+def _fit_alone(study: Study, cohort: Cohort, seed: int, policy: Policy) -> Model:
     if study.method.among_peers:
-        return federate(study, {"alone": cohort}, seed).findings.fit.model
+        # This model is only scored, so no floor keeps a small site from fitting it.
+        alone = policy.model_copy(update={"min_total": 1})
+        return federate(study, {"alone": cohort}, seed, policy=alone).findings.fit.model
     return fit_central(study, cohort, seed).model
 
 
@@ -173,12 +195,12 @@ def _notices(study: Study, split: Split, scores: list[dict[str, Scores]]) -> lis
     return notices
 
 
-def _policy_notices(plan: Plan, split: Split) -> list[str]:
-    policy = Policy()
+def _policy_notices(plan: Plan, split: Split, policy: Policy) -> list[str]:
     objections = policy.objections(plan, len(split.sites), min(map(len, split.sites.values())))
     if plan.upload and plan.upload.generator == "private":
         objections += policy.overspending(plan.upload.epsilon, plan.upload.delta)
-    return [f"A real site's default policy would refuse this study: {objection}." for objection in objections]
+    whose = "A real site's default" if policy is DEFAULT_POLICY else "The given"
+    return [f"{whose} policy would refuse this study: {objection}." for objection in objections]
 
 
 def _listed(names: Iterable[str]) -> str:

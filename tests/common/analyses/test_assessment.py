@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 from sksurv import metrics as oracle
 from sksurv.util import Surv
 
-from fedsurv.analyses.assessment.own_figures import EVENTS, PERFORMANCE, SIZE, Offer, choose_releases
+from fedsurv.analyses.assessment.offers import EVENTS, PERFORMANCE, SIZE, Offer, choose_releases
 from fedsurv.protocol.layout import flatten, unflatten
-from fedsurv.results.cohort_table import WITHHELD, cohort_table, suppress
+from fedsurv.results.cohort_table import MERGED, WITHHELD, cohort_table
 from fedsurv.stats.censoring import CensoringCurve, Horizon
 from fedsurv.stats.curves import GridCurves, ProportionalCurves
 from fedsurv.stats.fine_grid import fine_grid
@@ -161,15 +161,13 @@ def test_validation_uses_the_held_out_rows_alone():
     assert finished.findings.assessment.performance.measures["c_index"].value < 0.55
 
 
-@given(st.lists(st.integers(0, 30), min_size=2, max_size=6))
-def test_a_total_does_not_give_a_small_count_back(counts):
-    shown = suppress(np.array(counts, dtype=float))
-    assert not ((shown > 0) & (shown < 10)).any()
-    hidden = np.array(counts)[np.isnan(shown)]
-    assert not len(hidden) or hidden.max() >= 10 or max(counts) < 10
-
-
-@given(st.lists(st.lists(st.sampled_from(Offer), min_size=4, max_size=4), min_size=4, max_size=4))
+@given(
+    st.lists(
+        st.lists(st.sampled_from([Offer.WITHHELD, Offer.HAS_ZERO, Offer.LARGE]), min_size=4, max_size=4),
+        min_size=4,
+        max_size=4,
+    )
+)
 def test_where_a_site_withholds_so_does_one_whose_counts_are_all_large(drawn):
     offers = dict(zip("abcd", np.array(drawn), strict=True))
     shown = choose_releases(offers, list("abcd"))
@@ -189,6 +187,10 @@ def test_a_site_with_none_at_a_level_does_not_hide_anothers_small_count():
     }
     finished = federate(study, {name: cohort_of(study, part) for name, part in parts.items()}, 0)
     row = cohort_table(finished.findings.assessment, list(parts)).set_index("Characteristic").loc["stage=III"]
+    assert [row.a, row.b, row.c] == [MERGED] * 3
+    parts["a"] = parts["a"].query("stage == 'I' or index < 12")[: 12 + 4]  # nothing is left to merge with
+    finished = federate(study, {name: cohort_of(study, part) for name, part in parts.items()}, 0)
+    row = cohort_table(finished.findings.assessment, list(parts)).set_index("Characteristic").loc["stage=III"]
     assert [row.a, row.b, row.c] == [WITHHELD, WITHHELD, "0 (0%)"]
 
 
@@ -206,7 +208,7 @@ def test_the_cohort_table_is_exact_where_it_shows_anything():
     table = cohort_table(finished.findings.assessment, list(parts)).set_index("Characteristic")
     assert table["All sites"]["Patients"] == f"{sum(map(len, parts.values())):,}"
     assert set(table.tiny) == set(table.d) == {WITHHELD}
-    assert set(table.a["stage=I":"stage=III"]) == {WITHHELD}
-    assert table.b["stage=III"].split()[0] == str((parts["b"].stage == "III").sum())
+    assert set(table.a["stage=II":"stage=III"]) == {MERGED}
+    assert table.b["stage=II or III"].split()[0] == str((parts["b"].stage != "I").sum())
     assert table.a["age, mean (SD)"] == f"{few_iii.age.mean():.1f} ({few_iii.age.std():.1f})"
     assert "tiny" not in finished.findings.assessment.by_site

@@ -6,9 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sksurv.nonparametric import kaplan_meier_estimator
 
-from fedsurv.analyses.census.floors import FEWEST_PATIENTS
 from fedsurv.stats.fine_grid import fine_grid
-from fedsurv.stats.group_cuts import group_cuts
 from fedsurv.stats.response import Response
 from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
@@ -51,7 +49,8 @@ def assert_near(own, response, share_of_error):
     assert ((curve.survival == 0) == (survival == 0))[known].all()
     inside = known & (survival > 0) & (survival < 1)
     assert (abs(np.array([curve.lower - lower, curve.upper - upper])) <= tolerance)[:, inside].all()
-    assert own.at_risk[1:].tolist() == at_risk_of(response, curve.time[1:]).sum(axis=0).tolist()
+    at_risk, given = at_risk_of(response, curve.time[1:]).sum(axis=0), ~np.isnan(own.at_risk[1:])
+    assert own.at_risk[1:][given].tolist() == at_risk[given].tolist()
     assert known[(curve.time > 0) & (curve.time <= response.stop.max())].all()
 
 
@@ -82,7 +81,7 @@ def test_no_curve_falls_by_fewer_events_than_the_floor(kind, seed):
     for own, cohort in curves:
         passed = np.searchsorted(np.sort(cohort.time[cohort.event]), own.curve.time, "right")
         events = np.diff(passed, prepend=0)
-        assert ((events == 0) | (events >= FEWEST_PATIENTS)).all()
+        assert ((events == 0) | (events >= 5)).all()
 
 
 @pytest.mark.parametrize(
@@ -169,29 +168,6 @@ def test_the_fine_grid_spans_any_follow_up(max_time, share):
     assert share * max_time in edges
     assert 400 < len(edges) < 1400
     assert 0 < np.diff(edges).min() <= np.diff(edges).max() <= max_time / 400
-
-
-@given(st.integers(0, 2**32), st.integers(2, 5), st.booleans())
-def test_no_levels_few_events_follow_from_the_other_curves(seed, levels, some_in_no_group):
-    random = np.random.default_rng(seed)
-    events = random.poisson(random.choice([0.1, 1, 4, 9], (levels + 1, 1)), (levels + 1, 30)).astype(float)
-    events[-1] *= some_in_no_group
-    before = np.column_stack([np.zeros(levels + 1), events.cumsum(axis=1)])
-    ends = dict(enumerate(random.choice([0, 20, 30, 30], levels)))
-    cuts = group_cuts(before.sum(axis=0), dict(enumerate(before[:-1])), ends, 12, 5)
-
-    def assert_floor(cumulative, places):
-        between = np.diff(cumulative[sorted(places)])
-        assert ((between == 0) | (between >= 5)).all()
-
-    for level, own in cuts.items():
-        assert own[-1] <= ends[level]
-        assert_floor(before[level], own)
-        assert_floor(before.sum(axis=0) - before[level], own)
-        shared = set.intersection(*(set(places) for other, places in cuts.items() if other != level))
-        if not some_in_no_group:
-            assert_floor(before[level], shared.union(own))
-    assert_floor(before[-1], set.intersection(*map(set, cuts.values())))
 
 
 def test_a_level_with_few_events_does_not_cost_the_others_their_curves():

@@ -139,12 +139,16 @@ def test_the_order_of_rows_and_of_sites_changes_nothing(seed):
     pd.testing.assert_frame_equal(shuffled["validation"][:5], plain["validation"][:5], rtol=1e-9)
 
 
-def test_survival_under_heavy_ties_matches_r():
-    """At one site, whose baseline is then exactly R's."""
+def test_survival_under_heavy_ties_matches_r(monkeypatch):
+    """At one site, whose baseline is then exactly R's, until it is rounded."""
     frame = PATIENTS.assign(time=np.maximum(np.ceil(PATIENTS.time / 12), 1) * 12, site="one")
     for ties in ("efron", "breslow"):
-        model = fit(frame, masked=False, ties=ties)[0].finished.findings.fit.model
-        agree(model.predict_survival(frame[:1], [12, 24, 36])[0], R["survival", ties])
+        rounded = fit(frame, masked=False, ties=ties)[0].fit.model.predict_survival(frame, [12, 24, 36])
+        with monkeypatch.context() as patch:
+            patch.setattr("fedsurv.analyses.baseline.BASELINE_BITS", 53)
+            exact = fit(frame, masked=False, ties=ties)[0].fit.model.predict_survival(frame, [12, 24, 36])
+        agree(exact[0], R["survival", ties])
+        assert 0 < abs(rounded - exact).max() < 0.0008
 
 
 def test_one_extreme_risk_under_delayed_entry_does_not_swamp_the_others():

@@ -251,7 +251,7 @@ def test_topological_overlap_matches_its_definition_and_separates_modules():
 
 def test_blank_samples_and_mostly_blank_genes_are_not_filled_in(tmp_path):
     (study := tmp_path / "study.toml").write_text(expression_study(tmp_path, "fedavg", rounds=2))
-    frame, table = samples(100), tmp_path / "table.csv"
+    frame, table = samples(200), tmp_path / "table.csv"
     frame.loc[:9, GENES[2:]] = frame.loc[30:, GENES[0]] = frame.loc[50, GENES[1]] = np.nan
     frame.to_csv(table, index=False)
     shown = " ".join(cli("fedsurv-site", "check", study, table).out.split())

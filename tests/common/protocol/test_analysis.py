@@ -5,6 +5,8 @@ import pytest
 
 from fedsurv.analyses import ANALYSES, analysis_of
 from fedsurv.analyses.census.counts import CountQuery
+from fedsurv.analyses.census.differences import DifferenceQuery
+from fedsurv.analyses.census.points import PointQuery
 from fedsurv.analyses.census.selection import LevelQuery
 from fedsurv.analyses.exact_cox import ExactCoxAnalysis, NewtonQuery
 from fedsurv.analyses.rounds import FedAvgAnalysis
@@ -73,8 +75,8 @@ def test_a_run_asks_all_that_its_approval_lists(name):
     study = study_with(name)
     sent = federate(study, dealt(study, patients(600)), 0).traffic.replies["site0"]
     quotas = analysis_of(Plan(study=study)).quotas()
-    assert set(sent) == set(quotas)
-    until_done = (NewtonQuery, LevelQuery)
+    assert set(sent) == set(quotas) - {PointQuery}  # there is no earlier run
+    until_done = (NewtonQuery, LevelQuery, DifferenceQuery, PointQuery)
     assert all(sent[kind].messages == quota for kind, quota in quotas.items() if kind not in until_done)
 
 

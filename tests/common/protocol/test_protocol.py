@@ -97,9 +97,9 @@ def test_a_bad_share_is_refused_naming_its_sender(field, change, message):
 @pytest.mark.parametrize(
     ("sites", "row", "digit", "message"),
     [
-        (3, -1, 0, "step 4 was not used: the masks did not cancel"),
-        (3, 0, 2, "step 4 was not used: honest sites could not"),
-        (2, 4, 3, "step 4 was not used: honest sites could not"),
+        (3, -1, 0, "step 5 was not used: the masks did not cancel"),
+        (3, 0, 2, "step 5 was not used: honest sites could not"),
+        (2, 4, 3, "step 5 was not used: honest sites could not"),
         (3, 4, 0, "'site0' refused: the total that it was given is not the sum"),
     ],
 )

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from fedsurv.analyses.assessment.gene_modules import ProductQuery, gene_modules
-from fedsurv.analyses.assessment.groups import GroupCurve, GroupQuery, Groups, compare_groups, overall_curve
-from fedsurv.analyses.assessment.own_figures import FiguresQuery, OfferQuery, OwnFigures, figures_by_site
+from fedsurv.analyses.assessment.groups import GroupCurve, GroupQuery, Groups, survival_curves
+from fedsurv.analyses.assessment.offers import MergeQuery, Offer, OfferQuery, Releases
+from fedsurv.analyses.assessment.own_figures import FiguresQuery, OwnFigures, figures_by_site
 from fedsurv.analyses.assessment.performance import (
     Performance,
     RiskCountQuery,
@@ -13,10 +14,12 @@ from fedsurv.analyses.assessment.performance import (
     measure_performance,
 )
 from fedsurv.analyses.census import Census
+from fedsurv.analyses.census.points import labels_of
+from fedsurv.arrays import Bools
 from fedsurv.errors import some_of
 from fedsurv.models.model import Model
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, from_each_site, together, total_of
-from fedsurv.study import Categorical, Study
+from fedsurv.study import Study
 
 
 @dataclass(frozen=True)
@@ -26,39 +29,60 @@ class Assessment:
     groups: dict[int, Groups]  # by covariate
     performance: Performance | None  # None if there are too few patients or events to score
     by_site: dict[str, OwnFigures]
+    merged: dict[int, Bools]  # by covariate, the cells that figures by site give as one
+    vetoed: bool  # whether an earlier run keeps some figures by site from being released
     modules: dict[str, int]  # by gene
+
+    def label(self, covariate: int, level: int) -> str:
+        """Of a level's curve."""
+        census = self.census
+        own = labels_of(census.study)[list(census.study.covariates)[covariate]][level]
+        return (
+            f"{own} or missing" if level == census.counts.level_for_missing(covariate, census.floor) else own
+        )
 
     @property
     def notices(self) -> list[str]:
-        covariates = list(self.census.study.covariates.items())
-        without = []
-        for at, groups in self.groups.items():
-            column, covariate = covariates[at]
-            assert isinstance(covariate, Categorical)
-            levels = self.census.intervals.groups[at]
-            without += [f"{column}={covariate.levels[code]}" for code in levels if code not in groups.curves]
+        columns = list(self.census.study.covariates)
+        without = [
+            f"{columns[at]}={self.label(at, level)}"
+            for at, groups in self.groups.items()
+            for level in self.census.intervals.groups[at]
+            if level not in groups.curves
+        ]
         why = "every point would give away a few patients' events, of that level or of the others"
-        return [f"There is no curve for {some_of(without)}, since {why}."] if without else []
+        notices = [f"There is no curve for {some_of(without)}, since {why}."] if without else []
+        if self.vetoed:
+            notices.append(
+                "Some figures by site are withheld, since they would differ from an earlier run's by a few "
+                "patients."
+            )
+        return notices
 
 
 def assessment_quotas(study: Study) -> Quotas:
     quotas: Quotas = {GroupQuery: 1} if study.groupings else {}
     if study.genes:
         quotas[ProductQuery] = 1
-    return quotas | {RiskCountQuery: 1, ValidationQuery: 1, OfferQuery: 1, FiguresQuery: 1}
+    return quotas | {RiskCountQuery: 1, ValidationQuery: 1, OfferQuery: 1, MergeQuery: 1, FiguresQuery: 1}
 
 
 def assess(run: Run, census: Census, model: Model) -> Procedure[Assessment]:
-    held_out = census.counts.held_out > 0
+    held_out = census.counts.held_out >= census.floor
     risk_counts = RiskCountQuery(census, model, held_out)
-    groups, modules, counts, offers = yield from together(
-        compare_groups(census),
+    offering = OfferQuery(census, held_out)
+    (curve, groups), modules, counts, offers, merges = yield from together(
+        survival_curves(census),
         gene_modules(census, model),
         total_of(risk_counts),
-        from_each_site(OfferQuery(census, held_out)),
+        from_each_site(offering),
+        total_of(MergeQuery(offering)),
     )
+    census.note_points(run)
     scoring = Scoring(risk_counts, counts)
+    releases = Releases.of(census, offers, merges, run.sites)
     performance, by_site = yield from together(
-        measure_performance(scoring), figures_by_site(scoring, offers, run.sites)
+        measure_performance(scoring), figures_by_site(run, offering, scoring, releases)
     )
-    return Assessment(census, overall_curve(census), groups, performance, by_site, modules)
+    vetoed = any(Offer.VETO in own for own in offers.values())
+    return Assessment(census, curve, groups, performance, by_site, releases.merged, vetoed, modules)

@@ -37,7 +37,8 @@ def gene_modules(census: Census, model: Model) -> Procedure[dict[str, int]]:
     if not model.genes:
         return {}
     size = abs(model.weights["coef"][len(model.design.terms) :])
-    largest = np.argsort(-size, kind="stable")[: min(np.count_nonzero(size), gene_sets.MAX_NETWORK_GENES)]
+    most = min(gene_sets.MAX_NETWORK_GENES, census.limits.most_terms(census.counts.patients))
+    largest = np.argsort(-size, kind="stable")[: min(np.count_nonzero(size), int(most))]
     if len(largest) < gene_sets.SMALLEST_MODULE:
         return {}
     products = yield from total_of(

@@ -1,26 +1,29 @@
-"""Survival by the levels of a covariate."""
+"""Survival of all patients, and by the levels of a covariate."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from fedsurv.analyses.census import Census
-from fedsurv.analyses.census.floors import FEWEST_PATIENTS
-from fedsurv.arrays import Floats, Ints
+from fedsurv.analyses.census.points import CENSORED, ENTERED, EVENTS, CurvePoints
+from fedsurv.arrays import Bools, Floats, Ints
+from fedsurv.privacy.small_numbers import is_small, rounded
 from fedsurv.protocol.analysis import Procedure, total_of
 from fedsurv.protocol.query import Sum, require, require_counts, require_positive_semidefinite
 from fedsurv.protocol.site import Site
 from fedsurv.stats.cox_tests import ChiSquare
-from fedsurv.stats.group_curve import GroupEstimate
-from fedsurv.stats.group_cuts import group_cuts
-from fedsurv.stats.life_table import ProductLimit, SurvivalCurve
+from fedsurv.stats.life_table import LifeTable, ProductLimit, SurvivalCurve
 from fedsurv.stats.log_rank import LogRankSums
+from fedsurv.stats.timegrid import running_totals
 
 
 @dataclass(frozen=True)
 class GroupCurve:
+    """The numbers at risk are at each of its times."""
+
     curve: SurvivalCurve
-    at_risk: Floats  # at each of its times
+    at_risk: Floats  # NaN where it would give a small count away
+    about_at_risk: Floats
 
 
 @dataclass(frozen=True)
@@ -33,40 +36,47 @@ class Groups:
 class GroupSums:
     log_rank: LogRankSums
     steps: dict[int, Floats]  # by level
+    before: dict[int, LifeTable]
 
 
 @dataclass(frozen=True)
 class GroupQuery(Sum[dict[int, GroupSums]]):
     kind = "query.groups"
-    sentence = "by level, observed minus expected events with their variance, and rounded steps of its curve"
+    sentence = (
+        "by level, observed minus expected events with their variance, rounded steps of its curve, and "
+        "the patients at risk"
+    )
 
     census: Census
-    estimates: dict[int, dict[int, GroupEstimate]]  # by covariate and level
+    cuts: Ints  # where the number at risk among all patients is given
 
     def blank(self) -> dict[int, GroupSums]:
+        delayed = bool(self.census.study.outcome.entry)
         return {
             at: GroupSums(
-                LogRankSums.zeros(len(groups)),
+                LogRankSums.zeros(len(levels)),
                 {
                     level: np.zeros((2, len(estimate.cuts) - 1))
-                    for level, estimate in self.estimates[at].items()
+                    for level, estimate in self.census.level_curves[at].estimates.items()
                 },
+                dict.fromkeys(levels, LifeTable.zeros(len(self.cuts), delayed=delayed)),
             )
-            for at, groups in self.census.intervals.groups.items()
+            for at, levels in self.census.intervals.groups.items()
         }
 
     def compute(self, site: Site) -> dict[int, GroupSums]:
+        counted = self.census.by_interval
         sums = {}
         for at, groups in self.census.intervals.groups.items():
             levels = list(groups)
             response, codes = self.census.rows(site).by_time(at)
-            members = np.isin(codes, levels)
+            known = np.isin(codes, levels)
+            members = counted.members(site, at)
+            estimates = self.census.level_curves[at].estimates
             sums[at] = GroupSums(
-                LogRankSums.of(response[members], np.searchsorted(levels, codes[members]), len(levels)),
-                {
-                    level: each.step_sums(response[codes == level])
-                    for level, each in self.estimates[at].items()
-                },
+                LogRankSums.of(response[known], np.searchsorted(levels, codes[known]), len(levels)),
+                {level: estimate.step_sums(members[level]) for level, estimate in estimates.items()},
+                {level: counted.before(own, self.cuts) for level, own in members.items()},
             )
         return sums
 
@@ -75,82 +85,93 @@ class GroupQuery(Sum[dict[int, GroupSums]]):
             require(abs(sums.log_rank.excess.sum()) < 1e-3, "as many events are expected as are observed")
             require_positive_semidefinite(sums.log_rank.variance, 1e-6, "a variance")
             require_counts(sums.steps)
+            require_counts(sums.before)
 
 
-def compare_groups(census: Census) -> Procedure[dict[int, Groups]]:
+def survival_curves(census: Census) -> Procedure[tuple[GroupCurve, dict[int, Groups]]]:
+    """Of all patients, and by covariate."""
+    overall = census.curve
+    patients = census.counts.patients
+    everyone = {name: np.column_stack([own, own]) for name, own in _series(census.intervals.before).items()}
+    [at_risk] = _at_risk(census, overall.points, everyone, [patients], (overall.shown > 0)[:, None]).T
+    given = ~np.isnan(at_risk)
+    cuts = _telling(census, overall.estimate, overall.shown)
+    curve = _finished(census, overall.estimate, overall.estimate.curve(cuts), cuts, overall.shown, at_risk)
     if not census.intervals.groups:
-        return {}
-    estimates = {at: _estimates(census, at) for at in census.intervals.groups}
-    sums = yield from total_of(GroupQuery(census, estimates))
-    groups = {}
-    for at, own in sums.items():
-        curves = {}
-        for level, estimate in estimates[at].items():
-            cuts = _telling(census, estimate.guess, estimate.cuts)
-            at_risk = _at_risk(census, estimate.guess, cuts, census.intervals.groups[at][level].at_risk)
-            # A site that has dropped out since the counts has no steps in the total.
-            steps = own.steps[level] if census.same_sites else estimate.guessed_sums
-            curves[level] = GroupCurve(_from_zero(census, estimate.curve(steps, cuts), cuts), at_risk)
-        groups[at] = Groups(curves, ChiSquare.quadratic(own.log_rank.excess, own.log_rank.variance))
-    return groups
+        return curve, {}
+
+    query = GroupQuery(census, overall.shown[given])
+    totals = yield from total_of(query)
+    before = {name: own[given, 0] for name, own in everyone.items()}
+    return curve, {at: _groups(query, at, sums, before) for at, sums in totals.items()}
 
 
-def overall_curve(census: Census) -> GroupCurve:
-    overall = census.grid.overall
-    cuts = _telling(census, overall, census.grid.shown)
-    return GroupCurve(
-        _from_zero(census, overall.curve(cuts), cuts),
-        _at_risk(census, overall, cuts, census.intervals.at_risk),
-    )
-
-
-def _estimates(census: Census, covariate: int) -> dict[int, GroupEstimate]:
-    grid = census.grid
-    tables = {level: counts.table for level, counts in census.intervals.groups[covariate].items()}
-    whole = {level: GroupEstimate.of(grid.overall, table, grid.cuts) for level, table in tables.items()}
-    places = group_cuts(
-        _before(grid.overall.table.events)[grid.shown],
-        {
-            level: _before(table.events)[np.searchsorted(grid.cuts, grid.shown)]
-            for level, table in tables.items()
-        },
-        {level: _end_among(grid.shown, estimate) for level, estimate in whole.items()},
-        int(np.searchsorted(grid.shown, grid.horizon)),
-        FEWEST_PATIENTS,
-    )
-    return {
-        level: replace(whole[level], cuts=grid.shown[own]) for level, own in places.items() if len(own) > 1
+def _groups(query: GroupQuery, covariate: int, sums: GroupSums, everyone: dict[str, Floats]) -> Groups:
+    census = query.census
+    planned = census.level_curves[covariate]
+    sizes = census.by_interval.sizes[covariate]
+    before = {
+        name: np.column_stack([total, *(getattr(own, name) for own in sums.before.values())])
+        for name, total in everyone.items()
     }
+    candidates = np.zeros((len(query.cuts), len(sizes)), dtype=bool)
+    for column, level in enumerate(sizes):
+        # A site that has dropped out since the counts has no part in this total.
+        if level in planned.estimates and census.same_sites:
+            candidates[:, column] = np.isin(query.cuts, planned.estimates[level].cuts)
+    at_risk = _at_risk(census, planned.points, before, list(sizes.values()), candidates)
+
+    curves = {}
+    for level, estimate in planned.estimates.items():
+        cuts = _telling(census, estimate.guess, estimate.cuts)
+        curve = estimate.curve(sums.steps[level] if census.same_sites else estimate.guessed_sums, cuts)
+        own = at_risk[:, list(sizes).index(level)]
+        curves[level] = _finished(census, estimate.guess, curve, cuts, query.cuts, own)
+    return Groups(curves, ChiSquare.quadratic(sums.log_rank.excess, sums.log_rank.variance))
 
 
-def _end_among(shown: Ints, estimate: GroupEstimate) -> int:
-    """A curve that is settled up to its last patient can run on to the next point."""
-    if estimate.guess.table.events[estimate.cuts[-1] :].any():
-        return int(np.searchsorted(shown, estimate.cuts[-1], "right")) - 1
-    return int(np.searchsorted(shown, estimate.cuts[-1]))
+def _series(table: LifeTable) -> dict[str, Floats]:
+    return {name: counts for name, counts in vars(table).items() if len(counts)}
 
 
-def _before(events: Floats) -> Floats:
-    return np.append(0.0, np.cumsum(events))
+def _at_risk(
+    census: Census, points: CurvePoints, before: dict[str, Floats], sizes: list[float], candidates: Bools
+) -> Floats:
+    """(places, levels), with NaN where it is not given."""
+    if not candidates.any():
+        return np.full(candidates.shape, np.nan)
+    at_risk = (
+        before.get(ENTERED, np.array([census.counts.patients, *sizes])) - before[EVENTS] - before[CENSORED]
+    )
+    own = at_risk[:, 1:]
+    candidates = candidates & ~is_small(np.array([own, at_risk[:, :1] - own]), census.floor).any(axis=0)
+    return np.where(points.choose(before, candidates), own, np.nan)
 
 
 def _telling(census: Census, estimate: ProductLimit, cuts: Ints) -> Ints:
     """Unless the study gives a grid, a time that ends no event's interval says nothing new."""
-    events = np.diff(_before(estimate.table.events)[cuts], prepend=0)
+    events = np.diff(running_totals(estimate.table.events)[cuts], prepend=0)
     kept = (events > 0) | np.isin(cuts, [0, census.grid.horizon, cuts[-1]]) | bool(census.study.outcome.grid)
     kept[np.argmax(events > 0) - 1] = True  # where the curve begins to fall
-    if cuts[1] == 1:  # the instant of time zero stands for it
+    if 1 in cuts:  # the instant of time zero stands for it
         kept[:2] = False, True
     return np.asarray(cuts[kept])
 
 
-def _from_zero(census: Census, curve: SurvivalCurve, cuts: Ints) -> SurvivalCurve:
-    """Events at time zero that are too few for a point of their own leave the value there unknown."""
+def _finished(
+    census: Census, estimate: ProductLimit, curve: SurvivalCurve, cuts: Ints, counted: Ints, exact: Floats
+) -> GroupCurve:
+    """``exact`` has the numbers at risk at the cuts ``counted``."""
+    table = estimate.table
+    known = dict(zip(counted.tolist(), exact, strict=True))
+    if not len(table.entered):
+        known[0] = known[1] = table.patients
+    elif not census.grid.overall.table.entered[0]:
+        known[0] = 0
+    # Events at time zero that are too few for a point of their own leave the value there unknown.
     if not cuts[0] and census.grid.overall.table.events[0]:
         curve.survival[0] = curve.lower[0] = curve.upper[0] = np.nan
-    return curve
-
-
-def _at_risk(census: Census, estimate: ProductLimit, cuts: Ints, at_ends: Floats) -> Floats:
-    at_zero = estimate.table.at_start[0] + estimate.table.entering[0]
-    return np.asarray(np.append(at_zero, at_ends)[np.searchsorted(census.grid.cuts, cuts)])
+    at_risk = np.array([known.get(cut, np.nan) for cut in cuts.tolist()], dtype=np.float64)
+    followed = (table.at_start + table.entering)[np.maximum(cuts - 1, 0)]
+    about = np.where(followed > 1e-6, np.maximum(rounded(followed, census.floor), census.floor), 0)
+    return GroupCurve(curve, at_risk, np.where(np.isnan(at_risk), about, at_risk))

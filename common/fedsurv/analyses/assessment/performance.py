@@ -1,25 +1,26 @@
 """Validation at the sites: how well the model predicts for patients who stay where they are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedsurv.analyses.census import Census
-from fedsurv.analyses.census.counts import require_fine_counts
-from fedsurv.analyses.census.floors import FEWEST_PATIENTS, SMALLEST_CELL
+from fedsurv.analyses.census.counts import require_fine_counts, whole_values
 from fedsurv.arrays import Floats, Ints
 from fedsurv.design.time_grid import fine_counts, fine_grid_of
 from fedsurv.models.model import Model
+from fedsurv.privacy.small_numbers import is_small, joined_intervals, rounded, rounded_to
 from fedsurv.protocol.analysis import Procedure, total_of
 from fedsurv.protocol.layout import Reply, flatten, unflatten
 from fedsurv.protocol.query import Sum, require, require_counts
 from fedsurv.protocol.site import Site
-from fedsurv.stats.censoring import CensoringCurve, Horizon
+from fedsurv.stats.censoring import CensoringCurve, Horizon, failed_and_lost, within_reach
 from fedsurv.stats.curves import Curves
 from fedsurv.stats.life_table import FineCounts, ProductLimit
 from fedsurv.stats.response import Response
 from fedsurv.stats.timegrid import merge_sparse
 from fedsurv.stats.validation import (
+    AT_HORIZON,
     RISK_BINS,
     CalibrationGroup,
     CalibrationSums,
@@ -40,37 +41,65 @@ class Performance:
     at_horizon: int  # the patients of those sites whose follow-up reaches it
     measures: dict[str, Measured]
     calibration: list[CalibrationGroup]
+    exact: bool = True
+
+    def rounded(self, floor: int) -> "Performance":
+        """So that it gives no count of patients or events to within the floor."""
+        groups = []
+        for group in self.calibration:
+            patients = round(rounded(group.patients, floor))
+            observed = min(rounded(group.observed * patients, floor) / patients, 1)
+            predicted = float(f"{group.predicted:.2g}")
+            groups.append(CalibrationGroup.of(patients, predicted, observed, patients))
+        expected = sum(group.patients * group.predicted for group in groups)
+        steps = dict.fromkeys(self.measures, 0.001) | {"observed_over_expected": floor / max(expected, 1)}
+        return replace(
+            self,
+            at_horizon=self.patients if is_small(self.patients - self.at_horizon, floor) else self.at_horizon,
+            measures={name: _rounded(each, steps[name]) for name, each in self.measures.items()},
+            calibration=groups,
+            exact=False,
+        )
+
+
+def _rounded(measured: Measured, step: float) -> Measured:
+    if np.isnan(measured.value):
+        return measured
+    value, lower, upper = (
+        rounded_to(each, step) for each in (measured.value, measured.lower, measured.upper)
+    )
+    return Measured(value, float(f"{measured.se:.1g}"), lower, upper)
 
 
 @dataclass(frozen=True)
 class RiskCounts:
     fine: FineCounts
     by_risk: Floats  # (RISK_BINS,): those who can be scored at the horizon
-    reaching_horizon: float
+    # Of those, at the horizon.
+    failed: float
+    event_free: float
 
     @staticmethod
     def of(response: Response, curves: Curves, outcome: Outcome) -> "RiskCounts":
         by_risk = counts_by_risk(response, curves, outcome.horizon)
-        reaching = response.at_risk(np.ones(len(response)), np.array([outcome.horizon]))[0]
-        return RiskCounts(fine_counts(response, outcome), by_risk, reaching)
+        failed, lost = failed_and_lost(response[within_reach(response, outcome.horizon)], outcome.horizon)
+        return RiskCounts(fine_counts(response, outcome), by_risk, failed.sum(), int(np.sum(~failed & ~lost)))
 
     @property
     def patients(self) -> int:
         return self.fine.table.patients
 
-    @property
-    def can_score(self) -> bool:
-        return bool(self.fine.table.events.sum() >= FEWEST_PATIENTS and self.patients >= SMALLEST_CELL)
+    def can_score(self, floor: int) -> bool:
+        return bool(self.fine.table.events.sum() >= floor)
 
-    @property
-    def cuts(self) -> Ints:
+    def cuts(self, floor: int) -> Ints:
         """The risk bins at which a new calibration group begins."""
-        size = max(self.by_risk.sum() / CALIBRATION_GROUPS, FEWEST_PER_CALIBRATION_GROUP)
+        size = max(self.by_risk.sum() / CALIBRATION_GROUPS, FEWEST_PER_CALIBRATION_GROUP, floor)
         return merge_sparse(np.arange(RISK_BINS + 1.0), self.by_risk, size)[1:-1].astype(np.int64)
 
-    def censoring(self, outcome: Outcome) -> CensoringCurve | None:
-        """None if too few patients reach the horizon."""
-        if self.reaching_horizon < FEWEST_PATIENTS:
+    def censoring(self, outcome: Outcome, floor: int) -> CensoringCurve | None:
+        """None if too few patients reach the horizon, or have an event by then."""
+        if self.event_free < floor or is_small(self.failed, floor):
             return None
         return CensoringCurve(ProductLimit.of(self.fine, fine_grid_of(outcome).edges))
 
@@ -88,14 +117,14 @@ class RiskCountQuery(Sum[RiskCounts]):
 
     def blank(self) -> RiskCounts:
         fine = FineCounts.zeros(self.census.grid.overall.edges, delayed=bool(self.census.study.outcome.entry))
-        return RiskCounts(fine, np.zeros(RISK_BINS), 0.0)
+        return RiskCounts(fine, np.zeros(RISK_BINS), 0.0, 0.0)
 
     def compute(self, site: Site) -> RiskCounts:
         return RiskCounts.of(*self.predictions(site), self.census.study.outcome)
 
     def check(self, total: RiskCounts) -> None:
         require_fine_counts(total.fine)
-        counts = np.append(total.by_risk, [total.by_risk.sum(), total.reaching_horizon])
+        counts = np.append(total.by_risk, [total.by_risk.sum(), total.failed, total.event_free])
         require_counts(counts)
         require(counts <= total.patients, "no count is above the patients")
         if self.census.same_sites:
@@ -117,8 +146,9 @@ class Scoring:
 
     def at_site(self, site: Site) -> tuple[Response, Curves, Horizon]:
         response, curves = self.query.predictions(site)
-        outcome = self.query.census.study.outcome
-        return response, curves, Horizon.at_site(response, outcome.horizon, self.counts.censoring(outcome))
+        census = self.query.census
+        censoring = self.counts.censoring(census.study.outcome, census.floor)
+        return response, curves, Horizon.at_site(response, census.study.outcome.horizon, censoring)
 
     def ratio_sums(self, site: Site) -> RatioSums:
         unit = max(self.counts.patients, 1)  # so that a large site's sums fit in a share
@@ -130,15 +160,22 @@ class ValidationSums:
     ratios: RatioSums
     calibration: CalibrationSums
 
-    def performance(self, patients: int, *, held_out: bool) -> Performance:
-        calibration = self.calibration
-        shown = np.flatnonzero((calibration.patients >= SMALLEST_CELL) & (calibration.weight > 0))
+    def performance(self, patients: int, floor: int, *, held_out: bool) -> Performance:
+        """Calibration groups are merged until none has few patients, with an event or without."""
+        sums = self.calibration
+        outcomes = np.array([sums.patients, sums.cases, sums.controls])
+        merged = sums.merged(joined_intervals(outcomes, floor))
+        measures = self.ratios.measures()
+        # Sites that do not reach the horizon can take most of its events with them.
+        if too_few := is_small(outcomes.sum(axis=1), floor).any():
+            measures |= dict.fromkeys(AT_HORIZON, Measured(np.nan, np.nan, np.nan, np.nan))
+        shown = np.flatnonzero((merged.weight > 0) & ~too_few)
         return Performance(
             held_out=held_out,
             patients=patients,
-            at_horizon=round(calibration.patients.sum()),
-            measures=self.ratios.measures(),
-            calibration=[calibration.group(int(number)) for number in shown],
+            at_horizon=0 if too_few else round(sums.patients.sum()),
+            measures=measures,
+            calibration=[merged.group(int(number)) for number in shown],
         )
 
 
@@ -164,29 +201,47 @@ class ValidationQuery(Sum[ValidationSums]):
 
 def measure_performance(scoring: Scoring) -> Procedure[Performance | None]:
     counts = scoring.counts
-    if not counts.can_score:
+    census = scoring.query.census
+    if not counts.can_score(census.floor):
         return None
-    sums = yield from total_of(ValidationQuery(scoring, counts.cuts))
-    return sums.performance(counts.patients, held_out=scoring.query.held_out)
+    sums = yield from total_of(ValidationQuery(scoring, counts.cuts(census.floor)))
+    performance = sums.performance(counts.patients, census.floor, held_out=scoring.query.held_out)
+    return safe_beside(census, performance, on_training=not scoring.query.held_out)
+
+
+def safe_beside(census: Census, performance: Performance, *, on_training: bool) -> Performance:
+    """Rounded, if it would give a small count together with the curves and the cohort table."""
+    horizon_is_safe = census.grid.horizon in census.curve.shown if on_training else not census.other_horizon
+    # Where every term is a count, a calibration group is made of levels.
+    covariates = census.study.covariates
+    by_levels = not census.study.genes and all(
+        len(whole_values(term.bounds(covariates))) > 1 for term in census.design.terms
+    )
+    few_unscored = is_small(performance.patients - performance.at_horizon, census.floor)
+    return (
+        performance
+        if horizon_is_safe and not (by_levels or few_unscored)
+        else performance.rounded(census.floor)
+    )
 
 
 def performance_at_hand(
-    predictions: dict[str, tuple[Response, Curves]], outcome: Outcome
+    predictions: dict[str, tuple[Response, Curves]], outcome: Outcome, floor: int
 ) -> tuple[Performance | None, dict[str, dict[str, Measured]]]:
     """As the sites would measure it, each with its own model. Also gives the figures by site."""
     own_counts = {site: RiskCounts.of(*scored, outcome) for site, scored in predictions.items()}
     counts = _total(list(own_counts.values()))
-    if not counts.can_score:
+    if not counts.can_score(floor):
         return None, {}
     sums = {}
     for site, (response, curves) in predictions.items():
-        horizon = Horizon.at_site(response, outcome.horizon, counts.censoring(outcome))
+        horizon = Horizon.at_site(response, outcome.horizon, counts.censoring(outcome, floor))
         sums[site] = ValidationSums(
             RatioSums.of(response, curves, horizon),
-            CalibrationSums.of(response, curves, horizon, counts.cuts),
+            CalibrationSums.of(response, curves, horizon, counts.cuts(floor)),
         )
-    by_site = {site: own.ratios.measures() for site, own in sums.items() if own_counts[site].can_score}
-    return _total(list(sums.values())).performance(counts.patients, held_out=True), by_site
+    by_site = {site: own.ratios.measures() for site, own in sums.items() if own_counts[site].can_score(floor)}
+    return _total(list(sums.values())).performance(counts.patients, floor, held_out=True), by_site
 
 
 def _total(replies: list[Reply]) -> Reply:

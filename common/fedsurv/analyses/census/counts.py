@@ -1,23 +1,26 @@
 """Plain counts: by one thing at a time, and then by group on the merged time grid."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.analyses.census.floors import FEWEST_PATIENTS, SMALLEST_CELL
 from fedsurv.analyses.census.selection import Selection, known_counts
 from fedsurv.arrays import Floats
 from fedsurv.design.terms import stratum_of
-from fedsurv.design.time_grid import TimeGrid, fine_counts, fine_grid_of
+from fedsurv.design.time_grid import fine_counts, fine_grid_of
+from fedsurv.privacy.small_numbers import is_small, merged_cells
 from fedsurv.protocol.layout import flatten
 from fedsurv.protocol.query import Sum, require, require_counts
 from fedsurv.protocol.site import Site
 from fedsurv.stats.censoring import failed_and_lost
-from fedsurv.stats.life_table import FineCounts, LifeTable
-from fedsurv.stats.response import Response
-from fedsurv.stats.timegrid import interval_of
+from fedsurv.stats.life_table import FineCounts
+from fedsurv.study import Covariate, Numeric
 from fedsurv.tables.grid import MAX_ROWS
 from fedsurv.tables.intake import Tally
+
+# With this few distinct values, a mean and a standard deviation give back the count of each.
+FEW_VALUES = 3
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Counts:
     tally: Tally
     known: dict[int, Floats]  # the patients at each level, or with a known value of a number
     not_zero: Floats  # (covariates,)
+    unusual: Floats  # (covariates,): those who differ from their site's usual value, up to the floor
+    by_value: Floats  # (covariates, FEW_VALUES): at each whole number, if the range holds so few
     by_stratum: Floats  # (strata,)
     fine: FineCounts
 
@@ -42,6 +47,20 @@ class Counts:
     def events(self) -> int:
         return int(self.fine.table.events.sum())
 
+    def cells(self, covariate: int) -> Floats:
+        """The patients at each level, and then those without a value."""
+        return np.append(self.known[covariate], self.patients - self.known[covariate].sum())
+
+    def level_for_missing(self, covariate: int, floor: int) -> int | None:
+        """Where too few lack a value, results count them with this level."""
+        merged = merged_cells(self.cells(covariate), floor)
+        return int(merged.argmax()) if merged[-1] else None
+
+    def summary_gives_away(self, covariate: int, floor: int) -> bool:
+        """Whether the mean and standard deviation of a number tell a small count."""
+        counts = self.by_value[covariate]
+        return bool(counts.sum() == self.known[covariate].sum() and is_small(counts, floor).any())
+
 
 @dataclass(frozen=True)
 class CountQuery(Sum[Counts]):
@@ -50,6 +69,7 @@ class CountQuery(Sum[Counts]):
 
     selection: Selection
     sites: int
+    floor: int
 
     def blank(self) -> Counts:
         study = self.selection.study
@@ -61,6 +81,8 @@ class CountQuery(Sum[Counts]):
             tally=Tally.empty(study),
             known={at: known_counts(np.zeros(0), each) for at, each in enumerate(study.covariates.values())},
             not_zero=np.zeros(len(study.covariates)),
+            unusual=np.zeros(len(study.covariates)),
+            by_value=np.zeros((len(study.covariates), FEW_VALUES)),
             by_stratum=np.zeros(study.stratum_count),
             fine=FineCounts.zeros(fine_grid_of(study.outcome).edges, delayed=bool(study.outcome.entry)),
         )
@@ -82,6 +104,10 @@ class CountQuery(Sum[Counts]):
                 at: known_counts(covariates[:, at], each) for at, each in enumerate(study.covariates.values())
             },
             not_zero=np.sum(abs(covariates) > 0, axis=0, dtype=np.float64),
+            unusual=np.array([count_unusual(cells, self.floor) for cells in covariates.T], dtype=np.float64),
+            by_value=np.reshape(
+                list(map(_by_value, covariates.T, study.covariates.values())), (-1, FEW_VALUES)
+            ),
             by_stratum=np.bincount(stratum_of(study, covariates), minlength=study.stratum_count).astype(
                 np.float64
             ),
@@ -103,6 +129,29 @@ class CountQuery(Sum[Counts]):
             require(known.sum() == patients if at in required else known.sum() <= patients, "levels add up")
 
 
+def count_unusual(cells: Floats, most: int) -> int:
+    """The known values that differ from the commonest, up to ``most``."""
+    for rows in (4 * most, len(cells)):  # mostly the first few rows settle it
+        known = cells[:rows][~np.isnan(cells[:rows])]
+        unusual = len(known) - np.unique(known, return_counts=True)[1].max(initial=0)
+        if unusual >= most:
+            return most
+    return int(unusual)
+
+
+def whole_values(covariate: Covariate) -> list[int]:
+    """Those in a number's range, if they are few."""
+    if not isinstance(covariate, Numeric):
+        return []
+    values = range(math.ceil(covariate.range[0]), math.floor(covariate.range[1]) + 1)[: FEW_VALUES + 1]
+    return list(values) if len(values) <= FEW_VALUES else []
+
+
+def _by_value(cells: Floats, covariate: Covariate) -> Floats:
+    counts = [np.sum(cells == value) for value in whole_values(covariate)]
+    return np.append(counts, np.zeros(FEW_VALUES - len(counts)))
+
+
 def require_fine_counts(counts: FineCounts) -> None:
     table = counts.table
     require_counts(table)
@@ -110,78 +159,3 @@ def require_fine_counts(counts: FineCounts) -> None:
     require(table.entered.sum() in (0, table.patients), "every patient enters once")
     require(flatten(counts.order) >= 0, "shares are not negative")
     require(max(counts.order.censored_share, counts.order.entered_share) <= 1 + 1e-9, "no share is above one")
-
-
-@dataclass(frozen=True)
-class GroupCounts:
-    table: LifeTable
-    at_risk: Floats  # (intervals,): at each one's end
-
-
-@dataclass(frozen=True)
-class IntervalCounts:
-    at_risk: Floats  # (intervals,): at each one's end
-    stratum_events: dict[int, Floats]
-    groups: dict[int, dict[int, GroupCounts]]  # by covariate and level
-
-
-@dataclass(frozen=True)
-class IntervalQuery(Sum[IntervalCounts]):
-    kind = "query.intervals"
-    sentence = (
-        "counts of events, entries, exits and patients at risk, by level and stratum, on the merged time grid"
-    )
-
-    selection: Selection
-    counts: Counts
-    grid: TimeGrid
-
-    @property
-    def levels(self) -> dict[int, list[int]]:
-        """By covariate, those with enough patients for a curve."""
-        groupings = self.selection.study.groupings
-        common = {at: np.flatnonzero(self.counts.known[at] >= SMALLEST_CELL).tolist() for at in groupings}
-        return {at: levels for at, levels in common.items() if len(levels) > 1}
-
-    @property
-    def strata(self) -> list[int]:
-        """Those with enough patients for a baseline of their own."""
-        return [int(stratum) for stratum in np.flatnonzero(self.counts.by_stratum >= FEWEST_PATIENTS)]
-
-    def blank(self) -> IntervalCounts:
-        zeros = np.zeros(len(self.grid.cuts) - 1)
-        group = GroupCounts(LifeTable.zeros(len(zeros), delayed=self._delayed), zeros)
-        groups = {at: dict.fromkeys(levels, group) for at, levels in self.levels.items()}
-        return IntervalCounts(zeros, dict.fromkeys(self.strata, zeros), groups)
-
-    def compute(self, site: Site) -> IntervalCounts:
-        rows = self.selection.rows(site)
-        cohort = rows.training
-        edges = self.grid.edges
-
-        def at_risk(response: Response) -> Floats:
-            # The first interval may be the instant of time zero, which is just after entries at zero.
-            times = np.where((self.grid.cuts[1:] == 1) & (not self._delayed), 0, edges[1:])
-            return response.at_risk(np.ones(len(response)), times)
-
-        events = np.zeros((len(self.counts.by_stratum), len(edges) - 1))
-        stratum = stratum_of(self.selection.study, cohort.values)[cohort.event]
-        np.add.at(events, (stratum, interval_of(cohort.time[cohort.event], edges)), 1)
-        groups = {}
-        for at, levels in self.levels.items():
-            response, codes = rows.by_time(at)
-            members = {level: response[codes == level] for level in levels}
-            groups[at] = {
-                level: GroupCounts(LifeTable.of(own, edges, delayed=self._delayed), at_risk(own))
-                for level, own in members.items()
-            }
-        return IntervalCounts(
-            at_risk(cohort.response), {number: events[number] for number in self.strata}, groups
-        )
-
-    def check(self, total: IntervalCounts) -> None:
-        require_counts(total)
-
-    @property
-    def _delayed(self) -> bool:
-        return bool(self.selection.study.outcome.entry)

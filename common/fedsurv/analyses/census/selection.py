@@ -1,14 +1,14 @@
 """Who is analysed. A level that too few patients have gets no estimate, and those patients are left out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedsurv.analyses.census.floors import FEWEST_PATIENTS
-from fedsurv.arrays import Floats
+from fedsurv.arrays import Bools, Floats
 from fedsurv.design.terms import LeftOut, has_level
 from fedsurv.design.time_grid import with_ties_fixed
 from fedsurv.errors import InputError, some_of
+from fedsurv.privacy.small_numbers import is_small
 from fedsurv.protocol.analysis import Procedure, total_of
 from fedsurv.protocol.query import Sum, require_counts
 from fedsurv.protocol.site import Rows, Site
@@ -23,6 +23,12 @@ MOST_PASSES = 10
 class Selection:
     study: Study
     left_out: LeftOut
+    rare: dict[int, set[int]] = field(default_factory=dict)  # those levels that some patients have
+
+    def analysed(self, site: Site) -> Bools:
+        """For each frozen row, the training rows first."""
+        parts = site.frozen.training, site.frozen.held_out
+        return np.concatenate([~has_level(cohort.values, self.left_out) for cohort in parts])
 
     def rows(self, site: Site) -> Rows:
         """Every query is computed from these."""
@@ -43,10 +49,11 @@ class LevelQuery(Sum[dict[int, Floats]]):
     """A site counts no further than the floor, so that two passes do not differ by those left out."""
 
     kind = "query.levels"
-    sentence = "whether each level has enough patients, from counts that stop at five"
+    sentence = "whether each level has enough patients, from counts that stop at the floor"
 
     study: Study
     left_out: LeftOut
+    floor: int
 
     def blank(self) -> dict[int, Floats]:
         return {at: np.zeros(len(covariate.levels)) for at, covariate in _categorical(self.study).items()}
@@ -55,7 +62,7 @@ class LevelQuery(Sum[dict[int, Floats]]):
         values = site.frozen.training.values
         kept = ~has_level(values, self.left_out)
         return {
-            at: np.minimum(known_counts(values[kept, at], covariate), FEWEST_PATIENTS)
+            at: np.minimum(known_counts(values[kept, at], covariate), self.floor)
             for at, covariate in _categorical(self.study).items()
         }
 
@@ -67,18 +74,16 @@ def has_levels(study: Study) -> bool:
     return bool(_categorical(study))
 
 
-def select_patients(study: Study, left_out: LeftOut) -> Procedure[tuple[Selection, list[str]]]:
+def select_patients(study: Study, left_out: LeftOut, floor: int) -> Procedure[tuple[Selection, list[str]]]:
     """``left_out`` is what a stored model has no estimate for. Also gives the notices."""
     rare: dict[int, set[int]] = {}
     for _ in range(MOST_PASSES):
-        counts = (yield from total_of(LevelQuery(study, left_out))) if has_levels(study) else {}
-        newly = {
-            at: np.flatnonzero((own > 0) & (own < FEWEST_PATIENTS)).tolist() for at, own in counts.items()
-        }
-        lacking = {at: np.flatnonzero(own < FEWEST_PATIENTS).tolist() for at, own in counts.items()}
+        counts = (yield from total_of(LevelQuery(study, left_out, floor))) if has_levels(study) else {}
+        newly = {at: np.flatnonzero(is_small(own, floor)).tolist() for at, own in counts.items()}
+        lacking = {at: np.flatnonzero(own < floor).tolist() for at, own in counts.items()}
         left_out = {at: tuple(levels) for at, levels in lacking.items() if levels}
         if not any(newly.values()):
-            return Selection(study, left_out), _notices(study, rare)
+            return Selection(study, left_out, rare), _notices(study, rare, floor)
         rare |= {at: rare.get(at, set()).union(levels) for at, levels in newly.items() if levels}
     columns = [list(study.covariates)[at] for at in rare]
     raise InputError(f"leaving out rare levels keeps making others rare; merge levels of {some_of(columns)}")
@@ -96,14 +101,16 @@ def _categorical(study: Study) -> dict[int, Categorical]:
     return {at: each for at, each in enumerate(study.covariates.values()) if isinstance(each, Categorical)}
 
 
-def _notices(study: Study, rare: dict[int, set[int]]) -> list[str]:
+def _notices(study: Study, rare: dict[int, set[int]], floor: int) -> list[str]:
     notices = []
     for at, codes in sorted(rare.items()):
         column = list(study.covariates)[at]
         levels = [str(_categorical(study)[at].levels[code]) for code in sorted(codes)]
         notices.append(
-            f"In {column!r}, fewer than {FEWEST_PATIENTS} patients have {some_of(levels)}, so those patients "
+            f"In {column!r}, fewer than {floor} patients have {some_of(levels)}, so those patients "
             "are left out and get no prediction. To keep them, merge levels: remove the rare one from the "
-            f"study, and give it another's code under `columns.{column}.codes` in each site's mapping."
+            f"study, and give it another's code under `columns.{column}.codes` in each site's mapping. "
+            "A later run with them would differ by only a few, so their sites must then approve with "
+            "--allow-small-change."
         )
     return notices

@@ -10,8 +10,10 @@ import itertools
 import numpy as np
 
 from fedsurv.arrays import Floats, Ints
+from fedsurv.privacy.small_numbers import is_small
 from fedsurv.stats.fine_grid import FineGrid
 from fedsurv.stats.life_table import LifeTable
+from fedsurv.stats.timegrid import running_totals
 
 INTERVALS = 48  # with equal shares of the events; named times and ties can add a few
 EXTRA_INTERVALS = 12  # where many patients enter or are censored among the events
@@ -24,7 +26,7 @@ def adaptive_cuts(table: LifeTable, fine: FineGrid, named: Ints, floor: int) -> 
     straight lines between the cuts follow the curve. Other cuts lie at round times, and not at one
     patient's.
     """
-    before = np.append(0, np.cumsum(table.events)).astype(np.int64)
+    before = running_totals(table.events).astype(np.int64)
     few_times = np.count_nonzero(table.events) <= INTERVALS + EXTRA_INTERVALS
     size = floor if few_times else max(floor, int(before[-1]) / INTERVALS)
     cuts = [0, len(table.events)]
@@ -44,29 +46,29 @@ def adaptive_cuts(table: LifeTable, fine: FineGrid, named: Ints, floor: int) -> 
     return _with_gaps(cuts, table, fine, set(named.tolist()))
 
 
-def coarsened(cuts: Ints, events: Floats, floor: int) -> Ints:
-    """Some of ``cuts``, so that each row of ``events`` (rows, intervals) has none or the floor in each."""
-    kept = [cuts[0]]
-    before = np.cumsum(events, axis=1)
-    passed = np.zeros(len(events))
-    for cut, reached in zip(cuts[1:-1], before.T, strict=False):
-        sides = np.concatenate([reached - passed, before[:, -1] - reached])
-        if ((sides == 0) | (sides >= floor)).all():
-            kept.append(cut)
-            passed = reached
-    return np.array([*kept, cuts[-1]])
-
-
-def sums_between(per_interval: Floats, cuts: Ints, coarser: Ints) -> Floats:
-    """From the intervals of ``cuts`` to those of some of them, along the last axis."""
-    return np.add.reduceat(per_interval, np.searchsorted(cuts, coarser[:-1]), axis=-1)
+def beside_known(
+    cuts: Ints, table: LifeTable, fine: FineGrid, named: Ints, known: Floats, floor: int
+) -> Ints:
+    """``cuts``, moved or dropped until the events before each keep the floor from every ``known`` count."""
+    before = running_totals(table.events).astype(np.int64)
+    allowed = np.flatnonzero(~is_small(before[:, None] - known, floor).any(axis=1))
+    inner = cuts[1:-1]
+    if np.isin(inner, allowed).all():
+        return cuts
+    kept = [0, len(table.events)]
+    for cut in [*named[np.isin(named, allowed)], *np.intersect1d(inner, allowed)]:
+        _insert(kept, cut, before, floor)
+    for cut in np.setdiff1d(inner, allowed) if len(allowed) else ():
+        miss = abs(before[allowed] - before[cut])
+        _insert(kept, _roundest(fine, allowed[miss == miss.min()]), before, floor)
+    return np.array(kept)
 
 
 def _insert(cuts: list[int], cut: int, before: Ints, floor: int) -> None:
     place = bisect.bisect_left(cuts, cut)
     if cuts[place] != cut:
         sides = before[cut] - before[cuts[place - 1]], before[cuts[place]] - before[cut]
-        if all(events == 0 or events >= floor for events in sides):
+        if not any(is_small(events, floor) for events in sides):
             cuts.insert(place, cut)
 
 
@@ -76,7 +78,7 @@ def _split_least_even(cuts: list[int], table: LifeTable, fine: FineGrid, before:
     divisible = before[stops] - before[starts] >= 2 * floor
     first = np.searchsorted(before, before[starts[divisible]], "right") - 1
     last = np.searchsorted(before, before[stops[divisible]]) - 1
-    turnover = np.append(0, np.cumsum(table.censored + table.entering))
+    turnover = running_totals(table.censored + table.entering)
     at_risk = table.at_start
     change = (turnover[last] - turnover[first]) / (np.minimum(at_risk[first], at_risk[last]) + 1)
     for at in np.argsort(-change, kind="stable")[: np.sum(change > 0.25)]:

@@ -1,0 +1,209 @@
+"""A site's record of the patients of each run, as keyed hashes. It stays when an approval goes."""
+
+import functools
+import secrets
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import safetensors.numpy
+
+from fedsurv.arrays import Bools, Floats
+from fedsurv.errors import InputError
+from fedsurv.files import write_atomically
+from fedsurv.privacy.small_numbers import is_small
+from fedsurv.protocol.history import (
+    BEFORE_SELECTION,
+    EVENTS_TOPIC,
+    PAIRS,
+    SIZE_TOPIC,
+    History,
+    OwnCounts,
+    Part,
+    Point,
+    Recollection,
+    RunNotes,
+    Trait,
+    members,
+)
+from fedsurv.protocol.messages import EarlierRun, RunId
+from fedsurv.protocol.refusals import Refusal, Refused
+from fedsurv.protocol.site import Rows
+from fedsurv.schema import Schema, reread
+from fedsurv_client.home.approvals import Approval, Approvals
+from fedsurv_client.home.home import Home
+from fedsurv_client.home.patients import Patients, apart_from_digests
+
+FOLDER = "history"
+KEY_FILE = "key"
+UNNAMED = EarlierRun(run=None, sites=())
+
+
+class _Entry(Schema):
+    format: Literal[1]
+    run: RunId
+    masked: bool
+    covariates: list[str]
+    outcome: list[str]
+    notes: RunNotes
+    own_counts: OwnCounts = {}  # noqa: RUF012  (pydantic copies it)
+
+
+def history_key(home: Home) -> bytes:
+    """Call it with the home's lock held."""
+    path = home.path / FOLDER / KEY_FILE
+    if not path.is_file():
+        if any(path.parent.glob("*.json")):
+            raise InputError(
+                f"{path} is missing, so earlier runs cannot be compared; restore it from a backup"
+            )
+        write_atomically(path, secrets.token_bytes(32), private=True)
+    return path.read_bytes()
+
+
+class HomeHistory(History):
+    """As one run sees it. ``writing`` is entered around every write."""
+
+    def __init__(
+        self,
+        home: Home,
+        approval: Approval,
+        run: str,
+        rows: Rows,
+        writing: Callable[[], AbstractContextManager[object]],
+    ) -> None:
+        self.allows_small_change = approval.allows_small_change
+        self._home = home
+        self._study = study = approval.plan.study
+        self._outcome = [study.outcome.time_name, study.outcome.event]
+        self._run = run
+        self._rows = rows
+        self._writing = writing
+        self._roster = home.invitation.roster.names
+        self._masked = approval.plan.is_masked(len(self._roster))
+        self._patients = functools.cache(self._hashed)
+
+    def earlier_runs(self) -> list[EarlierRun]:
+        runs = [
+            EarlierRun(run=entry.run, sites=tuple(sorted(set(entry.notes.min_cohort) & set(self._roster))))
+            for entry in self._entries()
+        ]
+        return runs + [UNNAMED] * bool(Approvals(self._home).used_digests())
+
+    def require_listed(self, listed: list[EarlierRun]) -> None:
+        if not (self._entry(self._run) or set(self.earlier_runs()) <= set(listed)):
+            raise Refused(Refusal.OVERTAKEN)
+
+    def require_apart(self, analysed: Bools, pairs: Bools, floor: int) -> None:
+        for run in () if self._masked or self.allows_small_change else self.earlier_runs():
+            entry = self._entry(run.run)
+            recalled = None if entry and entry.masked else self.recall(run, analysed, floor)
+            if (
+                recalled
+                and is_small(recalled.apart[pairs & self._both_have(analysed, recalled)], floor).any()
+            ):
+                raise Refused(Refusal.SMALL_CHANGE)
+
+    def recall(self, run: EarlierRun, analysed: Bools, floor: int) -> Recollection | None:
+        parts = members(analysed, len(self._rows.training))
+        if not run.run:
+            earlier = Approvals(self._home).used_digests()
+            if not earlier:
+                return None
+            apart = apart_from_digests(self._study, self._rows, parts, earlier, floor)
+            return Recollection(None, parts.sum(axis=1, dtype=np.float64), apart, same_outcome=False)
+        if not (entry := self._entry(run.run)):
+            return None
+        then, parts_then = self._stored(entry)
+        apart = self._patients(tuple(entry.covariates)).apart(parts, then, parts_then, floor)
+        sizes = parts_then.sum(axis=1, dtype=np.float64)
+        return Recollection(entry.notes, sizes, apart, entry.outcome == self._outcome)
+
+    def notes_of(self, run: EarlierRun) -> RunNotes | None:
+        entry = self._entry(run.run)
+        return entry.notes if entry else None
+
+    def begin(self, listed: list[EarlierRun], analysed: Bools, notes: RunNotes, floor: int) -> None:
+        if self._entry(self._run):
+            return
+        self.require_apart(analysed, ~BEFORE_SELECTION, floor)  # it may have missed the comparison
+        covariates = sorted(self._study.covariates)
+        arrays = vars(self._patients(tuple(covariates))) | {
+            "parts": members(analysed, len(self._rows.training))
+        }
+        entry = _Entry(
+            format=1,
+            run=self._run,
+            masked=self._masked,
+            covariates=covariates,
+            outcome=self._outcome,
+            notes=notes,
+        )
+        with self._writing():
+            self.require_listed(listed)
+            write_atomically(self._path(self._run, "patients"), safetensors.numpy.save(arrays), private=True)
+            self._save(entry)
+
+    def note_points(self, points: list[Point]) -> None:
+        entry = self._entry(self._run)
+        if entry and len(points) > len(entry.notes.points):
+            self._save(entry.model_copy(update={"notes": entry.notes.model_copy(update={"points": points})}))
+
+    def note_own_counts(self, counts: OwnCounts) -> None:
+        if (entry := self._entry(self._run)) and not entry.own_counts:
+            self._save(entry.model_copy(update={"own_counts": counts}))
+
+    def too_close(self, analysed: Bools, counts: OwnCounts, min_cell: int) -> set[str]:
+        close = set()
+        training = members(analysed, len(self._rows.training))[Part.TRAINING]
+        for run in self.earlier_runs():
+            entry = self._entry(run.run)
+            if (entry and not entry.own_counts) or not (recalled := self.recall(run, analysed, min_cell)):
+                continue
+            small = is_small(recalled.apart[self._both_have(analysed, recalled)], min_cell)
+            close |= {SIZE_TOPIC} if small[..., Trait.PRESENCE].any() else set()
+            close |= {EVENTS_TOPIC} if small.any() else set()
+            if not entry:
+                continue
+            then, parts_then = self._stored(entry)
+            if self._patients(tuple(entry.covariates)).overlap(training, then, parts_then[Part.TRAINING]):
+                close |= {
+                    topic
+                    for topic, cells in entry.own_counts.items()
+                    if is_small(_differences(counts.get(topic, {}), cells), min_cell).any()
+                }
+        return close
+
+    def _both_have(self, analysed: Bools, recalled: Recollection) -> Bools:
+        """For each pair of parts."""
+        now = members(analysed, len(self._rows.training)).sum(axis=1)
+        return np.array([now[part] > 0 and recalled.sizes[then] > 0 for part, then in PAIRS])
+
+    def _hashed(self, covariates: tuple[str, ...]) -> Patients:
+        with self._home.lock:
+            key = history_key(self._home)
+        return Patients.of(self._study, self._rows, covariates, key)
+
+    def _stored(self, entry: _Entry) -> tuple[Patients, Bools]:
+        arrays = safetensors.numpy.load(self._path(entry.run, "patients").read_bytes())
+        return Patients(arrays["keys"], arrays["traits"]), arrays["parts"]
+
+    def _entries(self) -> list[_Entry]:
+        paths = sorted((self._home.path / FOLDER).glob("*.json"))
+        return [reread(path, _Entry) for path in paths if path.stem != self._run]
+
+    def _entry(self, run: str | None) -> _Entry | None:
+        return reread(self._path(run), _Entry) if run and self._path(run).is_file() else None
+
+    def _save(self, entry: _Entry) -> None:
+        with self._writing():
+            write_atomically(self._path(entry.run), entry.model_dump_json(), private=True)
+
+    def _path(self, run: str, ending: str = "json") -> Path:
+        return self._home.path / FOLDER / f"{run}.{ending}"
+
+
+def _differences(now: dict[str, int], then: dict[str, int]) -> Floats:
+    return np.array([count - then[cell] for cell, count in now.items() if cell in then], dtype=np.float64)

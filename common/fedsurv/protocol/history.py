@@ -1,0 +1,122 @@
+"""What a site remembers of its earlier runs, so that no two runs differ by a few patients."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from fedsurv.arrays import Bools, Floats
+from fedsurv.protocol.messages import EarlierRun
+from fedsurv.schema import Schema
+
+
+class Part(IntEnum):
+    """A set of patients that sums are taken over."""
+
+    READ = 0  # the training rows, before any with a rare level is left out
+    TRAINING = 1
+    HELD_OUT = 2
+    ALL = 3
+
+
+class Key(IntEnum):
+    """A way to know a patient again. No setting changes any, but a new table or study may change some."""
+
+    ID = 0
+    FOLLOW_UP = 1  # as recorded, before it is censored at ``max_time``
+    COVARIATES = 2
+
+
+class Trait(IntEnum):
+    """What a patient can differ in."""
+
+    PRESENCE = 0
+    EVENT = 1
+    STATUS_AT_HORIZON = 2
+    FITTED_OUTCOME = 3  # the event by the horizon for a logistic model, or else the event
+    ENTRY = 4
+
+
+# A part now and a part then. Two held-out parts are not compared, since different models score them.
+PAIRS = (
+    (Part.READ, Part.READ),
+    (Part.TRAINING, Part.TRAINING),
+    (Part.TRAINING, Part.HELD_OUT),
+    (Part.TRAINING, Part.ALL),
+    (Part.HELD_OUT, Part.TRAINING),
+    (Part.ALL, Part.TRAINING),
+    (Part.ALL, Part.ALL),
+)
+VIEWS = (len(PAIRS), len(Key), len(Trait))
+BEFORE_SELECTION = np.array([now == Part.READ for now, _ in PAIRS])
+OwnCounts = dict[str, dict[str, int]]  # about one site: by topic, then by cell
+SIZE_TOPIC, EVENTS_TOPIC = "size", "events"
+
+
+class Point(Schema):
+    """A running count that results gave exactly."""
+
+    covariate: str  # empty for the curve of all patients
+    of: str  # events, censored or entered
+    total: int
+    # By level. The patients without one have an empty name.
+    given: dict[str, int]
+    cover: dict[str, int]
+
+
+class RunNotes(Schema):
+    """What all sites of a run know of it."""
+
+    min_cohort: dict[str, int]  # of each site that took part
+    sizes: list[int]  # by part, at all sites together
+    points: list[Point] = []  # noqa: RUF012  (pydantic copies it)
+
+
+@dataclass(frozen=True)
+class Recollection:
+    """One earlier run, beside this run's patients."""
+
+    notes: RunNotes | None  # fedsurv 0.1.0 kept none
+    sizes: Floats  # (parts,): this site's, then
+    apart: Floats  # VIEWS: how many patients differ, counted no further than the floor
+    same_outcome: bool  # whether it named the same columns
+
+
+class History:
+    """This one is empty, as at a site of a simulation. ``analysed`` is by frozen row."""
+
+    allows_small_change = False
+
+    def earlier_runs(self) -> list[EarlierRun]:
+        return []
+
+    def require_listed(self, listed: list[EarlierRun]) -> None:
+        """Refuses unless this run is compared with all earlier ones."""
+
+    def require_apart(self, analysed: Bools, pairs: Bools, floor: int) -> None:
+        """Refuses if this site's own sums can be seen, and differ little from an earlier run's."""
+
+    def recall(self, run: EarlierRun, analysed: Bools, floor: int) -> Recollection | None:
+        return None
+
+    def notes_of(self, run: EarlierRun) -> RunNotes | None:
+        return None
+
+    def begin(self, listed: list[EarlierRun], analysed: Bools, notes: RunNotes, floor: int) -> None:
+        """Before the first count of these patients leaves."""
+
+    def note_points(self, points: list[Point]) -> None:
+        """All that this run has added so far."""
+
+    def note_own_counts(self, counts: OwnCounts) -> None:
+        """Those that are released, or follow from other sites' figures."""
+
+    def too_close(self, analysed: Bools, counts: OwnCounts, min_cell: int) -> set[str]:
+        """The topics whose figures would differ from an earlier run's by a few of this site's patients."""
+        return set()
+
+
+def members(analysed: Bools, training: int) -> Bools:
+    """(parts, rows), where the first ``training`` rows are not held out."""
+    read = np.arange(len(analysed)) < training
+    return np.array([read, read & analysed, ~read & analysed, analysed])

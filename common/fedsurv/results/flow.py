@@ -1,0 +1,85 @@
+"""The flow of patients, and their missing values. A total that holds a small count is given as a range."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fedsurv.privacy.small_numbers import Shown, is_small
+from fedsurv.results.results import Results
+from fedsurv.tables.intake import FOLLOWED_PAST, LEFT_OUT, MISSING_COVARIATE, Tally
+
+
+@dataclass(frozen=True)
+class _Flow:
+    tally: Tally
+    rare: int
+    held_out: int
+    used: int
+
+
+def flow_tables(results: Results) -> dict[str, pd.DataFrame]:
+    if not (flow := _flow_of(results)):
+        return {}
+    floor = results.floor
+    left_out = {
+        label: Shown.of(count, floor) for label, count in zip(LEFT_OUT, flow.tally.left_out, strict=True)
+    }
+    aside = {"With a rare level": Shown.of(flow.rare, floor), "Held out": Shown.of(flow.held_out, floor)}
+    used = Shown.of(flow.used, floor)
+    patients = sum(aside.values(), used)
+    read = sum(left_out.values(), patients)
+    late = Shown.of(flow.tally.late, floor, exact=_late_is_safe(results, flow))
+    steps = {"Rows read": read, **left_out, "Patients": patients, FOLLOWED_PAST: late, **aside}
+    if any(aside.values()):
+        steps["Scored" if results.finished.plan.model else "Used for training"] = used
+
+    exact = _missing_is_safe(results, flow.tally)
+    missing = [Shown.of(count, floor, exact=exact) for count in flow.tally.missing]
+    return {
+        "flow": pd.DataFrame(
+            [(step, rows) for step, rows in steps.items() if rows], columns=["step", "rows"]
+        ),
+        "missingness": pd.DataFrame(
+            {
+                "covariate": list(results.study.covariates),
+                "missing": missing,
+                "share": [count.middle / read.middle for count in missing],
+            }
+        ),
+    }
+
+
+def _flow_of(results: Results) -> _Flow | None:
+    if rehearsal := results.rehearsal:
+        model = results.fit.model
+        cohort = rehearsal.intake.cohort
+        held_out = len(model.predictable(rehearsal.split.test))
+        rare = int(model.has_rare_level(cohort.values).sum())
+        return _Flow(rehearsal.intake.tally, rare, held_out, len(cohort) - rare - held_out)
+    if results.assessment:
+        counts = results.assessment.census.counts
+        return _Flow(counts.tally, round(counts.with_rare_level), round(counts.held_out), counts.patients)
+    return None
+
+
+def _late_is_safe(results: Results, flow: _Flow) -> bool:
+    """They are nearly the patients who are at risk at the end, or those and many who were held out."""
+    if not results.assessment:
+        return not is_small(flow.rare + flow.held_out + flow.used - flow.tally.late, results.floor)
+    curve = results.assessment.curve
+    at_end = curve.at_risk[-1] if curve.curve.time[-1] == results.study.outcome.max_time else np.nan
+    return bool(not flow.rare and (flow.tally.late == at_end or flow.tally.late >= at_end + results.floor))
+
+
+def _missing_is_safe(results: Results, tally: Tally) -> bool:
+    """Other tables count nearly the same patients: those left out for it, or analysed without a value."""
+    missing = np.array(tally.missing)
+    floor = results.floor
+    sums = np.append(missing, [missing.sum(), missing[missing >= floor].sum()])
+    differences = [*(sums - tally.left_out[LEFT_OUT.index(MISSING_COVARIATE)])[sums >= floor]]
+    if results.assessment:
+        counts = results.assessment.census.counts
+        analysed = np.array([counts.cells(at)[-1] for at in range(len(missing))])
+        differences += [*(missing - analysed)[missing >= floor]]
+    return not is_small(np.array(differences), floor).any()
