@@ -138,7 +138,8 @@ class Reading:
         return {
             "Rows read": self.read,
             "Left out for a missing covariate": self.read & ~kept,
-            "Patients": kept,
+            "Left out for a missing covariate or for a rare level": self.read & ~self.analysed,
+            "Patients": self.analysed if "or for a rare level" in self.files["flow.csv"] else kept,
             "Followed past max_time and censored there": kept & (self.frame.months > self.time).to_numpy(),
             "With a rare level": kept & ~self.analysed,
             "Used for training": self.analysed,

@@ -321,7 +321,9 @@ CHANGES = {
 @pytest.mark.parametrize("seed", range(3))
 def test_no_small_count_follows_from_two_runs_files(tmp_path, change, seed):
     frame = sparse_cohort(seed + 1)
-    frame["weight"] = np.where(np.arange(len(frame)) % (17, 50, 200)[seed], 70 + frame.age % 7, np.nan)
+    frame["weight"] = np.where(
+        np.arange(len(frame)) % (17, 50, 200)[seed % 3] != 16, 70 + frame.age % 7, np.nan
+    )
     consortium = Consortium(tmp_path, 4)
     for site, table in zip("ABCD", consortium.tables.values(), strict=True):
         frame[frame.site == site].to_csv(table, index=False)

@@ -1,13 +1,15 @@
-"""The flow of patients, and their missing values. A total that holds a small count is given as a range."""
+"""The flow of patients, and their missing values. Small steps are merged, or else given as ranges."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from fedsurv.privacy.small_numbers import Shown, is_small
+from fedsurv.privacy.small_numbers import Shown, is_small, merged_cells
 from fedsurv.results.results import Results
 from fedsurv.tables.intake import FOLLOWED_PAST, LEFT_OUT, MISSING_COVARIATE, Tally
+
+REASONS = [*(step.removeprefix("Left out ") for step in LEFT_OUT), "for a rare level"]
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,14 @@ def flow_tables(results: Results) -> dict[str, pd.DataFrame]:
     if not (flow := _flow_of(results)):
         return {}
     floor = results.floor
-    left_out = {
-        label: Shown.of(count, floor) for label, count in zip(LEFT_OUT, flow.tally.left_out, strict=True)
-    }
-    aside = {"With a rare level": Shown.of(flow.rare, floor), "Held out": Shown.of(flow.held_out, floor)}
+    counts = np.array([*flow.tally.left_out, flow.rare], dtype=np.float64)
+    merged = merged_cells(counts, floor)
+    merged &= merged.sum() > 1
+    *apart, rare = (Shown.of(count, floor) for count in counts * ~merged)
+    left_out = dict(zip(LEFT_OUT, apart, strict=True))
+    reasons = [REASONS[at] for at in np.flatnonzero(merged)]
+    left_out[f"Left out {' or '.join(reasons)}"] = Shown.of(counts[merged].sum(), floor)
+    aside = {"With a rare level": rare, "Held out": Shown.of(flow.held_out, floor)}
     used = Shown.of(flow.used, floor)
     patients = sum(aside.values(), used)
     read = sum(left_out.values(), patients)
@@ -34,7 +40,7 @@ def flow_tables(results: Results) -> dict[str, pd.DataFrame]:
     if any(aside.values()):
         steps["Scored" if results.finished.plan.model else "Used for training"] = used
 
-    exact = _missing_is_safe(results, flow.tally)
+    exact = _missing_is_safe(results, flow.tally) and not merged[LEFT_OUT.index(MISSING_COVARIATE)]
     missing = [Shown.of(count, floor, exact=exact) for count in flow.tally.missing]
     return {
         "flow": pd.DataFrame(

@@ -125,14 +125,22 @@ def test_a_few_missing_values_are_merged_with_a_level_in_every_table():
     assert list(map(str, tables["missingness"].missing)) == ["0", "0", "<5", "0"]
 
 
-def test_a_total_that_holds_a_small_count_is_a_range():
+def test_a_small_step_of_the_flow_is_merged_or_else_its_totals_are_ranges():
+    def flow(frame):
+        table = build_tables(rehearse(study_with("cox"), frame))["flow"]
+        return dict(zip(table.step, map(str, table.rows), strict=True))
+
     frame = patients(300).assign(days=lambda frame: frame.days.clip(upper=2900))
-    frame.loc[:1, "age"] = frame.loc[2:8, "days"] = np.nan
-    flow = build_tables(rehearse(study_with("cox"), frame))["flow"]
-    assert dict(zip(flow.step, map(str, flow.rows), strict=True)) == {
+    frame.loc[:1, "age"] = np.nan
+    assert flow(frame) == {
         "Rows read": "299 to 302",
-        "Left out for a missing outcome": "7",
         "Left out for a missing covariate": "<5",
+        "Patients": "298",
+    }
+    frame.loc[2:8, "days"] = np.nan
+    assert flow(frame) == {
+        "Rows read": "300",
+        "Left out for a missing outcome or for a missing covariate": "9",
         "Patients": "291",
     }
 
