@@ -15,6 +15,14 @@ class InputError(FedsurvError, ValueError):
     exit_status = 2
 
 
+class DeadEnd(FedsurvError):
+    """A run that resuming cannot help."""
+
+
+class Stopped(DeadEnd, InputError):
+    """The totals do not allow the study."""
+
+
 def some_of(names: Sequence[str], most: int = 10) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more

@@ -5,9 +5,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from fedsurv.coordination.adder import DeadEnd, Finished
+from fedsurv.coordination.adder import Finished
 from fedsurv.coordination.job import Job
-from fedsurv.errors import InputError
+from fedsurv.errors import DeadEnd, InputError
 from fedsurv.link.listener import LinkGrid, listening_address
 from fedsurv.output.run_folder import run_into
 from fedsurv.progress import progress_bars

@@ -10,8 +10,8 @@ import pytest
 
 from consortium import Consortium, method
 from disclosure import Reading, cells_of, files_of, small_counts_given_away, sparse_cohort, study_text
-from fedsurv.coordination.adder import Stopped
 from fedsurv.coordination.exchange import SiteRefused
+from fedsurv.errors import Stopped
 from fedsurv.output.run_folder import run_into
 from fedsurv.protocol.messages import Total, Welcome
 from fedsurv.protocol.refusals import Refusal
@@ -121,6 +121,18 @@ def test_an_id_shows_a_patient_when_nothing_else_is_the_same(tmp_path):
     assert "by fewer than 5" in stops(consortium, study.replace("treated = { levels = [0, 1] }", ""))
 
 
+def test_a_corrected_value_is_seen_without_the_other_covariates(three):
+    passes(three)
+    edit(three, "site1", lambda frame: frame.assign(treated=frame.treated ^ (frame.index == 3)))
+    for text in (COX, COX.replace('stage = { levels = ["I", "II", "III"] }', "")):
+        assert "have another value" in stops(three, text)
+
+
+def test_a_slightly_other_holdout_is_named(three):
+    passes(three, method("fedavg"))
+    assert "method.holdout" in stops(three, method("fedavg", holdout=0.204))
+
+
 def test_gene_studies_with_horizons_a_day_apart_stop(tmp_path):
     frame = samples(300)
     frame.loc[frame.days == 1001, "days"] = 1002
@@ -204,11 +216,15 @@ def test_without_masks_a_sites_own_difference_decides(tmp_path):
         passes(pair)
 
 
-def test_a_site_that_has_lost_its_history_does_not_hide_anothers_difference(three):
-    passes(three)
+def test_a_site_that_has_lost_its_history_hides_no_difference(three):
+    finish(three)
     shutil.rmtree(three.homes["site2"] / "history")
-    edit(three, "site0", lambda frame: frame[1:])
-    stops(three)
+    for name in ("site0", "site2"):
+        whole = three.tables[name].read_text()
+        edit(three, name, lambda frame: frame[1:])
+        stops(three)
+        three.tables[name].write_text(whole)
+    assert not finish(three).assessment.by_site
     (three.homes["site0"] / "history/key").unlink()
     assert "restore it" in three.approve_at("site0", three.new_file(COX), status=2).err
 

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 import safetensors.numpy
 
-from fedsurv.arrays import Bools, Floats
+from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.errors import InputError
 from fedsurv.files import write_atomically
 from fedsurv.privacy.small_numbers import is_small
@@ -26,6 +26,7 @@ from fedsurv.protocol.history import (
     Recollection,
     RunNotes,
     Trait,
+    covariate_topic,
     members,
 )
 from fedsurv.protocol.messages import EarlierRun, RunId
@@ -34,7 +35,7 @@ from fedsurv.protocol.site import Rows
 from fedsurv.schema import Schema, reread
 from fedsurv_client.home.approvals import Approval, Approvals
 from fedsurv_client.home.home import Home
-from fedsurv_client.home.patients import Patients, apart_from_digests
+from fedsurv_client.home.patients import Patients, apart_from_digests, value_counts
 
 FOLDER = "history"
 KEY_FILE = "key"
@@ -108,18 +109,26 @@ class HomeHistory(History):
 
     def recall(self, run: EarlierRun, analysed: Bools, floor: int) -> Recollection | None:
         parts = members(analysed, len(self._rows.training))
+        changed = np.zeros(len(self._study.covariates))
         if not run.run:
             earlier = Approvals(self._home).used_digests()
             if not earlier:
                 return None
             apart = apart_from_digests(self._study, self._rows, parts, earlier, floor)
-            return Recollection(None, parts.sum(axis=1, dtype=np.float64), apart, same_outcome=False)
+            return Recollection(None, parts.sum(axis=1, dtype=np.float64), apart, changed)
         if not (entry := self._entry(run.run)):
             return None
-        then, parts_then = self._stored(entry)
+        then, parts_then, values_then = self._stored(entry)
         apart = self._patients(tuple(entry.covariates)).apart(parts, then, parts_then, floor)
         sizes = parts_then.sum(axis=1, dtype=np.float64)
-        return Recollection(entry.notes, sizes, apart, entry.outcome == self._outcome)
+        values = value_counts(self._study, self._rows, analysed)
+        for at, column in enumerate(self._study.covariates):
+            if column in entry.covariates:
+                moved = values[at] - values_then[entry.covariates.index(column)]
+                changed[at] = min(np.maximum(moved, 0).sum(), floor)
+        return Recollection(
+            entry.notes, sizes, apart, changed, entry.outcome == self._outcome, bool(entry.own_counts)
+        )
 
     def notes_of(self, run: EarlierRun) -> RunNotes | None:
         entry = self._entry(run.run)
@@ -129,9 +138,10 @@ class HomeHistory(History):
         if self._entry(self._run):
             return
         self.require_apart(analysed, ~BEFORE_SELECTION, floor)  # it may have missed the comparison
-        covariates = sorted(self._study.covariates)
+        covariates = list(self._study.covariates)
         arrays = vars(self._patients(tuple(covariates))) | {
-            "parts": members(analysed, len(self._rows.training))
+            "parts": members(analysed, len(self._rows.training)),
+            "values": value_counts(self._study, self._rows, analysed),
         }
         entry = _Entry(
             format=1,
@@ -165,9 +175,11 @@ class HomeHistory(History):
             small = is_small(recalled.apart[self._both_have(analysed, recalled)], min_cell)
             close |= {SIZE_TOPIC} if small[..., Trait.PRESENCE].any() else set()
             close |= {EVENTS_TOPIC} if small.any() else set()
+            corrected = zip(self._study.covariates, is_small(recalled.changed, min_cell), strict=True)
+            close |= {covariate_topic(column) for column, few in corrected if few}
             if not entry:
                 continue
-            then, parts_then = self._stored(entry)
+            then, parts_then, _ = self._stored(entry)
             if self._patients(tuple(entry.covariates)).overlap(training, then, parts_then[Part.TRAINING]):
                 close |= {
                     topic
@@ -186,9 +198,9 @@ class HomeHistory(History):
             key = history_key(self._home)
         return Patients.of(self._study, self._rows, covariates, key)
 
-    def _stored(self, entry: _Entry) -> tuple[Patients, Bools]:
+    def _stored(self, entry: _Entry) -> tuple[Patients, Bools, Ints]:
         arrays = safetensors.numpy.load(self._path(entry.run, "patients").read_bytes())
-        return Patients(arrays["keys"], arrays["traits"]), arrays["parts"]
+        return Patients(arrays["keys"], arrays["traits"]), arrays["parts"], arrays["values"]
 
     def _entries(self) -> list[_Entry]:
         paths = sorted((self._home.path / FOLDER).glob("*.json"))

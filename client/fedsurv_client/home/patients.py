@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.arrays import Bools, Floats
+from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.protocol.history import PAIRS, VIEWS, Key, Part, Trait
 from fedsurv.protocol.site import Rows
 from fedsurv.stats.censoring import failed_and_lost
@@ -17,6 +17,7 @@ from fedsurv.tables.intake import Intake
 from fedsurv_client.home.digests import Digests, outcome_digests, patient_digests, row_digests, rows_apart
 
 UNKNOWN = np.uint64(0)
+BUCKETS = 1019  # a prime, so that every bit of a value counts
 
 
 def identities(study: Study, intake: Intake, key: bytes) -> Digests:
@@ -84,6 +85,16 @@ class Patients:
 
     def _shared_keys(self, earlier: "Patients") -> list[Key]:
         return [key for key in Key if self.keys[key].any() and earlier.keys[key].any()]
+
+
+def value_counts(study: Study, rows: Rows, analysed: Bools) -> Ints:
+    """(covariates, BUCKETS): the patients whose value hashes to each bucket. It links no value to a patient."""
+    cohort = Cohort.join([rows.training, rows.held_out])[analysed]
+    counts = np.zeros((len(study.covariates), BUCKETS), dtype=np.int64)
+    for own, column in zip(counts, study.covariates, strict=True):
+        bits = (np.nan_to_num(_cells(study, cohort, column), nan=np.inf) + 0.0).view(np.uint64)
+        own += np.bincount((bits % BUCKETS).astype(np.int64), minlength=BUCKETS)
+    return counts
 
 
 def apart_from_digests(

@@ -12,10 +12,10 @@ from typing import Any
 from flwr.app import Message
 
 from fedsurv.arrays import Floats
-from fedsurv.coordination.adder import Finished, Stopped
+from fedsurv.coordination.adder import Finished
 from fedsurv.coordination.checkpoints import Checkpoints
 from fedsurv.coordination.job import Job
-from fedsurv.errors import FedsurvError, InputError
+from fedsurv.errors import FedsurvError, InputError, Stopped
 from fedsurv.link.dialler import SHORTEST_WAIT, Answerer, answer_requests, keep_dialling
 from fedsurv.link.listener import LinkGrid, listening_address
 from fedsurv.link.roster import Card, key_id, split_address
@@ -37,6 +37,9 @@ from fedsurv_client.peer.sharing import Sharing
 from fedsurv_client.peer.turns import PeerAdder
 
 log = logging.getLogger(__name__)
+
+# In a run that stops early, a peer that is not connected may only have yet to dial.
+DIALLING_SECONDS = 3.0
 
 
 def run_peer(
@@ -136,10 +139,12 @@ class Peer:
             return
         log.info("This peer has finished, and stays until the others have.")
         grid = adder.grid
-        deadline = time.monotonic() + adder.job.deadline
+        began = time.monotonic()
+        deadline = began + adder.job.deadline
         untold = set(self._others)
         while time.monotonic() < deadline:
-            untold -= self._board.done - set(grid.connected())
+            if time.monotonic() > began + DIALLING_SECONDS:
+                untold -= self._board.done - set(grid.connected())
             replies = grid.send_and_receive(adder.asks(untold, DONE, 0), timeout=2 * POLL_SECONDS)
             untold -= {grid.names[reply.metadata.src_node_id] for reply in replies}
             if not untold and self._board.done >= set(self._others):

@@ -11,10 +11,10 @@ from dataclasses import replace
 
 from flwr.app import Message
 
-from fedsurv.coordination.adder import Adder, DeadEnd
+from fedsurv.coordination.adder import Adder
 from fedsurv.coordination.exchange import NoReply, SiteRefused
 from fedsurv.coordination.job import Job
-from fedsurv.errors import FedsurvError
+from fedsurv.errors import DeadEnd, FedsurvError
 from fedsurv.link.listener import LinkGrid
 from fedsurv.protocol import messages
 from fedsurv.protocol.messages import STEP, Total

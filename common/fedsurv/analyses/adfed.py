@@ -37,6 +37,8 @@ RIDGES = (0.01, 0.5)
 RATES = {"logistic": (2.0, 0.4), "cox": (0.8, 0.2)}
 # A candidate's rate is halved after a round that undoes more than this share of the one before.
 SWING = 0.7
+# A model whose loss per patient is lower by more than this on its own patients tells who they were.
+MOST_OVERFIT = 0.1
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class DescentSums:
     weights: Floats  # (folds, features + 1, candidates), times the patients; the last is the intercept
     patients: Floats  # (folds,): those trained on
     loss: Floats  # (folds, candidates): at the start, on the rows that the fold leaves out, if any
+    training_loss: Floats  # the same, on the rows that it trains on
     tempered: float  # the patients for whom the final fit's model was too steep
 
     @property
@@ -82,8 +85,16 @@ class _Fold:
 
 @dataclass(frozen=True)
 class _Round:
-    loss: Floats  # (candidates,), per patient trained on
+    # Each has shape (candidates,), and is per patient trained on.
+    loss: Floats
+    overfit: Floats  # by how much the loss per patient is lower on the rows that are trained on
     tempered: float
+
+    @staticmethod
+    def of(total: DescentSums) -> "_Round":
+        loss = total.loss.sum(axis=0) / total.patients.sum()
+        training_loss = total.training_loss.sum(axis=0) / total.patients.sum()
+        return _Round(loss, (FOLDS - 1) * loss - training_loss, total.tempered)
 
 
 class LatestSums(Disclosure):
@@ -106,7 +117,8 @@ class DescentQuery(Sum[DescentSums]):
 
     def blank(self) -> DescentSums:
         folds, _, candidates = self.start.shape
-        return DescentSums(np.zeros(self.start.shape), np.zeros(folds), np.zeros((folds, candidates)), 0.0)
+        loss = np.zeros((folds, candidates))
+        return DescentSums(np.zeros(self.start.shape), np.zeros(folds), loss, loss.copy(), 0.0)
 
     def compute(self, site: Site) -> DescentSums:
         query = self
@@ -120,7 +132,10 @@ class DescentQuery(Sum[DescentSums]):
         """Among n patients no standardised feature is beyond sqrt(n), nor a gradient beyond twice that."""
         require_counts(np.append(total.patients, total.tempered))
         self.census.require_patients(total.patients.sum() / max(len(total.patients) - 1, 1))
-        require(total.loss >= -1e-6 * total.patients.sum(), "a loss is not negative")
+        require(
+            np.minimum(total.loss, total.training_loss) >= -1e-6 * total.patients.sum(),
+            "a loss is not negative",
+        )
         if self.census.same_sites and not self.free_rounds:
             counts = self.census.counts
             per_step = self.candidates.learning_rate * 2 * np.sqrt(counts.patients + counts.held_out)
@@ -157,18 +172,22 @@ class DescentQuery(Sum[DescentSums]):
             features = everything if self.columns is None else everything[:, self.columns[number]]
             training = features if fold.trained.all() else features[fold.trained]
             predictors = features @ weights[:-1] + weights[-1]
-            sums.weights[number] = len(training) * self._descend(training, fold.training_loss, weights)
+            descended, sums.training_loss[number] = self._descend(training, fold.training_loss, weights)
+            sums.weights[number] = len(training) * descended
             sums.patients[number] = len(training)
             sums.loss[number] = fold.scoring_loss(tempered(predictors)[fold.scored])[0]
         return replace(sums, tempered=len(response) * (count == 1 and is_tempered(predictors)))
 
-    def _descend(self, features: Floats, loss: Loss, weights: Floats) -> Floats:
+    def _descend(self, features: Floats, loss: Loss, weights: Floats) -> tuple[Floats, Floats]:
+        """Also gives the loss at the start."""
+        losses = []
         for _ in range(self.steps if len(features) else 0):
-            gradient = loss(tempered(features @ weights[:-1] + weights[-1]))[1]
+            value, gradient = loss(tempered(features @ weights[:-1] + weights[-1]))
+            losses.append(value)
             by_patient = gradient * self.candidates.learning_rate / len(features)
             coef = (weights[:-1] - features.T @ by_patient) / self.candidates.shrinkage
             weights = np.vstack([coef, weights[-1] - by_patient.sum(axis=0)])
-        return weights
+        return weights, losses[0] if losses else np.zeros(weights.shape[-1])
 
 
 class AdFedAnalysis(FromSums[AdFed]):
@@ -193,7 +212,11 @@ class AdFedAnalysis(FromSums[AdFed]):
 
         search = _first_round(census, FOLDS, columns, Candidates.of(settings), method.local_steps)
         search, course = yield from self._rounds(run, "Cross-validation", search, SEARCH_ROUNDS)
-        best = search.candidates.setting(int(course[-1].loss.argmin()))
+        # Without effects the two losses differ too, since smaller risk sets give a lower one.
+        overfit = course[-1].overfit - _Round.of(screening).overfit
+        best = search.candidates.setting(
+            int(np.lexsort((course[-1].loss, np.maximum(overfit, MOST_OVERFIT)))[0])
+        )
 
         final = _first_round(census, 1, None, Candidates.of([best]), method.local_steps)
         final, course = yield from self._rounds(run, "Rounds", final, method.rounds)
@@ -220,7 +243,7 @@ class AdFedAnalysis(FromSums[AdFed]):
         for done in range(query.free_rounds + 1, rounds + 1):
             total = yield from total_of(query)
             query = query.after(total)
-            course.append(_Round(total.loss.sum(axis=0) / total.patients.sum(), total.tempered))
+            course.append(_Round.of(total))
             run.progress(stage, done, rounds)
         return query, course
 

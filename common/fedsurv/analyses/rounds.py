@@ -120,7 +120,14 @@ class _RoundsAnalysis(FromSums[Method]):
         run.progress("Rounds", 0, method.rounds)
         for number in range(1, method.rounds + 1):
             seed = int(np.random.SeedSequence([run.seed, number]).generate_state(1)[0])
-            plan = LocalPlan(method.local_steps, method.local_rate, method.ridge, self.proximal_mu, seed)
+            plan = LocalPlan(
+                method.local_steps,
+                method.local_rate,
+                method.ridge,
+                self.proximal_mu,
+                seed,
+                census.counts.patients,
+            )
             total = yield from total_of(TrainQuery(census, learner, weights, plan))
             course.add_round(
                 weights, total.mean_weights, total.starting_loss / total.patients, total.patients

@@ -13,7 +13,7 @@ from fedsurv.coordination.checkpoints import Checkpoints
 from fedsurv.coordination.exchange import Exchange
 from fedsurv.coordination.job import Job
 from fedsurv.coordination.traffic import Traffic
-from fedsurv.errors import FedsurvError, InputError
+from fedsurv.errors import DeadEnd, FedsurvError, InputError, Stopped
 from fedsurv.privacy import fixed_point
 from fedsurv.privacy.small_numbers import Limits
 from fedsurv.protocol import messages
@@ -26,14 +26,6 @@ from fedsurv.protocol.replica import Replica
 from fedsurv.protocol.step import Step
 
 LAST_WORD_SECONDS = 20
-
-
-class DeadEnd(FedsurvError):
-    """A run that resuming cannot help."""
-
-
-class Stopped(DeadEnd, InputError):
-    """The totals do not allow the study."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import grpc
 from cryptography import x509
 from flwr.app import Message
 
-from fedsurv.errors import FedsurvError
+from fedsurv.errors import DeadEnd, FedsurvError
 from fedsurv.link import wire
 from fedsurv.link.channel import METHOD, OPTIONS, SERVICE
 from fedsurv.link.keys import Credentials
@@ -81,11 +81,12 @@ class LinkGrid(RosterGrid):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
-        """Sites see a stream end cleanly only if the run succeeded."""
-        if kind is None:
+        """Sites see a stream end cleanly only if the run is over for good."""
+        over = kind is None or issubclass(kind, DeadEnd)
+        if over:
             for mailbox in self._mailboxes.values():
                 self._dismiss(mailbox)
-        self._server.stop(None if kind else CLOSING_SECONDS).wait()
+        self._server.stop(CLOSING_SECONDS if over else None).wait()
 
     def awaited(self) -> dict[str, bool]:
         """The sites that owe a reply, and whether each is connected."""

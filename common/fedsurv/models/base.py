@@ -1,5 +1,6 @@
 """The interface of a model. A learner has no state: all that is learnt is in plain arrays."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,6 +49,7 @@ class LocalPlan:
     ridge: float
     proximal_mu: float
     seed: int
+    patients: float = math.inf  # at all sites together
 
 
 @dataclass(frozen=True)

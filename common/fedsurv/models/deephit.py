@@ -36,6 +36,7 @@ def deephit_loss(logits: Tensor, batch: Batch, likelihood_share: float, ranking_
 
 
 class DeepHit(Network, CurveLearner):
+    shrinkage = 1.4
     # The common ranking scale of 0.1 ranks a little better, but bends the curves far from the observed ones.
     defaults: ClassVar = {
         "learning_rate": 0.003,

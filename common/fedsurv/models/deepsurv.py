@@ -14,6 +14,7 @@ HIDDEN = (64, 64)
 
 
 class DeepSurv(Network, ProportionalLearner):
+    shrinkage = 12.5
     defaults: ClassVar = {"learning_rate": 0.003, "dropout": 0.3}
     search_space: ClassVar = {"learning_rate": (5e-4, 0.01), "dropout": (0.05, 0.6)}
 

@@ -31,6 +31,7 @@ BATCH = 256
 VALIDATION_FOLDS = 6  # one of which is set aside to stop early
 STEPS_PER_CHECK = (3, 20)
 MAX_CHECKS = 300
+FEW_PATIENTS = 800  # a penalty that grew below this would soon leave no effect at all
 ADAM_BETAS = (0.9, 0.999)
 
 FLOAT32_ROUNDING = 2.0**-24  # the largest relative error of one operation
@@ -83,6 +84,7 @@ class Network(GradientLearner):
     """A model that is trained by AdamW, with the study's ridge as its weight decay."""
 
     patience: ClassVar[int] = 15  # checks without a gain
+    shrinkage: ClassVar[float]  # see ``penalty``
 
     @abstractmethod
     def loss(self, network: nn.ModuleDict, batch: Batch, settings: Settings) -> Tensor | None:
@@ -102,7 +104,7 @@ class Network(GradientLearner):
         losses = []
         with reproducible(seed):
             for check in range(MAX_CHECKS):
-                self._descend(network, optimiser, training, settings, steps, proximal_mu=0)
+                self._descend(network, optimiser, training, settings, steps)
                 losses.append(self._mean_loss(network, validation, settings))
                 if losses[-1] == min(losses):
                     best = weights_of(network)
@@ -120,10 +122,20 @@ class Network(GradientLearner):
         optimiser = _adamw(network, plan.learning_rate, plan.ridge)
         # Shuffled, because a table sorted by time would put only near ties in a batch.
         rows = Batch.of(data)[np.random.default_rng(plan.seed).permutation(len(data))]
+        penalty = self.penalty(data.features.shape[1], plan.patients)
         with reproducible(plan.seed):
             starting_loss = self._mean_loss(network, rows[:LOSS_SAMPLE], self.defaults)
-            taken = self._descend(network, optimiser, rows, self.defaults, plan.steps, plan.proximal_mu)
+            taken = self._descend(
+                network, optimiser, rows, self.defaults, plan.steps, plan.proximal_mu, penalty
+            )
         return LocalResult(weights_of(network) if taken else weights, starting_loss, idle=not taken)
+
+    def penalty(self, terms: int, patients: float) -> float:
+        """The factor on half the sum of the squared weights, biases apart, in each site's loss.
+
+        In rounds nothing stops a network early, and without this it would learn its patients by heart.
+        """
+        return self.shrinkage * math.sqrt(terms) / max(patients, FEW_PATIENTS)
 
     def could_reach(self, start: Weights, end: Weights, plan: LocalPlan, starting_loss: float) -> bool:
         largest = self.largest_move(start, plan)
@@ -137,7 +149,7 @@ class Network(GradientLearner):
 
             |w_t - w_0| <= |d^t - 1| |w_0| + r * sum_{k <= t} |d|^(t - k) c_k
 
-        The proximal term only changes the gradients, so it is covered. A batch may be skipped, so the bound
+        The proximal term and the shrinkage only change the gradients. A batch may be skipped, so the bound
         holds for every t up to ``plan.steps``. It is infinite if the decay alone diverges. Training that
         overflows ends in weights that are not finite, and no bound applies to those.
         """
@@ -163,12 +175,14 @@ class Network(GradientLearner):
         rows: Batch,
         settings: Settings,
         steps: int,
-        proximal_mu: float,
+        proximal_mu: float = 0,
+        penalty: float = 0,
     ) -> int:
         """Try ``steps`` batches, and return how many of them gave a step."""
         network.train()
         parameters = list(network.parameters())
         anchors = [(each, each.detach().clone()) for each in parameters] if proximal_mu else []
+        shrunk = [each for each in parameters if each.ndim > 1] if penalty else []
         taken = 0
         for _ in range(steps):
             batch = rows[torch.randint(len(rows), (BATCH,))] if len(rows) > BATCH else rows
@@ -181,6 +195,9 @@ class Network(GradientLearner):
             for parameter in parameters:  # as ``zero_grad`` does, without its overhead
                 parameter.grad = None
             torch.autograd.backward(loss)
+            for matrix in shrunk:
+                assert matrix.grad is not None
+                matrix.grad.add_(matrix.detach(), alpha=penalty)
             optimiser.step()
             taken += 1
         return taken

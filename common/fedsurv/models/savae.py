@@ -43,6 +43,7 @@ def _posterior(encoder: nn.Module, features: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Savae(Network, CurveLearner):
+    shrinkage = 62.0
     patience: ClassVar = 40  # the outcome gains little until the state has formed
     # One outcome would otherwise count for little beside many covariates.
     defaults: ClassVar = {"learning_rate": 0.005, "outcome_weight": 10.0}

@@ -8,11 +8,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedsurv.coordination.adder import DeadEnd, Finished, Stopped
+from fedsurv.coordination.adder import Finished
 from fedsurv.coordination.checkpoints import Checkpoints
 from fedsurv.coordination.exchange import SiteRefused
 from fedsurv.coordination.job import Job
-from fedsurv.errors import FedsurvError, InputError
+from fedsurv.errors import DeadEnd, FedsurvError, InputError, Stopped
 from fedsurv.files import write_atomically
 from fedsurv.link.roster import Roster
 from fedsurv.locks import only_process

@@ -68,12 +68,12 @@ def rounded(counts: Any, floor: int) -> Any:
     return floor * np.round(counts / floor)
 
 
-def rounded_to(value: float, least_step: float) -> float:
+def rounded_to(value: float, least_step: float, to_whole: Callable[[float], int] = round) -> float:
     """To a multiple of the first round step from ``least_step`` up: 1, 2 or 5 times a power of ten."""
     least = Decimal(f"{least_step:.6e}")
     steps = (Decimal(factor).scaleb(least.adjusted()) for factor in (1, 2, 5, 10))
     step = next(step for step in steps if step >= least)
-    return float(round(value / float(step)) * step)
+    return float(to_whole(value / float(step)) * step)
 
 
 def blurred(running: Floats, known: Floats, floor: int) -> Floats:
@@ -81,18 +81,13 @@ def blurred(running: Floats, known: Floats, floor: int) -> Floats:
 
     Between two of them it is the middle of a band, which is about as wide as the floor.
     """
-    low, high = _band(running, known, floor)
-    # Just off it, so that nobody who works it out takes it for a true count.
-    return low + (high - low) * 0.499
-
-
-def _band(counts: Floats, known: Floats, floor: int) -> tuple[Floats, Floats]:
     known = np.unique(known)
-    below = known[np.searchsorted(known, counts, "right") - 1]
-    gap = known[np.searchsorted(known, counts)] - below
+    below = known[np.searchsorted(known, running, "right") - 1]
+    gap = known[np.searchsorted(known, running)] - below
     bands = np.maximum(np.round(gap / floor), 1)
-    low = below + gap * ((counts - below) * bands // np.maximum(gap, 1)) / bands
-    return low, low + gap / bands
+    band = (running - below) * bands // np.maximum(gap, 1)
+    # Just off the middle, so that nobody who works it out takes it for a true count.
+    return np.asarray(below + (band + 0.499) * gap / bands)
 
 
 @dataclass(frozen=True)
@@ -110,10 +105,10 @@ class Shown:
         return Shown(max(least, 1), least + floor - 1) if count else Shown(0, 0)
 
     @staticmethod
-    def between(count: float, known: Floats, floor: int) -> "Shown":
-        """Of a count that lies near some of the ``known`` values, which span it."""
-        low, high = (float(end[0]) for end in _band(np.array([count]), known, floor))
-        return Shown(int(low) + (low in known), int(np.ceil(high)) - (high in known))
+    def near(count: float, known: Floats, floor: int) -> "Shown":
+        """Of a count that differs from one of ``known`` by a small number. It is at most the largest."""
+        other = known[is_small(known - count, floor)].max(initial=0) or count
+        return Shown(int(max(other - floor + 1, 0)), int(min(other + floor - 1, known.max())))
 
     def __add__(self, other: "Shown") -> "Shown":
         return Shown(self.least + other.least, self.greatest + other.greatest)
@@ -173,7 +168,7 @@ class Points:
         unsafe = is_small(counts - self.given, floor) | (abs(counts - self.cover) < least)
         return np.asarray(~unsafe.any(axis=1))
 
-    def next_point(self, counts: Floats, wanted: Bools, preference: Ints, floor: int) -> "Points":
+    def next_point(self, counts: Floats, wanted: Bools, preference: Floats, floor: int) -> "Points":
         """A point that gives as many of the ``wanted`` counts (groups,) as are safe; perhaps none.
 
         Where a wanted group must give way, it is the one whose ``preference`` is least.
@@ -203,7 +198,7 @@ class Series:
     points: Points
     bounds: Callable[[], Points]
 
-    def at(self, counts: Floats, wanted: Bools, preference: Ints, floor: int) -> tuple[Points, bool]:
+    def at(self, counts: Floats, wanted: Bools, preference: Floats, floor: int) -> tuple[Points, bool]:
         """The point for ``counts`` (groups,), and whether it is new."""
         for known in np.flatnonzero(self.points.total == counts.sum()):
             point = self.points[known : known + 1]
@@ -231,7 +226,8 @@ def choose_points(
         return candidates.copy()
     chosen = np.zeros_like(candidates)
     for place in dict.fromkeys([*first, *places.tolist()]):
-        preference = -chosen.sum(axis=0)  # the group with most points gives way
+        # A group gives way if it has many points for its size.
+        preference = np.sqrt(wanted[0][1].max(axis=0)) / (1 + chosen.sum(axis=0))
         found = [series.at(counts[place], candidates[place], preference, floor) for series, counts in wanted]
         chosen[place] = candidates[place] & ~np.any([np.isnan(point.given[0]) for point, _ in found], axis=0)
         for (series, _), (point, is_new) in zip(wanted, found, strict=True):

@@ -53,6 +53,10 @@ OwnCounts = dict[str, dict[str, int]]  # about one site: by topic, then by cell
 SIZE_TOPIC, EVENTS_TOPIC = "size", "events"
 
 
+def covariate_topic(column: str) -> str:
+    return f"of {column}"
+
+
 class Point(Schema):
     """A running count that results gave exactly."""
 
@@ -79,7 +83,9 @@ class Recollection:
     notes: RunNotes | None  # fedsurv 0.1.0 kept none
     sizes: Floats  # (parts,): this site's, then
     apart: Floats  # VIEWS: how many patients differ, counted no further than the floor
-    same_outcome: bool  # whether it named the same columns
+    changed: Floats  # (covariates,): at least how many have another value, likewise
+    same_outcome: bool = False  # whether it named the same columns
+    gave_figures: bool = False  # whether it had figures by site
 
 
 class History:

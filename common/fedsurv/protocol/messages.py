@@ -68,7 +68,11 @@ class EarlierRun(Schema):
     sites: tuple[str, ...]  # those of this run's roster that took part
 
     def __str__(self) -> str:
-        return f"the earlier run {self.run[:12]}" if self.run else "a run under fedsurv 0.1.0"
+        return (
+            f"the earlier run {self.run[:12]} (the id in its run.json)"
+            if self.run
+            else "a run under fedsurv 0.1.0"
+        )
 
 
 class Hello(Header):

@@ -51,6 +51,7 @@ def assert_near(own, response, share_of_error):
     assert (abs(np.array([curve.lower - lower, curve.upper - upper])) <= tolerance)[:, inside].all()
     at_risk, given = at_risk_of(response, curve.time[1:]).sum(axis=0), ~np.isnan(own.at_risk[1:])
     assert own.at_risk[1:][given].tolist() == at_risk[given].tolist()
+    assert (abs(own.about_at_risk[1:] - at_risk) <= np.maximum(10, 0.2 * at_risk)).all()
     assert known[(curve.time > 0) & (curve.time <= response.stop.max())].all()
 
 
@@ -98,6 +99,15 @@ def test_predictions_are_those_of_the_pooled_baseline(kind, method, seed):
     log_risk, survival = model.predict_values(everyone.values, times)
     hazard = np.outer(np.exp(log_risk), efron_hazard(everyone.response, np.exp(log_risk), times))
     assert abs(survival - np.exp(-hazard)).mean(axis=0).max() < max(0.01, 0.5 / np.sqrt(len(event_times)))
+
+
+def test_those_who_enter_at_a_tied_time_are_not_yet_at_risk():
+    study, sites = awkward("late entry", 0)
+    cohort = Cohort.join(list(sites.values()))
+    start, stop = np.floor(cohort.response.start / 100) * 100, np.ceil(cohort.time / 100) * 100
+    cohort = Cohort(cohort.values, Response.of(stop, cohort.event, start))
+    for level, own in federate(study, {"only": cohort}, 0).findings.assessment.groups[1].curves.items():
+        assert_near(own, cohort.response[cohort.values[:, 1] == level], 1 / 2)
 
 
 def test_there_is_no_hazard_before_anyone_enters():

@@ -79,9 +79,12 @@ def test_a_blurred_count_is_near_the_true_one_and_fits_several(gaps):
     assert (np.diff(near) >= 0).all()
     assert abs(near - counts).max() < 3.6
     assert np.unique(near[unknown], return_counts=True)[1].min() >= 3
-    for count in counts[unknown]:
-        shown = Shown.between(count, known, 5)
-        assert shown.least <= count <= shown.greatest >= shown.least + 2
+
+
+@given(st.integers(0, 30), st.integers(0, 30))
+def test_a_count_near_a_known_one_is_a_wide_range(count, other):
+    shown = Shown.near(count, np.array([0.0, count, other, 30]), 5)
+    assert shown.least <= count <= shown.greatest >= shown.least + 4
 
 
 def test_rounding_takes_round_steps():

@@ -21,6 +21,8 @@ from fedsurv.models.model import Model
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, from_each_site, together, total_of
 from fedsurv.study import Study
 
+MANY_LEFT = 4  # floors
+
 
 @dataclass(frozen=True)
 class Assessment:
@@ -50,8 +52,16 @@ class Assessment:
             for level in self.census.intervals.groups[at]
             if level not in groups.curves
         ]
-        why = "every point would give away a few patients' events, of that level or of the others"
-        notices = [f"There is no curve for {some_of(without)}, since {why}."] if without else []
+        why = "would give away a few patients' events, of that level or of the others"
+        notices = [f"There is no curve for {some_of(without)}, since every point {why}."] if without else []
+        if cut_short := [
+            f"{columns[at]}={self.label(at, level)}"
+            for at, groups in self.groups.items()
+            for level, own in groups.curves.items()
+            if own.curve.time[-1] < self.curve.curve.time[-1]
+            and own.about_at_risk[-1] >= MANY_LEFT * self.census.floor
+        ]:
+            notices.append(f"The curve for {some_of(cut_short)} ends early, since a later point {why}.")
         if self.vetoed:
             notices.append(
                 "Some figures by site are withheld, since they would differ from an earlier run's by a few "
@@ -84,5 +94,5 @@ def assess(run: Run, census: Census, model: Model) -> Procedure[Assessment]:
     performance, by_site = yield from together(
         measure_performance(scoring), figures_by_site(run, offering, scoring, releases)
     )
-    vetoed = any(Offer.VETO in own for own in offers.values())
+    vetoed = census.comparison.hides_sites or any(Offer.VETO in own for own in offers.values())
     return Assessment(census, curve, groups, performance, by_site, releases.merged, vetoed, modules)

@@ -172,6 +172,10 @@ def _finished(
     if not cuts[0] and census.grid.overall.table.events[0]:
         curve.survival[0] = curve.lower[0] = curve.upper[0] = np.nan
     at_risk = np.array([known.get(cut, np.nan) for cut in cuts.tolist()], dtype=np.float64)
-    followed = (table.at_start + table.entering)[np.maximum(cuts - 1, 0)]
+    followed = (table.at_start + estimate.order.entered_share * table.entering)[np.maximum(cuts - 1, 0)]
+    followed[cuts < 2] = table.at_start[1]  # just after time zero
     about = np.where(followed > 1e-6, np.maximum(rounded(followed, census.floor), census.floor), 0)
-    return GroupCurve(curve, at_risk, np.where(np.isnan(at_risk), about, at_risk))
+    about = np.where(np.isnan(at_risk), about, at_risk)
+    if not len(table.entered):  # rounding must not make it rise
+        about = np.minimum.accumulate(np.fmax(about, np.fmax.accumulate(at_risk[::-1])[::-1]))
+    return GroupCurve(curve, at_risk, about)

@@ -15,7 +15,7 @@ from fedsurv.analyses.census.counts import FEW_VALUES, count_unusual
 from fedsurv.analyses.census.selection import known_counts
 from fedsurv.arrays import Bools, Floats
 from fedsurv.privacy.small_numbers import is_small, merged_cells
-from fedsurv.protocol.history import EVENTS_TOPIC, SIZE_TOPIC, OwnCounts
+from fedsurv.protocol.history import EVENTS_TOPIC, SIZE_TOPIC, OwnCounts, covariate_topic
 from fedsurv.protocol.query import Query, Sum, require_counts
 from fedsurv.protocol.site import Site
 from fedsurv.stats.censoring import failed_and_lost, within_reach
@@ -36,7 +36,7 @@ class Offer(IntEnum):
 
 
 def topics_of(study: Study) -> list[str]:
-    return [SIZE_TOPIC, EVENTS_TOPIC, "performance", *(f"of {column}" for column in study.covariates)]
+    return [SIZE_TOPIC, EVENTS_TOPIC, "performance", *map(covariate_topic, study.covariates)]
 
 
 def own_counts(census: Census, site: Site) -> OwnCounts:
@@ -162,6 +162,8 @@ class Releases:
                 offered[conditional] = Offer.WITHHELD
         if not census.curve.events.is_exact:
             table[:, EVENTS] = Offer.VETO
+        if census.comparison.hides_sites:
+            table[:, SIZE] = Offer.VETO
         return Releases(choose_releases(dict(zip(offers, table, strict=True)), everyone), merged)
 
 

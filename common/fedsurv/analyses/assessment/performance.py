@@ -1,5 +1,6 @@
 """Validation at the sites: how well the model predicts for patients who stay where they are."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -65,10 +66,8 @@ class Performance:
 def _rounded(measured: Measured, step: float) -> Measured:
     if np.isnan(measured.value):
         return measured
-    value, lower, upper = (
-        rounded_to(each, step) for each in (measured.value, measured.lower, measured.upper)
-    )
-    return Measured(value, float(f"{measured.se:.1g}"), lower, upper)
+    lower, upper = rounded_to(measured.lower, step, math.floor), rounded_to(measured.upper, step, math.ceil)
+    return Measured(rounded_to(measured.value, step), float(f"{measured.se:.1g}"), lower, upper)
 
 
 @dataclass(frozen=True)
@@ -211,7 +210,9 @@ def measure_performance(scoring: Scoring) -> Procedure[Performance | None]:
 
 def safe_beside(census: Census, performance: Performance, *, on_training: bool) -> Performance:
     """Rounded, if it would give a small count together with the curves and the cohort table."""
-    horizon_is_safe = census.grid.horizon in census.curve.shown if on_training else not census.other_horizon
+    horizon_is_safe = (
+        census.grid.horizon in census.curve.shown if on_training else not census.comparison.other_horizon
+    )
     # Where every term is a count, a calibration group is made of levels.
     covariates = census.study.covariates
     by_levels = not census.study.genes and all(

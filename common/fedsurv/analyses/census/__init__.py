@@ -10,7 +10,12 @@ import numpy as np
 
 from fedsurv.analyses.census.counts import CountQuery, Counts, whole_values
 from fedsurv.analyses.census.curves import LevelCurves, OverallCurve, everyone
-from fedsurv.analyses.census.differences import DifferenceQuery, compare_with_earlier, enter_in_history
+from fedsurv.analyses.census.differences import (
+    Comparison,
+    DifferenceQuery,
+    compare_with_earlier,
+    enter_in_history,
+)
 from fedsurv.analyses.census.intervals import IntervalCounts, IntervalQuery
 from fedsurv.analyses.census.moments import MomentQuery
 from fedsurv.analyses.census.points import EVENTS, CurvePoints, PointQuery, earlier_points, labels_of
@@ -46,7 +51,7 @@ class Census:
     stored_design: Design
     notices: list[str]
     same_sites: bool  # whether every later total is of the sites that were counted
-    other_horizon: bool  # whether an earlier run scored the same patients at another
+    comparison: Comparison  # with earlier runs
 
     @property
     def floor(self) -> int:
@@ -133,7 +138,7 @@ def take_census(plan: Plan, run: Run, *, keeps_its_sites: bool, sparse: bool) ->
         stored_design=stored,
         notices=notices,
         same_sites=same_sites,
-        other_horizon=comparison.other_horizon,
+        comparison=comparison,
     )
     census.note_points(run)
     return census

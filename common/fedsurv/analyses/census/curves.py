@@ -44,7 +44,7 @@ class OverallCurve:
         events = running[EVENTS][end]
         all_events = Shown.of(events, grid.floor)
         if end not in shown:
-            all_events = Shown.between(events, points.known(EVENTS), grid.floor)
+            all_events = Shown.near(events, points.known(EVENTS), grid.floor)
         preferred = np.concatenate([[end], shown[shown == grid.horizon], shown, grid.cuts])
         counted = {EVENTS: grid.cuts, CENSORED: np.union1d(exact(CENSORED, preferred), end)}
         left = np.append(table.at_start, 0)

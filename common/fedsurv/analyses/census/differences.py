@@ -1,6 +1,6 @@
 """The comparison with earlier runs. Two sums that differ by a few patients would give those patients away."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from fedsurv.protocol.site import Site
 
 NOW, THEN = np.array(PAIRS).T
 TRAINED_ON = PAIRS.index((Part.TRAINING, Part.TRAINING))
-ALLOWING = "or have the sites whose patients differ approve with --allow-small-change"
+AS_READ = PAIRS.index((Part.READ, Part.READ))
+EVERYONE = PAIRS.index((Part.ALL, Part.ALL))
 
 
 def _by_part() -> Floats:
@@ -32,21 +33,36 @@ class Noted:
     departed_min_cohort: float = 0
     points: float = 0
     same_outcome: float = 0
+    gave_figures: float = 0
+
+
+@dataclass(frozen=True)
+class Sites:
+    """Some of the sites, taken together."""
+
+    count: float = 0
+    sizes: Floats = field(default_factory=_by_part)
+    unallowed: float = 0  # those that allow no small change
+    min_cohort: float = 0
+
+
+@dataclass(frozen=True)
+class Differing:
+    """The patients who differ, at sites that hold the earlier run's record."""
+
+    by_view: Floats  # VIEWS
+    by_covariate: Floats
 
 
 @dataclass(frozen=True)
 class Difference:
-    """From one earlier run. Sizes are by part."""
+    """From one earlier run."""
 
-    stayed: float = 0  # the sites that take part in both
-    stayed_sizes: Floats = field(default_factory=_by_part)  # then
-    apart: Floats = field(default_factory=lambda: np.zeros(VIEWS))  # their patients who differ
-    unallowed: Floats = field(default_factory=lambda: np.zeros(VIEWS))  # where no small change is allowed
-    joined: float = 0
-    joined_sizes: Floats = field(default_factory=_by_part)
-    joined_unallowed: float = 0
-    joined_min_cohort: float = 0
-    holders: float = 0
+    differing: Differing
+    unallowed: Differing  # at the sites that allow no small change
+    holders: Sites = field(default_factory=Sites)  # with their sizes then
+    unrecorded: Sites = field(default_factory=Sites)  # they took part, but have no record of it
+    joined: Sites = field(default_factory=Sites)
     noted: Noted = field(default_factory=Noted)
 
 
@@ -66,7 +82,7 @@ class DifferenceQuery(Sum[Differences]):
     pairs: Bools  # those of PAIRS that are judged
 
     def blank(self) -> Differences:
-        return Differences(_by_part(), dict.fromkeys(range(len(self.run.earlier)), Difference()))
+        return Differences(_by_part(), dict.fromkeys(range(len(self.run.earlier)), self._none()))
 
     def compute(self, site: Site) -> Differences:
         analysed = self.selection.analysed(site)
@@ -81,16 +97,10 @@ class DifferenceQuery(Sum[Differences]):
     def _difference(self, site: Site, earlier: EarlierRun, analysed: Bools, sizes: Floats) -> Difference:
         unallowed = not site.history.allows_small_change
         recalled = site.history.recall(earlier, analysed, self.run.floor)
-        if not recalled and site.name in earlier.sites:
-            # It has lost its record, so none of its patients can be relied on to differ.
-            return Difference(stayed=1, stayed_sizes=sizes)
         if not recalled:
-            return Difference(
-                joined=1,
-                joined_sizes=sizes,
-                joined_unallowed=unallowed,
-                joined_min_cohort=site.limits.min_cohort,
-            )
+            own = Sites(1, sizes, unallowed, site.limits.min_cohort)
+            took_part = site.name in earlier.sites
+            return replace(self._none(), unrecorded=own) if took_part else replace(self._none(), joined=own)
         noted = Noted()
         if notes := recalled.notes:
             departed = [least for name, least in notes.min_cohort.items() if name not in self.run.sites]
@@ -100,10 +110,19 @@ class DifferenceQuery(Sum[Differences]):
                 departed_min_cohort=max(departed, default=0),
                 points=len(notes.points),
                 same_outcome=recalled.same_outcome,
+                gave_figures=recalled.gave_figures,
             )
+        differing = Differing(recalled.apart, recalled.changed)
         return Difference(
-            1, recalled.sizes, recalled.apart, recalled.apart * unallowed, holders=1, noted=noted
+            differing,
+            differing if unallowed else self._none().unallowed,
+            Sites(1, recalled.sizes),
+            noted=noted,
         )
+
+    def _none(self) -> Difference:
+        nobody = Differing(np.zeros(VIEWS), np.zeros(len(self.selection.study.covariates)))
+        return Difference(nobody, nobody)
 
 
 @dataclass(frozen=True)
@@ -112,6 +131,7 @@ class Comparison:
     # The earlier runs with the same patients and times, each with how many points its curves gave.
     same_follow_up: dict[EarlierRun, int]
     other_horizon: bool  # whether the same patients were scored at another before
+    hides_sites: bool  # whether a site cannot compare its own figures with an earlier run's
 
 
 def compare_with_earlier(run: Run, selection: Selection, *, before_selection: bool) -> Procedure[Comparison]:
@@ -119,16 +139,17 @@ def compare_with_earlier(run: Run, selection: Selection, *, before_selection: bo
     pairs = BEFORE_SELECTION if before_selection else ~BEFORE_SELECTION
     total = yield from total_of(DifferenceQuery(selection, run, pairs))
     same_follow_up = {}
-    other_horizon = False
+    other_horizon = hides_sites = False
     for number, difference in total.by_run.items():
-        if not difference.holders:
+        if not difference.holders.count:
             continue
         counts = _judge(run, run.earlier[number], difference, total.sizes, pairs)
         same = counts[TRAINED_ON, :, Trait.PRESENCE] == 0
         if same[Key.FOLLOW_UP] or (same.any() and difference.noted.same_outcome):
-            same_follow_up[run.earlier[number]] = int(difference.noted.points // difference.holders)
+            same_follow_up[run.earlier[number]] = int(difference.noted.points // difference.holders.count)
+        hides_sites |= bool(difference.unrecorded.count and difference.noted.gave_figures)
         other_horizon |= bool(counts[TRAINED_ON, same, Trait.STATUS_AT_HORIZON].any())
-    return Comparison(total.sizes, same_follow_up, other_horizon)
+    return Comparison(total.sizes, same_follow_up, other_horizon, hides_sites)
 
 
 def enter_in_history(run: Run, selection: Selection, comparison: Comparison) -> None:
@@ -140,39 +161,56 @@ def enter_in_history(run: Run, selection: Selection, comparison: Comparison) -> 
 def _judge(run: Run, earlier: EarlierRun, difference: Difference, sizes: Floats, pairs: Bools) -> Floats:
     """Gives the patients who differ at all sites together, in the shape VIEWS."""
     floor = run.floor
-    noted = difference.noted
-    departed = max(noted.sites // difference.holders - difference.stayed, 0)
-    sizes_then = np.maximum(noted.sizes // difference.holders, difference.stayed_sizes)
-    departed_sizes = (sizes_then - difference.stayed_sizes) * bool(departed)
-    whole_sites = (difference.joined_sizes[NOW] + departed_sizes[THEN])[:, None, None]
-    counts = difference.apart + whole_sites
+    noted, holders, joined, unrecorded = (
+        difference.noted,
+        difference.holders,
+        difference.joined,
+        difference.unrecorded,
+    )
+    departed = max(noted.sites // holders.count - holders.count - unrecorded.count, 0)
+    sizes_then = np.maximum(noted.sizes // holders.count, holders.sizes)
+    # Of the sites without a record, only the change in their size is known.
+    unaccounted = abs((sizes_then - holders.sizes)[THEN] - unrecorded.sizes[NOW])
+    whole_sites = (joined.sizes[NOW] + unaccounted)[:, None, None]
+    counts = difference.differing.by_view + whole_sites
 
     compared = (sizes[NOW] > 0) & (sizes_then[THEN] > 0) & pairs
     same_patients = (counts[..., Trait.PRESENCE] == 0).any(axis=1)
     judged = compared[:, None, None] & (same_patients[:, None, None] | (np.array(Trait) == Trait.PRESENCE))
-    site_unallowed = bool(departed or difference.joined_unallowed)
-    small = judged & is_small(counts, floor) & ((difference.unallowed > 0) | site_unallowed)
-    if difference.joined + departed == 1 and site_unallowed:
-        min_cohort = max(floor, difference.joined_min_cohort, noted.departed_min_cohort // difference.holders)
-        if (judged & (difference.apart < floor) & is_small(whole_sites, min_cohort)).any():
-            move, undo = ("left", "Enrol it again") if departed else ("joined", "Leave it out")
+    site_unallowed = bool(departed or joined.unallowed or unrecorded.unallowed) & (whole_sites > 0)
+    if joined.count + departed == 1:
+        least = max(floor, joined.min_cohort, noted.departed_min_cohort // holders.count)
+        alone = judged & site_unallowed & (difference.differing.by_view < floor)
+        if (alone & is_small(whole_sites, least)).any():
             raise InputError(
-                f"this run differs from {earlier} by one site that has {move}, and has fewer than "
-                f"{min_cohort:g} patients in some sum. The two runs together would give its own sums. "
-                f"{undo}, or have the other sites add or leave out at least {floor} patients"
-                + ("" if departed else ", or have it approve with --allow-small-change")
+                f"this run differs from {earlier} by one site that has {'left' if departed else 'joined'}, and "
+                f"has fewer than {least:g} patients in some sum. The two runs together would give its own "
+                f"sums. Have the other sites add or leave out at least {floor} patients"
+                + ("" if departed else ", or leave it out, or have it approve with --allow-small-change")
             )
-    if small[..., Trait.PRESENCE].any():
+    small = judged & is_small(counts, floor) & ((difference.unallowed.by_view > 0) | site_unallowed)
+    corrected = is_small(difference.differing.by_covariate, floor) & (difference.unallowed.by_covariate > 0)
+    if small.any() or (corrected.any() and compared[EVERYONE] and same_patients[EVERYONE]):
+        what, remedy = _cause(small, same_patients, floor)
         raise InputError(
-            f"the patients differ from those of {earlier} by fewer than {floor}, at all sites together, so "
-            "the two runs would give them away. A missing value or a rare level of one covariate can cause "
-            f'that. Keep the same patients, as with missing = "impute", add or leave out at least {floor}, '
-            + ALLOWING
-        )
-    if small.any():
-        raise InputError(
-            f"the patients are those of {earlier}, and fewer than {floor} have another outcome, so the two "
-            "runs would give them away. Keep that run's max_time, horizon and table, or change them so that "
-            f"at least {floor} differ, {ALLOWING}"
+            f"{what.format(earlier)}, at all sites together, so the two runs would give those patients away. "
+            f"{remedy}. Or let at least {floor} differ, or have the sites whose patients differ approve with "
+            "--allow-small-change"
         )
     return np.asarray(counts)
+
+
+def _cause(small: Bools, same_patients: Bools, floor: int) -> tuple[str, str]:
+    """What differs, with a place for the earlier run, and how to undo that."""
+    in_one_only = small[..., Trait.PRESENCE].any(axis=1) & ~same_patients
+    differ = f"the patients differ from those of {{}} by fewer than {floor}"
+    if in_one_only.any() and same_patients[AS_READ] and not same_patients[TRAINED_ON]:
+        return differ, "One of them leaves out a rare level. Keep that covariate, with the same levels"
+    if in_one_only.any() and same_patients[EVERYONE]:
+        return differ, "A few are held out in only one of them. Keep that run's method.holdout and max_time"
+    if in_one_only.any():
+        return differ, 'Keep that run\'s table. If a few lack a new covariate, set missing = "impute"'
+    same = f"the patients are those of {{}}, and fewer than {floor} have another"
+    if small[..., Trait.PRESENCE].any() or not small.any():
+        return f"{same} value in the table", "Keep that run's table"
+    return f"{same} outcome", "Keep that run's max_time, horizon and table"
