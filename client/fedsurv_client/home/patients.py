@@ -88,7 +88,7 @@ class Patients:
 
 
 def value_counts(study: Study, rows: Rows, analysed: Bools) -> Ints:
-    """(covariates, BUCKETS): the patients whose value hashes to each bucket. It links no value to a patient."""
+    """(covariates, BUCKETS): the patients whose value falls in each bucket, with no link between columns."""
     cohort = Cohort.join([rows.training, rows.held_out])[analysed]
     counts = np.zeros((len(study.covariates), BUCKETS), dtype=np.int64)
     for own, column in zip(counts, study.covariates, strict=True):

@@ -182,10 +182,11 @@ def _judge(run: Run, earlier: EarlierRun, difference: Difference, sizes: Floats,
         least = max(floor, joined.min_cohort, noted.departed_min_cohort // holders.count)
         alone = judged & site_unallowed & (difference.differing.by_view < floor)
         if (alone & is_small(whole_sites, least)).any():
+            move = "left" if departed else "joined"
             raise InputError(
-                f"this run differs from {earlier} by one site that has {'left' if departed else 'joined'}, and "
-                f"has fewer than {least:g} patients in some sum. The two runs together would give its own "
-                f"sums. Have the other sites add or leave out at least {floor} patients"
+                f"this run differs from {earlier} by one site that has {move}, and has fewer than "
+                f"{least:g} patients in some sum. The two runs together would give its own sums. Have the "
+                f"other sites add or leave out at least {floor} patients"
                 + ("" if departed else ", or leave it out, or have it approve with --allow-small-change")
             )
     small = judged & is_small(counts, floor) & ((difference.unallowed.by_view > 0) | site_unallowed)
