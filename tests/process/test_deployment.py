@@ -179,3 +179,12 @@ def test_no_patients_value_and_no_sites_own_sum_is_in_what_the_coordinator_recei
     )
     assert not any(note.encode() in file.read_bytes() for file in consortium.homes["site0"].rglob("*.*"))
     assert all(site.poll() is None for site in sites.values())
+
+
+def test_sites_are_let_go_and_keep_no_total_when_a_run_stops(consortium, tmp_path):
+    study = consortium.approve(method("cox").replace("horizon = 1000", "horizon = 1").replace("3000", "1"))
+    sites = consortium.sites("--once")
+    assert "event" in consortium.coordinator(study, tmp_path / "out").ends(2)
+    for site in sites.values():
+        site.ends()
+    assert not list(tmp_path.rglob("checkpoints"))

@@ -134,19 +134,19 @@ def test_unmasked_peers_go_on_without_a_dead_aggregator_which_can_rejoin(tmp_pat
 def test_a_slow_peer_does_not_hold_up_the_asynchronous_mode(undisturbed, tmp_path):
     def has_answered_the_search(name):
         return any(
-            entry["event"] == "reply" and entry.get("step") == 4 and "queries" in entry
+            entry["event"] == "reply" and entry.get("step") == 5 and "queries" in entry
             for entry in peers.log(name)
         )
 
     with Peers(tmp_path, "allow_unmasked = true", asynchronous=True) as peers:
         running = peers.all()
-        wait_until(lambda: peers.steps("site3") >= 4)
-        running["site0"].send_signal(signal.SIGSTOP)
+        wait_until(lambda: peers.steps("site3") >= 5)
+        running["site1"].send_signal(signal.SIGSTOP)
         # All 39 free rounds of the cross-validation, while the peer that adds their last does nothing.
-        wait_until(lambda: has_answered_the_search("site1"))
-        assert not has_answered_the_search("site0")
-        assert any(entry["event"] == "reply" and entry["kind"] == LATEST for entry in peers.log("site2"))
-        running["site0"].send_signal(signal.SIGCONT)
+        wait_until(lambda: has_answered_the_search("site2"))
+        assert not has_answered_the_search("site1")
+        assert any(entry["event"] == "reply" and entry["kind"] == LATEST for entry in peers.log("site3"))
+        running["site1"].send_signal(signal.SIGCONT)
         for process in reversed(running.values()):
             process.ends()
         assert len({peers.weights(name) for name in running}) == 1

@@ -84,7 +84,7 @@ class Network(GradientLearner):
     """A model that is trained by AdamW, with the study's ridge as its weight decay."""
 
     patience: ClassVar[int] = 15  # checks without a gain
-    shrinkage: ClassVar[float]  # see ``penalty``
+    shrinkage: ClassVar[float] = 0.0  # see ``penalty``
 
     @abstractmethod
     def loss(self, network: nn.ModuleDict, batch: Batch, settings: Settings) -> Tensor | None:

@@ -208,7 +208,7 @@ def test_the_cohort_table_is_exact_where_it_shows_anything():
     table = cohort_table(finished.findings.assessment, list(parts)).set_index("Characteristic")
     assert table["All sites"]["Patients"] == f"{sum(map(len, parts.values())):,}"
     assert set(table.tiny) == set(table.d) == {WITHHELD}
-    assert set(table.a["stage=II":"stage=III"]) == {MERGED}
-    assert table.b["stage=II or III"].split()[0] == str((parts["b"].stage != "I").sum())
+    assert table.a["stage=I"] == table.a["stage=III"] == MERGED
+    assert table.b["stage=I or III"].split()[0] == str((parts["b"].stage != "II").sum())
     assert table.a["age, mean (SD)"] == f"{few_iii.age.mean():.1f} ({few_iii.age.std():.1f})"
     assert "tiny" not in finished.findings.assessment.by_site

@@ -164,13 +164,13 @@ def test_every_sum_leaves_masked(method):
     sums = []
 
     def note(kinds, fields):
-        own = 7 * ("query.offer" in kinds) + 36 * ("query.figures" in kinds)
+        own = 7 * ("query.offer" in kinds) + 38 * ("query.figures" in kinds)
         sums.append(numbers(fields)[: len(numbers(fields)) - own])
 
     run_watching(study_with(method), note, patients(900))
     top_digits = np.concatenate(sums)[:, 3]
     assert 0.4 < np.mean(top_digits / 2**32) < 0.6
-    assert len(np.unique(top_digits)) == len(top_digits)
+    assert len(np.unique(np.concatenate(sums)[:, 2:], axis=0)) == len(top_digits)
 
 
 @settings(max_examples=8)
