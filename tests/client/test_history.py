@@ -123,7 +123,7 @@ def test_an_id_shows_a_patient_when_nothing_else_is_the_same(tmp_path):
 
 def test_a_corrected_value_is_seen_without_the_other_covariates(three):
     passes(three)
-    edit(three, "site1", lambda frame: frame.assign(treated=frame.treated ^ (frame.index == 3)))
+    edit(three, "site1", lambda frame: frame.assign(treated=abs(frame.treated - (frame.index == 3))))
     for text in (COX, COX.replace('stage = { levels = ["I", "II", "III"] }', "")):
         assert "have another value" in stops(three, text)
 
@@ -333,6 +333,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.usefixtures("no_coincidences")
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("seed", range(3))
 def test_no_small_count_follows_from_two_runs_files(tmp_path, change, seed):

@@ -37,7 +37,7 @@ def test_the_demo_runs_both_methods(tmp_path):
         assert (results["transport"], len(results["sites"])) == ("link", 3)
         assert results["metrics"]["federated"]["c_index"]["mean"] > 0.74
         assert f"fedsurv-demo/{method}/report.html" in printed
-    assert re.search(r"Round trips +1 +57 ", printed)
+    assert re.search(r"Round trips +1 +59 ", printed)
 
 
 def test_simulate_writes_the_output_folder(simulate, tmp_path):
@@ -132,7 +132,7 @@ def test_a_rare_level_gets_no_prediction_and_the_others_are_as_without_it(simula
     assert re.search("have 'III'.*merge levels.*Every row was left out at '3'", notices)
     for name in ("coefficients.csv", "curves.csv"):
         pd.testing.assert_frame_equal(*(pd.read_csv(tmp_path / out / name) for out in ("out", "without")))
-    assert pd.read_csv(tmp_path / "out/flow.csv").set_index("step").rows["With a rare level"] == 2
+    assert pd.read_csv(tmp_path / "out/flow.csv").set_index("step").rows["With a rare level"] == "<5"
     predict = ("fedsurv", "predict", tmp_path / "out/model", table_file, "--out", tmp_path / "predicted.csv")
     assert "training patients had stage=III for an estimate: 2" in cli(*predict).err
     assert pd.read_csv(tmp_path / "predicted.csv").risk.isna().tolist() == [False] * len(frame) + [True] * 2

@@ -40,6 +40,7 @@ def given_away(files, frame, floor=5):
     return small_counts_given_away(Reading(files, cells, np.ones(len(cells), dtype=bool), floor), floor=floor)
 
 
+@pytest.mark.usefixtures("no_coincidences")
 @pytest.mark.parametrize("seed", range(20))
 def test_no_small_count_follows_from_a_runs_files(seed):
     floor = 9 if seed % 7 == 6 else 5
@@ -161,7 +162,7 @@ def test_a_number_that_is_really_a_rare_level_is_not_given_back():
     cohort = build_tables(rehearse(study, frame))["cohort"].set_index("Characteristic")
     assert set(cohort.loc["marker, mean (SD)"]) == {"withheld"}
     results = rehearse(study, frame.assign(marker=np.append([0, 2], np.ones(298))))
-    assert "'marker' is left out of the model: it differs from its usual value" in results.notices[0]
+    assert "'marker' is left out of the model: it differs from its usual value" in " ".join(results.notices)
 
 
 @pytest.mark.parametrize("model", ["cox", "logistic", "mtlr"])

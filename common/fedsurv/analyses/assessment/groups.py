@@ -158,6 +158,25 @@ def _telling(census: Census, estimate: ProductLimit, cuts: Ints) -> Ints:
     return np.asarray(cuts[kept])
 
 
+def _followed(census: Census, table: LifeTable, cuts: Ints) -> Floats:
+    """About the number at risk. A cell's exits or entries lie at its very end if most of everyone's do."""
+    everyone = census.grid.overall.table
+    before = census.intervals.before
+    places = np.searchsorted(census.curve.shown, cuts)
+    cells = np.maximum(cuts - 1, 0)
+
+    def tied(counts: Floats, earlier: Floats) -> Bools:
+        return np.asarray(2 * (running_totals(counts)[cuts] - earlier[places]) > counts[cells])
+
+    exits = (table.events + table.censored)[cells]
+    followed = table.at_start[cells] - exits * ~tied(
+        everyone.events + everyone.censored, before.events + before.censored
+    )
+    if len(table.entered):
+        followed += table.entered[cells] * ~tied(everyone.entered, before.entered)
+    return np.asarray(followed)
+
+
 def _finished(
     census: Census, estimate: ProductLimit, curve: SurvivalCurve, cuts: Ints, counted: Ints, exact: Floats
 ) -> GroupCurve:
@@ -172,8 +191,7 @@ def _finished(
     if not cuts[0] and census.grid.overall.table.events[0]:
         curve.survival[0] = curve.lower[0] = curve.upper[0] = np.nan
     at_risk = np.array([known.get(cut, np.nan) for cut in cuts.tolist()], dtype=np.float64)
-    followed = (table.at_start + estimate.order.entered_share * table.entering)[np.maximum(cuts - 1, 0)]
-    followed[cuts < 2] = table.at_start[1]  # just after time zero
+    followed = _followed(census, table, cuts)
     about = np.where(followed > 1e-6, np.maximum(rounded(followed, census.floor), census.floor), 0)
     about = np.where(np.isnan(at_risk), about, at_risk)
     if not len(table.entered):  # rounding must not make it rise

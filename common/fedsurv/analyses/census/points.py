@@ -5,8 +5,8 @@ floor too, and are blurred in between. The points of earlier runs on the same pa
 """
 
 import functools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -93,6 +93,21 @@ def earlier_points(study: Study, runs: dict[EarlierRun, int]) -> Procedure[list[
     return query.decoded((yield from total_of(query))) if query.points else []
 
 
+_Choice = tuple[Bools, list[Points]]
+
+
+@dataclass(frozen=True)
+class _Work:
+    inputs: Hashable
+    do: Callable[[], _Choice] = field(compare=False)
+
+
+@functools.lru_cache(maxsize=64)
+def _once(work: _Work) -> _Choice:
+    """In a simulation every site makes the same choices, which would take most of its time."""
+    return work.do()
+
+
 class CurvePoints:
     """The points of one covariate's curves. ``sizes`` has the patients at each level."""
 
@@ -122,12 +137,23 @@ class CurvePoints:
 
         ``candidates`` and the result have a column for each level.
         """
+        first = tuple(first)
+        given = [array for series in self._series.values() for array in vars(series.points).values()]
+        arrays = (self._sizes, candidates, *counts.values(), *given)
+        key = (self._floor, first, *counts, *(array.tobytes() for array in arrays))
+        chosen, points = _once(_Work(key, lambda: self._choose(counts, candidates, first)))
+        for series, own in zip(self._series.values(), points, strict=True):
+            series.points = own
+        return chosen.copy()
+
+    def _choose(self, counts: dict[str, Floats], candidates: Bools, first: Iterable[int]) -> _Choice:
         wanted = []
         for name, own in counts.items():
             by_group = np.column_stack([own[:, 1:], own[:, 0] - own[:, 1:].sum(axis=1)])
             wanted.append((self._series[name], by_group[:, : len(self._groups)]))
         candidates = np.pad(candidates, [(0, 0), (0, len(self._groups) - self._levels)])
-        return choose_points(wanted, candidates, first, self._floor)[:, : self._levels]
+        chosen = choose_points(wanted, candidates, first, self._floor)[:, : self._levels]
+        return chosen, [series.points for series in self._series.values()]
 
     def known(self, name: str) -> Floats:
         """The values among all patients that another must keep the floor from."""
