@@ -181,6 +181,12 @@ def test_seven_patients_across_four_sites_are_safe_but_not_by_site(tmp_path):
     assert "Some figures by site are withheld" in " ".join(results.notices)
 
 
+def test_a_tiny_site_that_has_not_changed_keeps_no_figure_from_a_repeat(three):
+    enrol(three, patients(4, seed=9))
+    first, second = (finish(three, method("fedavg", rounds=5)).assessment.by_site for _ in range(2))
+    assert list(first) == list(second) == ["site0", "site1"]
+
+
 def test_only_the_sites_whose_patients_differ_can_allow_it(three):
     passes(three)
     for name in ("site0", "site1"):

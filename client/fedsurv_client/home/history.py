@@ -19,6 +19,7 @@ from fedsurv.protocol.history import (
     EVENTS_TOPIC,
     PAIRS,
     SIZE_TOPIC,
+    TRAINED_ON,
     History,
     OwnCounts,
     Part,
@@ -172,7 +173,7 @@ class HomeHistory(History):
             entry = self._entry(run.run)
             if (entry and not entry.own_counts) or not (recalled := self.recall(run, analysed, min_cell)):
                 continue
-            small = is_small(recalled.apart[self._both_have(analysed, recalled)], min_cell)
+            small = is_small(recalled.apart[TRAINED_ON], min_cell)
             close |= {SIZE_TOPIC} if small[..., Trait.PRESENCE].any() else set()
             close |= {EVENTS_TOPIC} if small.any() else set()
             corrected = zip(self._study.covariates, is_small(recalled.changed, min_cell), strict=True)

@@ -61,7 +61,7 @@ class Patients:
         @functools.cache  # without held-out rows, most pairs are one
         def by_view(now: bytes, then: bytes) -> Floats:
             rows, rows_then = np.frombuffer(now, dtype=bool), np.frombuffer(then, dtype=bool)
-            counts = np.full(VIEWS[1:], min(most, max(rows.sum(), rows_then.sum())), dtype=np.float64)
+            counts = np.full(VIEWS[1:], most, dtype=np.float64)
             for key in self._shared_keys(earlier):
                 for trait in Trait:
                     counts[key, trait] = rows_apart(

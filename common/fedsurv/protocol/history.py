@@ -47,6 +47,7 @@ PAIRS = (
     (Part.ALL, Part.TRAINING),
     (Part.ALL, Part.ALL),
 )
+AS_READ, TRAINED_ON, EVERYONE = (PAIRS.index((part, part)) for part in (Part.READ, Part.TRAINING, Part.ALL))
 VIEWS = (len(PAIRS), len(Key), len(Trait))
 BEFORE_SELECTION = np.array([now == Part.READ for now, _ in PAIRS])
 OwnCounts = dict[str, dict[str, int]]  # about one site: by topic, then by cell

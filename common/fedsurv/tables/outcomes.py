@@ -79,12 +79,12 @@ def check_placeholder_times(outcome: Outcome, cells: Cells, time: Floats) -> Non
 
 def unit_warnings(outcome: Outcome, time: Floats) -> list[str]:
     advice = f"The study counts in {outcome.unit}; if the table does not, set `time_unit` in a mapping file."
+    # A simulation's report repeats these warnings, and the exact time is one patient's.
+    longest = f"about {float(f'{time.max():.2g}'):g}"
     if _far_short(outcome, time.max()):
-        return [
-            f"Follow-up ends by {time.max():g}, far short of the max_time of {outcome.max_time:g}. {advice}"
-        ]
+        return [f"Follow-up ends by {longest}, far short of the max_time of {outcome.max_time:g}. {advice}"]
     if np.quantile(time, 0.9) > outcome.max_time * UNIT_RATIO * 0.7:
-        return [f"Follow-up runs to {time.max():g}, far past the max_time of {outcome.max_time:g}. {advice}"]
+        return [f"Follow-up runs to {longest}, far past the max_time of {outcome.max_time:g}. {advice}"]
     return []
 
 

@@ -62,6 +62,10 @@ class Assessment:
             and own.about_at_risk[-1] >= MANY_LEFT * self.census.floor
         ]:
             notices.append(f"The curve for {some_of(cut_short)} ends early, since a later point {why}.")
+        if self.curve.curve.time[-1] < self.census.study.outcome.max_time:
+            notices.append(
+                "The curves end before max_time, since a later point would give away a few patients."
+            )
         if self.vetoed:
             notices.append(
                 "Some figures by site are withheld, since they would differ from an earlier run's by a few "

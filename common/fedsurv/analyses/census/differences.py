@@ -9,15 +9,24 @@ from fedsurv.arrays import Bools, Floats
 from fedsurv.errors import InputError
 from fedsurv.privacy.small_numbers import is_small
 from fedsurv.protocol.analysis import Procedure, Run, total_of
-from fedsurv.protocol.history import BEFORE_SELECTION, PAIRS, VIEWS, Key, Part, RunNotes, Trait, members
+from fedsurv.protocol.history import (
+    AS_READ,
+    BEFORE_SELECTION,
+    EVERYONE,
+    PAIRS,
+    TRAINED_ON,
+    VIEWS,
+    Key,
+    Part,
+    RunNotes,
+    Trait,
+    members,
+)
 from fedsurv.protocol.messages import EarlierRun
 from fedsurv.protocol.query import Sum, require_counts
 from fedsurv.protocol.site import Site
 
 NOW, THEN = np.array(PAIRS).T
-TRAINED_ON = PAIRS.index((Part.TRAINING, Part.TRAINING))
-AS_READ = PAIRS.index((Part.READ, Part.READ))
-EVERYONE = PAIRS.index((Part.ALL, Part.ALL))
 
 
 def _by_part() -> Floats:
@@ -161,12 +170,10 @@ def enter_in_history(run: Run, selection: Selection, comparison: Comparison) -> 
 def _judge(run: Run, earlier: EarlierRun, difference: Difference, sizes: Floats, pairs: Bools) -> Floats:
     """Gives the patients who differ at all sites together, in the shape VIEWS."""
     floor = run.floor
-    noted, holders, joined, unrecorded = (
-        difference.noted,
-        difference.holders,
-        difference.joined,
-        difference.unrecorded,
-    )
+    noted = difference.noted
+    holders = difference.holders
+    joined = difference.joined
+    unrecorded = difference.unrecorded
     departed = max(noted.sites // holders.count - holders.count - unrecorded.count, 0)
     sizes_then = np.maximum(noted.sizes // holders.count, holders.sizes)
     # Of the sites without a record, only the change in their size is known.
