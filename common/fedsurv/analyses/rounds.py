@@ -112,11 +112,13 @@ class _RoundsAnalysis(FromSums[Method]):
 
     def fit(self, run: Run, census: Census) -> Procedure[Fit]:
         method = self.method
+        patients = census.counts.patients
+        event_share = census.counts.events / patients
         learner = gradient_learner_for(method.model)
         strategy = self.strategy()
         weights = learner.initial_weights(census.design.width, census.grid.model_edges, run.seed)
-        weights = learner.matching(weights, census.grid.model_survival, census.counts.patients)
-        course = Course(method, weights, census.counts.events / census.counts.patients)
+        weights = learner.matching(weights, census.grid.model_survival, patients)
+        course = Course(method, weights, event_share)
         run.progress("Rounds", 0, method.rounds)
         for number in range(1, method.rounds + 1):
             seed = int(np.random.SeedSequence([run.seed, number]).generate_state(1)[0])

@@ -49,7 +49,9 @@ class LocalPlan:
     ridge: float
     proximal_mu: float
     seed: int
-    patients: float = math.inf  # at all sites together
+    # At all sites together.
+    patients: float = math.inf
+    event_share: float = 1.0
 
 
 @dataclass(frozen=True)

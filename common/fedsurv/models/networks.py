@@ -32,6 +32,7 @@ VALIDATION_FOLDS = 6  # one of which is set aside to stop early
 STEPS_PER_CHECK = (3, 20)
 MAX_CHECKS = 300
 FEW_PATIENTS = 800  # a penalty that grew below this would soon leave no effect at all
+RARE_EVENTS = 0.25  # below this share of the patients, the penalty falls as the gradients do
 ADAM_BETAS = (0.9, 0.999)
 
 FLOAT32_ROUNDING = 2.0**-24  # the largest relative error of one operation
@@ -122,7 +123,7 @@ class Network(GradientLearner):
         optimiser = _adamw(network, plan.learning_rate, plan.ridge)
         # Shuffled, because a table sorted by time would put only near ties in a batch.
         rows = Batch.of(data)[np.random.default_rng(plan.seed).permutation(len(data))]
-        penalty = self.penalty(data.features.shape[1], plan.patients)
+        penalty = self.penalty(data.features.shape[1], plan)
         with reproducible(plan.seed):
             starting_loss = self._mean_loss(network, rows[:LOSS_SAMPLE], self.defaults)
             taken = self._descend(
@@ -130,12 +131,13 @@ class Network(GradientLearner):
             )
         return LocalResult(weights_of(network) if taken else weights, starting_loss, idle=not taken)
 
-    def penalty(self, terms: int, patients: float) -> float:
+    def penalty(self, terms: int, plan: LocalPlan) -> float:
         """The factor on half the sum of the squared weights, biases apart, in each site's loss.
 
         In rounds nothing stops a network early, and without this it would learn its patients by heart.
         """
-        return self.shrinkage * math.sqrt(terms) / max(patients, FEW_PATIENTS)
+        rare = min(plan.event_share / RARE_EVENTS, 1)
+        return self.shrinkage * rare * math.sqrt(terms) / max(plan.patients, FEW_PATIENTS)
 
     def could_reach(self, start: Weights, end: Weights, plan: LocalPlan, starting_loss: float) -> bool:
         largest = self.largest_move(start, plan)

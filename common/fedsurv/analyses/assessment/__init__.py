@@ -20,6 +20,7 @@ from fedsurv.errors import some_of
 from fedsurv.models.model import Model
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, from_each_site, together, total_of
 from fedsurv.study import Study
+from fedsurv.study.models import MODELS
 
 MANY_LEFT = 4  # floors
 
@@ -65,6 +66,12 @@ class Assessment:
         if self.curve.curve.time[-1] < self.census.study.outcome.max_time:
             notices.append(
                 "The curves end before max_time, since a later point would give away a few patients."
+            )
+        is_flexible = not MODELS[self.census.study.method.model].linear
+        if is_flexible and self.performance and self.performance.measures["c_index"].lower <= 0.5:
+            notices.append(
+                "The model ranks patients no better than chance could. With few events and many covariates, "
+                'method.model = "cox" does better than a flexible model.'
             )
         if self.vetoed:
             notices.append(
