@@ -128,7 +128,8 @@ class _RoundsAnalysis(FromSums[Method]):
                 method.ridge,
                 self.proximal_mu,
                 seed,
-                census.counts.patients,
+                patients,
+                event_share,
             )
             total = yield from total_of(TrainQuery(census, learner, weights, plan))
             course.add_round(
