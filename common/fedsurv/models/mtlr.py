@@ -28,7 +28,7 @@ def interval_logits(scores: Tensor) -> Tensor:
 
 
 class Mtlr(Network, CurveLearner):
-    shrinkage = 200.0
+    shrinkage = 280.0
     # The prior standard deviation of the sum of a feature's coefficients over all time points.
     defaults: ClassVar = {"effect_spread": 0.5}
     search_space: ClassVar = {"effect_spread": (0.1, 5.0)}
