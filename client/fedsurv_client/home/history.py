@@ -34,6 +34,7 @@ from fedsurv.protocol.messages import EarlierRun, RunId
 from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.protocol.site import Rows
 from fedsurv.schema import Schema, reread
+from fedsurv.tables.cohort import Cohort
 from fedsurv_client.home.approvals import Approval, Approvals
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.patients import Patients, apart_from_digests, value_counts
@@ -85,7 +86,11 @@ class HomeHistory(History):
         self._writing = writing
         self._roster = home.invitation.roster.names
         self._masked = approval.plan.is_masked(len(self._roster))
+        self._cohort = Cohort.join([rows.training, rows.held_out]) if len(rows.held_out) else rows.training
         self._patients = functools.cache(self._hashed)
+        self._value_counts = functools.cache(
+            lambda analysed: value_counts(study, self._cohort, np.frombuffer(analysed, dtype=bool))
+        )
 
     def earlier_runs(self) -> list[EarlierRun]:
         runs = [
@@ -115,14 +120,14 @@ class HomeHistory(History):
             earlier = Approvals(self._home).used_digests()
             if not earlier:
                 return None
-            apart = apart_from_digests(self._study, self._rows, parts, earlier, floor)
+            apart = apart_from_digests(self._study, self._cohort, parts, earlier, floor)
             return Recollection(None, parts.sum(axis=1, dtype=np.float64), apart, changed)
         if not (entry := self._entry(run.run)):
             return None
         then, parts_then, values_then = self._stored(entry)
         apart = self._patients(tuple(entry.covariates)).apart(parts, then, parts_then, floor)
         sizes = parts_then.sum(axis=1, dtype=np.float64)
-        values = value_counts(self._study, self._rows, analysed)
+        values = self._value_counts(analysed.tobytes())
         for at, column in enumerate(self._study.covariates):
             if column in entry.covariates:
                 moved = values[at] - values_then[entry.covariates.index(column)]
@@ -142,7 +147,7 @@ class HomeHistory(History):
         covariates = list(self._study.covariates)
         arrays = vars(self._patients(tuple(covariates))) | {
             "parts": members(analysed, len(self._rows.training)),
-            "values": value_counts(self._study, self._rows, analysed),
+            "values": self._value_counts(analysed.tobytes()),
         }
         entry = _Entry(
             format=1,
@@ -197,7 +202,7 @@ class HomeHistory(History):
     def _hashed(self, covariates: tuple[str, ...]) -> Patients:
         with self._home.lock:
             key = history_key(self._home)
-        return Patients.of(self._study, self._rows, covariates, key)
+        return Patients.of(self._study, self._rows, self._cohort, covariates, key)
 
     def _stored(self, entry: _Entry) -> tuple[Patients, Bools, Ints]:
         arrays = safetensors.numpy.load(self._path(entry.run, "patients").read_bytes())

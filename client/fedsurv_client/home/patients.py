@@ -5,6 +5,7 @@ import hashlib
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.protocol.history import PAIRS, VIEWS, Key, Part, Trait
@@ -21,11 +22,14 @@ BUCKETS = 1019  # a prime, so that every bit of a value counts
 
 
 def identities(study: Study, intake: Intake, key: bytes) -> Digests:
-    """(rows, 2): the id and the recorded follow-up, which frozen rows do not otherwise hold."""
+    """(rows, keys). Frozen rows hold neither the id nor the recorded follow-up."""
     ids = np.full(len(intake.cohort), UNKNOWN)
     if intake.ids is not None:
         ids = row_digests(np.array([_as_number(each) for each in intake.ids])[:, None], key)
-    return np.column_stack([ids, _value_digests(_in_days(study, intake.follow_up), key)])
+    follow_up = _value_digests(_in_days(study, intake.follow_up), key)
+    return np.column_stack(
+        [ids, follow_up, _by_covariates(study, intake.cohort, tuple(study.covariates), key)]
+    )
 
 
 @dataclass(frozen=True)
@@ -36,15 +40,13 @@ class Patients:
     traits: Digests  # (traits, rows)
 
     @staticmethod
-    def of(study: Study, rows: Rows, covariates: tuple[str, ...], key: bytes) -> "Patients":
-        """``covariates`` may be those of an earlier study."""
-        cohort = Cohort.join([rows.training, rows.held_out])
+    def of(study: Study, rows: Rows, cohort: Cohort, covariates: tuple[str, ...], key: bytes) -> "Patients":
+        """``cohort`` is all of ``rows``. ``covariates`` may be those of an earlier study."""
         keys = np.full((len(Key), len(cohort)), UNKNOWN)
         if rows.identities is not None:
-            keys[[Key.ID, Key.FOLLOW_UP]] = rows.identities.T
-        if covariates and set(covariates) <= set(study.covariates):
-            values = np.column_stack([_cells(study, cohort, column) for column in covariates])
-            keys[Key.COVARIATES] = row_digests(values, key)
+            keys[:] = rows.identities.T
+        if rows.identities is None or covariates != tuple(study.covariates):
+            keys[Key.COVARIATES] = _by_covariates(study, cohort, covariates, key)
         failed, lost = failed_and_lost(cohort.response, study.outcome.horizon)
         traits = {
             Trait.PRESENCE: np.zeros(len(cohort)),
@@ -58,11 +60,16 @@ class Patients:
     def apart(self, parts: Bools, earlier: "Patients", parts_then: Bools, most: int) -> Floats:
         """In the shape VIEWS, up to ``most``. Both ``parts`` are (parts, rows)."""
 
+        same_traits = np.array_equal(self.traits, earlier.traits)
+
         @functools.cache  # without held-out rows, most pairs are one
         def by_view(now: bytes, then: bytes) -> Floats:
             rows, rows_then = np.frombuffer(now, dtype=bool), np.frombuffer(then, dtype=bool)
             counts = np.full(VIEWS[1:], most, dtype=np.float64)
             for key in self._shared_keys(earlier):
+                if now == then and same_traits and np.array_equal(self.keys[key], earlier.keys[key]):
+                    counts[key] = 0
+                    continue
                 for trait in Trait:
                     counts[key, trait] = rows_apart(
                         (self.keys[key] + self.traits[trait])[rows],
@@ -87,21 +94,19 @@ class Patients:
         return [key for key in Key if self.keys[key].any() and earlier.keys[key].any()]
 
 
-def value_counts(study: Study, rows: Rows, analysed: Bools) -> Ints:
+def value_counts(study: Study, cohort: Cohort, analysed: Bools) -> Ints:
     """(covariates, BUCKETS): the patients whose value falls in each bucket, with no link between columns."""
-    cohort = Cohort.join([rows.training, rows.held_out])[analysed]
     counts = np.zeros((len(study.covariates), BUCKETS), dtype=np.int64)
     for own, column in zip(counts, study.covariates, strict=True):
-        bits = (np.nan_to_num(_cells(study, cohort, column), nan=np.inf) + 0.0).view(np.uint64)
+        bits = (np.fmin(_cells(study, cohort, column)[analysed], np.inf) + 0.0).view(np.uint64)
         own += np.bincount((bits % BUCKETS).astype(np.int64), minlength=BUCKETS)
     return counts
 
 
 def apart_from_digests(
-    study: Study, rows: Rows, parts: Bools, runs: list[list[Digests]], most: int
+    study: Study, cohort: Cohort, parts: Bools, runs: list[list[Digests]], most: int
 ) -> Floats:
     """From the nearest run of fedsurv 0.1.0, which hashed each part's whole rows and then their outcomes."""
-    cohort = Cohort.join([rows.training, rows.held_out])
     whole, outcomes = patient_digests(cohort), outcome_digests(cohort)
     at_end = row_digests(np.array([[study.outcome.max_time, 0]]))
     counts = np.full(VIEWS, float(most))
@@ -124,6 +129,12 @@ def apart_from_digests(
     return counts
 
 
+def _by_covariates(study: Study, cohort: Cohort, covariates: tuple[str, ...], key: bytes) -> Digests:
+    if not (covariates and set(covariates) <= set(study.covariates)):
+        return np.full(len(cohort), UNKNOWN)
+    return row_digests(np.column_stack([_cells(study, cohort, column) for column in covariates]), key)
+
+
 def _cells(study: Study, cohort: Cohort, column: str) -> Floats:
     """The same for any order of the levels."""
     cells = cohort.values[:, list(study.covariates).index(column)]
@@ -144,5 +155,5 @@ def _in_days(study: Study, times: Floats) -> Floats:
 
 
 def _value_digests(values: Floats, key: bytes) -> Digests:
-    distinct, place = np.unique(values, return_inverse=True)
+    place, distinct = pd.factorize(values)
     return np.asarray(row_digests(distinct[:, None], key)[place])

@@ -25,7 +25,7 @@ class Rows:
     training: Cohort
     held_out: Cohort
     tally: Tally
-    # Keyed hashes by which the site knows each row again: (rows, 2), for the id and the recorded follow-up.
+    # Keyed hashes by which the site knows each row again: (rows, keys).
     identities: NDArray[np.uint64] | None = None
     _cache: dict[str, tuple[object, Any]] = field(default_factory=dict, compare=False)
 
