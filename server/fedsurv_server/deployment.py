@@ -11,7 +11,6 @@ from fedsurv.errors import DeadEnd, InputError
 from fedsurv.link.listener import LinkGrid, listening_address
 from fedsurv.output.run_folder import run_into
 from fedsurv.progress import progress_bars
-from fedsurv.report import REPORT_FILE
 from fedsurv.report.terminal import print_results
 from fedsurv_server.app import run_job
 from fedsurv_server.federation.registry import Federation
@@ -52,10 +51,7 @@ def deploy(federation: Federation, job: Job, out: Path, listen: str | None, *, r
         with grid, progress_bars() as progress:
             return run_job(replace(job, progress=progress), grid)
 
-    if results := run_into(out, job, roster, run, "link", resume=resume):
-        print_results(results, out)
-    else:
-        print(f"This run is finished. Report: {out / REPORT_FILE}")
+    print_results(run_into(out, job, roster, run, "link", resume=resume), out)
 
 
 def _announce(name: str, connected: bool) -> None:

@@ -115,7 +115,7 @@ def draft_study(path: Path, time: str, event: str, unit: str) -> str:
     draft["outcome"] = outcome
     draft["covariates"] = covariates
     draft["method"] = tomlkit.table().add(
-        "name", _noted("cox", "or syndsurv, fedavg, fedprox, fedadam or adfed")
+        "name", _noted("cox", "or syndsurv, syndsurv-joint, fedavg, fedprox, fedadam or adfed")
     )
     return draft.as_string()
 

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from fedsurv.analyses import analysis_of
 from fedsurv.arrays import Floats
 from fedsurv.protocol.analysis import Run
+from fedsurv.protocol.history import History
 from fedsurv.protocol.messages import Opening, Total
 from fedsurv.protocol.participant import Participant, Reply
 from fedsurv.protocol.refusals import Refusal, Refused
@@ -16,6 +17,7 @@ from fedsurv_client.answering.app import refusal_for
 from fedsurv_client.home.approvals import Approval, Approvals
 from fedsurv_client.home.history import HomeHistory
 from fedsurv_client.home.home import Home
+from fedsurv_client.home.ledger import Ledger
 from fedsurv_client.home.runs import Answer, RunRecord, RunState
 
 NeighboursByStep = Callable[[int, Floats], list[Floats]]
@@ -49,6 +51,8 @@ class Steps:
                 self._accept(participant, step - 1, total)
             if state.answer and state.answer.step == step:
                 return state.answer.header, state.answer.body
+            if self.approval.plan.joint and step <= 1:
+                self._pay(step)
             header, body = participant.reply(self._site(step))
             if participant.replica.result:
                 self._end(state, Refusal.FINISHED)
@@ -59,6 +63,16 @@ class Steps:
     def accept(self, step: int, total: Total) -> None:
         with self._working() as (_, participant):
             self._accept(participant, step, total)
+
+    def _pay(self, step: int) -> None:
+        """A site without the budget refuses the handshake, before any other has been charged."""
+        ledger = Ledger(self._home)
+        study = self.approval.plan.study
+        with self._still_approved():
+            if step:
+                ledger.charge_run(study, self._rows.training, self.opening.run)
+            else:
+                ledger.require_room(study, self.opening.run)
 
     def _accept(self, participant: Participant, step: int, total: Total) -> None:
         if step > participant.replica.number:
@@ -128,7 +142,9 @@ class Steps:
         self._record.totals.discard()
 
     @cached_property
-    def _history(self) -> HomeHistory:
+    def _history(self) -> History:
+        if self.approval.plan.joint:  # the ledger bounds what noisy runs tell together
+            return History()
         return HomeHistory(self._home, self.approval, self.opening.run, self._rows, self._still_approved)
 
     @cached_property

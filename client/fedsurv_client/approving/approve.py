@@ -32,6 +32,7 @@ def approve(
     allow_small_change: bool = False,
 ) -> None:
     """``confirm`` shows the summary, and raises if the answer is no. ``model`` is the one to validate."""
+    plan.check_sites(len(home.invitation.roster.cards))
     intake = read_cohort(plan.study, table, may_upload=not plan.model)
     home.log.verify()
     with home.lock:
@@ -39,13 +40,11 @@ def approve(
     rows = freeze(intake, plan.holdout, identities(plan.study, intake, key))
 
     def review() -> tuple[str, Charge | None]:
-        objections = home.policy.objections(plan, len(home.invitation.roster.cards), len(rows.training))
-        if objections:
-            raise InputError(
-                "\n  ".join([f"{home.path / 'policy.toml'} does not allow this study:", *objections])
-            )
+        home.require_allowed(plan, len(rows.training))
         if plan.upload:
             stored, cost = _price(home, plan, rows.training, redraw)
+        elif plan.joint:
+            stored, cost = None, f"{_afford(home, plan)} It is charged when this site's first share leaves."
         else:
             stored, cost = None, "none is charged, because these sums are not differentially private."
         return summarise(home, plan, intake, rows, cost, allow_small_change), stored
@@ -61,7 +60,7 @@ def approve(
         if summary != shown and not stored:
             raise InputError("the site's budget, policy or roster changed meanwhile; run approve again")
         if upload and not stored:
-            stored = Ledger(home).charge(plan.study, rows.training, upload)
+            stored = Ledger(home).charge_upload(plan.study, rows.training, upload)
         source = stored.id if stored else rows
         Approvals(home).grant(
             plan,
@@ -87,11 +86,10 @@ def freeze(intake: Intake, holdout: float, identities: Digests) -> Rows:
 
 def _price(home: Home, plan: Plan, cohort: Cohort, redraw: bool) -> tuple[Charge | None, str]:
     assert plan.upload
-    charges, question, policy = Ledger(home).charges(), question_of(plan.study), home.policy
+    question = question_of(plan.study)
     layout, patients = layout_of(plan.study, cohort), combined(patient_digests(cohort))
-    epsilon, delta = spent(charges)
     if not redraw:
-        alike = [charge for charge in charges if charge.question == question]
+        alike = [charge for charge in Ledger(home).charges() if charge.question == question]
         if same := [charge for charge in alike if charge.layout == layout]:
             return same[-1], f"none. The upload made on {same[-1].made:%Y-%m-%d} is sent again."
         if any(charge.study_name == plan.study.name or charge.patients == patients for charge in alike):
@@ -101,13 +99,29 @@ def _price(home: Home, plan: Plan, cohort: Cohort, redraw: bool) -> tuple[Charge
             )
     if plan.upload.generator == "paper":
         return None, "UNBOUNDED. The paper generator can leak patients' own values."
-    epsilon, delta = epsilon + plan.upload.epsilon, delta + plan.upload.delta
+    return None, _afford(home, plan)
+
+
+def _afford(home: Home, plan: Plan) -> str:
+    """Joint runs that are approved and not charged yet count too, so that their budget is still there."""
+    method = plan.synthesis
+    assert method
+    ledger = Ledger(home)
+    policy = home.policy
+    waiting = [
+        approval.plan.joint
+        for approval in Approvals(home).all()
+        if approval.plan.joint and approval.plan != plan and not ledger.has(approval.run)
+    ]
+    epsilon, delta = spent([*ledger.charges(), *waiting, method])
+    counting = f", counting {len(waiting)} approved and not yet run" if waiting else ""
     if objections := policy.overspending(epsilon, delta):
-        raise InputError(
-            "\n  ".join([f"{home.path / 'policy.toml'} does not allow this upload:", *objections])
+        refusal = (
+            f"{home.path / 'policy.toml'} does not allow this {'run' if plan.joint else 'upload'}{counting}:"
         )
-    return None, (
-        f"epsilon {plan.upload.epsilon:g} and delta {plan.upload.delta:g}, never refunded. "
+        raise InputError("\n  ".join([refusal, *objections]))
+    return (
+        f"epsilon {method.epsilon:g} and delta {method.delta:g}, never refunded. "
         f"This site will then have spent epsilon {epsilon:g} of {policy.lifetime_epsilon:g}, "
-        f"and delta {delta:g} of {policy.lifetime_delta:g}."
+        f"and delta {delta:g} of {policy.lifetime_delta:g}{counting}."
     )

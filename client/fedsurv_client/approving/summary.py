@@ -5,8 +5,10 @@ import textwrap
 import tomlkit
 
 from fedsurv.analyses import analysis_of
+from fedsurv.privacy.gaussian import colluders
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.site import Rows
+from fedsurv.synthesis.forecast import too_small
 from fedsurv.tables.intake import Intake
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.policy import Policy
@@ -23,6 +25,7 @@ def summarise(home: Home, plan: Plan, intake: Intake, rows: Rows, cost: str, all
     )
     receiver = "each peer in turn" if plan.among_peers else invitation.address
     genes = f" and {len(study.genes):,} genes" if study.genes else ""
+    forecast = too_small(study, [rows.training] * len(invitation.roster.cards)) if plan.synthesis else []
     paragraphs = [
         f"Study {study.name!r}, to {purpose}.",
         f"Study hash: {study.hash}",
@@ -34,8 +37,9 @@ def summarise(home: Home, plan: Plan, intake: Intake, rows: Rows, cost: str, all
         *held_out,
         "",
         *_what_leaves(plan, len(invitation.roster.cards), policy.min_cell),
-        *([] if plan.upload else _small_numbers(plan, policy, allow_small_change)),
+        *([] if plan.synthesis else _small_numbers(plan, policy, allow_small_change)),
         f"Privacy cost: {cost}",
+        *(f"WARNING: {warning} This takes the other sites to be like this one." for warning in forecast),
         "",
         f"It goes to {receiver}, for one run with these sites:",
         *invitation.roster.describe().splitlines(),
@@ -50,7 +54,7 @@ def _settings(plan: Plan) -> str:
         key: settings["outcome"][key] for key in ("max_time", "horizon", "grid")
     }
     shown = {key: value for key, value in shown.items() if value is not None}
-    if not plan.upload:
+    if not plan.synthesis:
         shown["curves_by"] = settings["curves_by"]
     if not plan.model:
         shown |= {key: value for key, value in settings["method"].items() if value is not None}
@@ -89,6 +93,17 @@ def _what_leaves(plan: Plan, sites: int, min_cell: int) -> list[str]:
         heading = f"What leaves as sums, masked, so that {seer} sees only totals over all sites:"
     else:
         heading = f"What leaves as sums, UNMASKED, so that {seer} sees this site's own:"
+    if plan.joint:
+        return [
+            heading,
+            *summed,
+            "What leaves about this site alone, none of it about a patient:",
+            *own,
+            "Every site of the roster sees the totals too. This site adds only a part of their noise. So its "
+            "patients are protected as stated only on this assumption: the coordinator colludes with at most "
+            f"{colluders(sites)} of the other {sites - 1} sites. A site colludes if it tells what it adds, "
+            "leaves its noise out, or is run by the coordinator. The method syndsurv needs no such trust.",
+        ]
     return [
         heading,
         *summed,

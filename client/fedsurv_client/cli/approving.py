@@ -111,9 +111,8 @@ def preview(
 
     site, study = Home(home), load_study(study_file, overrides)
     check_new_file(out)
-    approval = Approvals(site).find(Plan(study=study).hash)
-    if not (approval and approval.charge):
-        raise InputError("only an approved syndsurv study has an upload; run `fedsurv-site approve` first")
+    approval = Approvals(site).of_upload(Plan(study=study))
+    assert approval.charge
     upload = Ledger(site).upload(approval.charge)
     if out.suffix.lower() == ".json":
         write_atomically(out, upload)
@@ -126,29 +125,49 @@ def preview(
 
 
 @app.command(rich_help_panel=PANEL)
+def export(
+    home: HomeArgument,
+    study_file: StudyArgument,
+    out: Annotated[Path, Option(metavar="FILE", help="A new file, to be handed to the coordinator.")],
+    overrides: SetOption = None,
+) -> None:
+    """Write the approved upload as a signed file, for a site with no line out."""
+    from fedsurv.protocol.plan import Plan
+    from fedsurv.study import load_study
+    from fedsurv_client.answering.export import export_upload
+    from fedsurv_client.home.home import Home
+
+    export_upload(Home(home), Plan(study=load_study(study_file, overrides)), out)
+    print(f"Wrote {out}, and logged that. The coordinator reads it with `fedsurv receive`.")
+
+
+@app.command(rich_help_panel=PANEL)
 def audit(
     study_file: StudyArgument,
     table: TableArgument,
     trials: Annotated[
-        int | None, Option(min=10, metavar="N", help="Uploads per table. Default: enough to expose a leak.")
+        int | None, Option(min=10, metavar="N", help="Releases per table. Default: enough to expose a leak.")
     ] = None,
+    sites: Annotated[
+        int, Option(min=3, max=1000, metavar="K", help="Under syndsurv-joint: how many share the noise.")
+    ] = 3,
     mapping: MappingOption = None,
     overrides: SetOption = None,
 ) -> None:
-    """Attack this site's own uploads, to test the study's epsilon. Nothing is sent or charged."""
+    """Attack this site's own noisy releases, to test the study's epsilon. Nothing is sent or charged."""
     from fedsurv.progress import progress_bars
     from fedsurv.study import load_study
     from fedsurv.tables.expression import Source
     from fedsurv.tables.intake import read_cohort
-    from fedsurv_client.approving.upload_audit import audit_uploads
+    from fedsurv_client.approving.audit import audit_releases
 
     study = load_study(study_file, overrides)
     cohort = read_cohort(study, Source(table, mapping=mapping)).cohort
     with progress_bars() as progress:
-        finding = audit_uploads(study, cohort, trials, progress)
+        finding = audit_releases(study, cohort, trials, progress, sites)
     print(finding)
     if finding.epsilon > finding.stated:
-        raise FedsurvError("the uploads tell more about a patient than the study's epsilon allows")
+        raise FedsurvError("the releases tell more about a patient than the study's epsilon allows")
 
 
 @app.command(rich_help_panel=PANEL)

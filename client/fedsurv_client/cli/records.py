@@ -69,7 +69,8 @@ def budget(home: HomeArgument) -> None:
             if charge.private
             else "UNBOUNDED (paper generator)"
         )
-        print(f"{charge.made:%Y-%m-%d %H:%M}  {charge.study_name!r}: {cost}")
+        run = "" if charge.upload else f", for the joint run {charge.id[:12]}"
+        print(f"{charge.made:%Y-%m-%d %H:%M}  {charge.study_name!r}: {cost}{run}")
     epsilon, delta = spent(charges)
     print(
         f"Spent: epsilon {epsilon:g} of {policy.lifetime_epsilon:g}, "

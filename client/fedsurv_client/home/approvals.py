@@ -64,6 +64,13 @@ class Approvals:
         path = self._path(plan_hash)
         return reread(path, Approval) if path.is_file() else None
 
+    def of_upload(self, plan: Plan) -> Approval:
+        if not plan.upload:
+            raise InputError(f"only syndsurv has an upload, and the study's method is {plan.purpose}")
+        if not (approval := self.find(plan.hash)):
+            raise InputError("only an approved study has an upload; run `fedsurv-site approve` first")
+        return approval
+
     def grant(
         self,
         plan: Plan,

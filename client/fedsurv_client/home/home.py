@@ -12,6 +12,7 @@ from fedsurv.link.keys import Credentials, key_text, new_key, read_key
 from fedsurv.link.roster import Card, Invitation, check_name, expiry, has_expired, key_id, split_address
 from fedsurv.locks import SharedLock
 from fedsurv.privacy.pairwise import PairwiseSecrets
+from fedsurv.protocol.plan import Plan
 from fedsurv.schema import read_json, reread
 from fedsurv_client.home.audit_log import AuditLog
 from fedsurv_client.home.policy import Policy
@@ -79,6 +80,11 @@ class Home:
     @property
     def policy(self) -> Policy:
         return reread(self.path / POLICY, Policy)
+
+    def require_allowed(self, plan: Plan, patients: int | None) -> None:
+        """For a command at the site. The message names what the policy objects to."""
+        if objections := self.policy.objections(plan, len(self.invitation.roster.cards), patients):
+            raise InputError("\n  ".join([f"{self.path / POLICY} does not allow this study:", *objections]))
 
     def credentials(self) -> Credentials:
         invitation = self.invitation

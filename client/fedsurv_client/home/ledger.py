@@ -1,19 +1,24 @@
 """The privacy budget that a site has spent, across all studies.
 
 A charge and the upload that it paid for are one file, written atomically and never changed. So there is
-no moment at which an upload could leave without its charge, or a charge without its upload.
+no moment at which an upload could leave without its charge, or a charge without its upload. A joint run is
+charged under its own id, before its first share is worked out.
 """
 
 import hashlib
 import json
 import secrets
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Literal
 
 from fedsurv.errors import FedsurvError
 from fedsurv.files import write_atomically
+from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.schema import Schema, read_json
 from fedsurv.study import Study
+from fedsurv.study.methods import Synthesis
 from fedsurv.synthesis.upload import Upload
 from fedsurv.tables.cohort import Cohort
 from fedsurv_client.home.digests import combined, patient_digests, row_digests
@@ -21,17 +26,17 @@ from fedsurv_client.home.home import Home
 
 
 class Charge(Schema):
-    format: Literal[1]
+    format: Literal[1, 2]  # format 1 always has an upload
     id: str
     made: datetime
     study_name: str
-    question: str  # a hash of the settings that shape an upload
+    question: str  # a hash of the settings that shape what leaves
     patients: str
     layout: str
     epsilon: float
     delta: float
     private: bool
-    upload: str
+    upload: str | None  # a joint run has none
 
 
 class Ledger:
@@ -48,15 +53,42 @@ class Ledger:
         return sorted(charges, key=lambda charge: charge.made)
 
     def upload(self, charge: str) -> bytes:
-        return read_json(self._folder / f"{charge}.json", Charge).upload.encode()
+        upload = read_json(self._path(charge), Charge).upload
+        assert upload
+        return upload.encode()
 
-    def charge(self, study: Study, cohort: Cohort, upload: Upload) -> Charge:
-        method = study.method.upload
+    def has(self, charge: str | None) -> bool:
+        return charge is not None and self._path(charge).is_file()
+
+    def charge_upload(self, study: Study, cohort: Cohort, upload: Upload) -> Charge:
+        return self._charge(secrets.token_hex(8), study, cohort, upload.to_bytes().decode())
+
+    def require_room(self, study: Study, run: str) -> None:
+        """Refuses a joint run that the policy leaves no budget for."""
+        method = study.method.joint
+        assert method
+        epsilon, delta = spent([charge for charge in self.charges() if charge.id != run])
+        if objections := self._home.policy.overspending(epsilon + method.epsilon, delta + method.delta):
+            raise Refused(Refusal.POLICY) from ValueError("; ".join(objections))
+
+    def charge_run(self, study: Study, cohort: Cohort, run: str) -> None:
+        """Once, however often it is called."""
+        if not self.has(run):
+            self.require_room(study, run)
+            self._charge(run, study, cohort, None)
+        if not any(entry.get("charge") == run for entry in self._home.log.entries()):
+            self._home.log.append("charged", study=study.name, study_hash=study.hash, run=run, charge=run)
+
+    def _path(self, charge: str) -> Path:
+        return self._folder / f"{charge}.json"
+
+    def _charge(self, identifier: str, study: Study, cohort: Cohort, upload: str | None) -> Charge:
+        method = study.method.synthesis
         assert method
         private = method.generator == "private"
         charge = Charge(
-            format=1,
-            id=secrets.token_hex(8),
+            format=2,
+            id=identifier,
             made=datetime.now(UTC),
             study_name=study.name,
             question=question_of(study),
@@ -65,22 +97,22 @@ class Ledger:
             epsilon=method.epsilon * private,
             delta=method.delta * private,
             private=private,
-            upload=upload.to_bytes().decode(),
+            upload=upload,
         )
-        write_atomically(self._folder / f"{charge.id}.json", charge.model_dump_json(), private=True)
+        write_atomically(self._path(identifier), charge.model_dump_json(), private=True)
         return charge
 
 
-def spent(charges: list[Charge]) -> tuple[float, float]:
-    """Plain sums, which hold for any uploads and which anyone can check."""
+def spent(charges: Sequence[Charge | Synthesis]) -> tuple[float, float]:
+    """Plain sums, which hold for any releases and which anyone can check."""
     return sum(charge.epsilon for charge in charges), sum(charge.delta for charge in charges)
 
 
 def question_of(study: Study) -> str:
     """Blind to the study's name, its columns' names and order, and the coordinator's model."""
-    assert study.method.upload
+    assert study.method.synthesis
     settings = [
-        study.method.upload.upload_settings,
+        study.method.synthesis.release_settings,
         sorted(covariate.digest() for covariate in study.covariates.values()),
         [study.outcome.max_time, study.outcome.horizon, study.missing],
     ]

@@ -36,7 +36,7 @@ class Policy(Schema):
         default=10, description="The smallest count, other than zero, in a figure about this site alone."
     )
     lifetime_epsilon: Annotated[StrictFloat, Field(ge=0)] = Field(
-        default=3.0, description="The most that the epsilons of all uploads may add up to."
+        default=3.0, description="The most that the epsilons of all uploads and joint runs may add up to."
     )
     lifetime_delta: Annotated[StrictFloat, Field(ge=0)] = Field(
         default=1e-5, description="The same for their deltas."
@@ -60,7 +60,7 @@ class Policy(Schema):
         if (
             isinstance(methods, list)
             and VALIDATE not in methods
-            and any(each != "syndsurv" for each in methods)
+            and any(each not in ("syndsurv", "syndsurv-joint") for each in methods)
         ):
             keys = keys | {"methods": [*methods, VALIDATE]}
         return keys | {"format": 2}
@@ -94,7 +94,7 @@ class Policy(Schema):
             found.append(f"{method} is not among its methods")
         if plan.upload and plan.upload.generator == "paper" and not self.allow_paper_generator:
             found.append("the paper generator gives no privacy guarantee, and allow_paper_generator is false")
-        if not (plan.upload or masked or self.allow_unmasked):
+        if not (plan.synthesis or masked or self.allow_unmasked):
             cause = (
                 f"fewer than {FEWEST_MASKED_SITES} sites"
                 if sites < FEWEST_MASKED_SITES

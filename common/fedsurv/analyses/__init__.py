@@ -5,12 +5,15 @@ from fedsurv.analyses.exact_cox import ExactCoxAnalysis
 from fedsurv.analyses.fitting import Findings
 from fedsurv.analyses.rounds import FedAdamAnalysis, FedAvgAnalysis, FedProxAnalysis
 from fedsurv.analyses.syndsurv import SyndsurvAnalysis
+from fedsurv.analyses.syndsurv_joint import JointAnalysis
 from fedsurv.analyses.validation import ValidationAnalysis
 from fedsurv.protocol.analysis import Analysis
 from fedsurv.protocol.plan import Plan
+from fedsurv.synthesis.statistics import Released
 
-ANALYSES: dict[str, type[Analysis[Findings]]] = {
+ANALYSES: dict[str, type[Analysis[Findings | Released]]] = {
     "syndsurv": SyndsurvAnalysis,
+    "syndsurv-joint": JointAnalysis,
     "fedavg": FedAvgAnalysis,
     "fedprox": FedProxAnalysis,
     "fedadam": FedAdamAnalysis,
@@ -19,5 +22,5 @@ ANALYSES: dict[str, type[Analysis[Findings]]] = {
 }
 
 
-def analysis_of(plan: Plan) -> Analysis[Findings]:
+def analysis_of(plan: Plan) -> Analysis[Findings | Released]:
     return (ValidationAnalysis if plan.model else ANALYSES[plan.study.method.name])(plan)

@@ -10,6 +10,8 @@ from fedsurv.models.model import Model
 from fedsurv.protocol.analysis import Analysis, Procedure, Quotas, Run
 from fedsurv.protocol.query import Handshake
 from fedsurv.stats.cox_tests import CoxInference
+from fedsurv.synthesis.effects import Estimates
+from fedsurv.synthesis.statistics import Released
 from fedsurv.synthesis.upload import Upload
 from fedsurv.tables.cohort import Cohort
 
@@ -18,10 +20,11 @@ Method = TypeVar("Method")
 
 @dataclass(frozen=True)
 class Synthetic:
-    """Both are by site."""
-
-    uploads: dict[str, Upload]
-    redrawn: dict[str, Cohort]  # from all uploads' statistics; the paper generator has none
+    uploads: dict[str, Upload]  # by site
+    totals: Released | None  # in their place, under the joint method
+    drawn: list[
+        Cohort
+    ]  # from the statistics, for each upload or for the totals; the paper generator has none
 
     @property
     def uploaded(self) -> dict[str, Cohort]:
@@ -30,7 +33,7 @@ class Synthetic:
     @property
     def rows(self) -> Cohort:
         """Those that the model is fitted to."""
-        return Cohort.join(list((self.redrawn or self.uploaded).values()))
+        return Cohort.join(self.drawn or list(self.uploaded.values()))
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Fit:
     tuned: dict[str, float] = field(default_factory=dict)
     inference: CoxInference | None = None
     synthetic: Synthetic | None = None
+    unshrunk: Estimates | None = None  # of the real patients' effects, from the statistics behind those
 
 
 @dataclass(frozen=True)

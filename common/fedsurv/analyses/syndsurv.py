@@ -3,18 +3,21 @@
 import numpy as np
 
 from fedsurv.analyses.fitting import Findings, Fit, Synthetic
+from fedsurv.design.terms import all_terms
 from fedsurv.errors import FedsurvError
 from fedsurv.models.central import fit_central
 from fedsurv.progress import Progress
 from fedsurv.protocol.analysis import Analysis, Procedure, Quotas, Run
 from fedsurv.protocol.query import Disclosure
 from fedsurv.study import Study
-from fedsurv.synthesis.generator import draw_patients
+from fedsurv.synthesis.effects import Estimates
+from fedsurv.synthesis.generator import Generator
+from fedsurv.synthesis.statistics import Released
 from fedsurv.synthesis.upload import Upload
-from fedsurv.tables.cohort import Cohort
 
 # Enough that the chance of drawing adds little to the privacy noise.
-REDRAWN_ROWS = 30_000
+DRAWN_ROWS = 30_000
+MOST_NAMED = 8
 
 
 class UploadDisclosure(Disclosure):
@@ -34,30 +37,43 @@ class SyndsurvAnalysis(Analysis[Findings]):
 
     def procedure(self, run: Run) -> Procedure[Findings]:
         yield from ()
-        return Findings(fit_uploads(self.study, run.uploads, run.seed, run.progress), None)
+        return Findings(fit_synthetic(self.study, run.uploads, None, run.seed, run.progress), None)
 
 
-def fit_uploads(study: Study, uploads: dict[str, Upload], seed: int, progress: Progress) -> Fit:
-    progress("Fitting", 0, 1)
-    uploads = dict(sorted(uploads.items()))
-    synthetic = Synthetic(uploads, _redraw(study, uploads, seed))
-    cohort = synthetic.rows
-    if not cohort.event.any():
-        raise FedsurvError("the synthetic patients have no events, so no model can be fitted")
-    central = fit_central(study, cohort, seed, clip=bool(synthetic.redrawn))
-    progress("Fitting", 1, 1)
-    return Fit(central.model, central.losses, tuned=central.tuned, synthetic=synthetic)
-
-
-def _redraw(study: Study, uploads: dict[str, Upload], seed: int) -> dict[str, Cohort]:
-    """Each site shrank its own effects to suit its own noise, so a union of their rows is too flat.
+def fit_synthetic(
+    study: Study, uploads: dict[str, Upload], totals: Released | None, seed: int, progress: Progress
+) -> Fit:
+    """Each site shrank its own effects to suit its own noise, so a union of the uploaded rows is too flat.
 
     Pooling the statistics first averages the noise away, and the rows are then drawn again from them.
     """
-    statistics = [upload.statistics for upload in uploads.values() if upload.statistics]
-    if not statistics:
-        return {}
-    rows = max(REDRAWN_ROWS, sum(len(upload.time) for upload in uploads.values()))
-    return dict(
-        zip(uploads, draw_patients(study, statistics, rows, np.random.default_rng(seed)), strict=True)
-    )
+    method = study.method.synthesis
+    assert method
+    progress("Fitting", 0, 1)
+    uploads = dict(sorted(uploads.items()))
+    statistics = [totals] if totals else [each.statistics for each in uploads.values() if each.statistics]
+    generator = Generator(study, statistics, np.random.default_rng(seed)) if statistics else None
+    drawn = generator.draw(max(DRAWN_ROWS, method.rows * len(statistics))) if generator else []
+    synthetic = Synthetic(uploads, totals, drawn)
+    cohort = synthetic.rows
+    if not cohort.event.any():
+        raise FedsurvError("the synthetic patients have no events, so no model can be fitted")
+    central = fit_central(study, cohort, seed, clip=bool(drawn))
+    linear = central.model.coefficients() is not None and not (study.classifies or method.interactions)
+    unshrunk = generator.hazard_ratios() if generator and linear else None
+    progress("Fitting", 1, 1)
+    notices = _drowned_terms(study, unshrunk) if unshrunk else []
+    return Fit(central.model, central.losses, notices, central.tuned, synthetic=synthetic, unshrunk=unshrunk)
+
+
+def _drowned_terms(study: Study, estimates: Estimates) -> list[str]:
+    terms = all_terms(study.covariates)
+    names = [term.name(study.covariates) for term, lost in zip(terms, estimates.drowned, strict=True) if lost]
+    if not names:
+        return []
+    which = ", ".join(map(repr, names[:MOST_NAMED]))
+    if len(names) == len(terms):
+        which = "any term"
+    elif len(names) > MOST_NAMED:
+        which += f" and {len(names) - MOST_NAMED} more terms"
+    return [f"The privacy noise leaves nothing to say about the effect of {which}."]

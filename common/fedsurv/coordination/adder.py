@@ -12,6 +12,7 @@ from fedsurv.analyses.fitting import Findings
 from fedsurv.coordination.checkpoints import Checkpoints
 from fedsurv.coordination.exchange import Exchange
 from fedsurv.coordination.job import Job
+from fedsurv.coordination.totals import StoredTotals
 from fedsurv.coordination.traffic import Traffic
 from fedsurv.errors import DeadEnd, FedsurvError, InputError, Stopped
 from fedsurv.privacy import fixed_point
@@ -24,6 +25,7 @@ from fedsurv.protocol.query import ImpossibleTotal
 from fedsurv.protocol.refusals import Refusal
 from fedsurv.protocol.replica import Replica
 from fedsurv.protocol.step import Step
+from fedsurv.synthesis.statistics import Released
 
 LAST_WORD_SECONDS = 20
 
@@ -82,7 +84,11 @@ class Adder:
             missed.update(total.absent)
         self._tell_the_end(replica.number - 1, self.last_total)
         traffic.end(replica, self.opening, self.last_total)
-        return Finished(self.job.plan, replica.result, traffic, releases, missing, missed)
+        findings = replica.result
+        if isinstance(findings, Released):
+            totals = StoredTotals(format=1, study=self.job.plan.study, releases=releases, statistics=findings)
+            findings = totals.fit(self.job)
+        return Finished(self.job.plan, findings, traffic, releases, missing, missed)
 
     def obtain(self) -> Total:
         """The total of the step that is due. A peer adds only some steps itself."""

@@ -1,13 +1,12 @@
 """Collecting uploads, and keeping them so that other models can be fitted without asking again."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from fedsurv.analyses import analysis_of
-from fedsurv.analyses.syndsurv import UploadDisclosure
+from fedsurv.analyses.syndsurv import SyndsurvAnalysis, UploadDisclosure
 from fedsurv.coordination.adder import Finished
 from fedsurv.coordination.exchange import Exchange
 from fedsurv.coordination.job import Job
@@ -63,7 +62,7 @@ def collect_uploads(grid: Grid, job: Job, nodes: dict[str, int]) -> Finished:
 def fit_stored(job: Job, stored: dict[str, StoredUpload], traffic: Traffic) -> Finished:
     uploads = {name: each.upload for name, each in stored.items()}
     run = Run(sorted(job.sites), job.seed, uploads=uploads, progress=job.progress)
-    replica = Replica(analysis_of(job.plan), job.opening, run)
+    replica = Replica(SyndsurvAnalysis(job.plan), job.opening, run)
     replica.advance(NO_TOTAL)
     assert replica.result
     releases = {name: each.release for name, each in stored.items()}
@@ -76,28 +75,13 @@ def store_upload(out: Path, stored: StoredUpload) -> None:
 
 
 def load_uploads(out: Path, study: Study) -> dict[str, StoredUpload]:
-    if not study.method.upload:
-        raise InputError(
-            f"only syndsurv has uploads to fit a model to, and the study's method is {study.method.name}"
-        )
     uploads = {}
     for path in sorted((out / FOLDER).glob("*.json")):
         stored = read_json(path, StoredUpload)
-        made_under = _fixed_by_upload(stored.study)
-        if changed := [key for key, value in _fixed_by_upload(study).items() if made_under.get(key) != value]:
-            raise InputError(
-                f"the uploads in {out} were made under a study that differs in {', '.join(changed)}; "
-                "only the model and its settings can change"
-            )
+        study.check_releases_like(stored.study, f"the uploads in {out}")
         try:
             check_upload(study, stored.upload)
         except ValueError as error:
             raise InputError(f"{path}: {error}") from error
         uploads[stored.site] = stored
     return uploads
-
-
-def _fixed_by_upload(study: Study) -> dict[str, Any]:
-    method = study.method.upload.upload_settings if study.method.upload else {}
-    fixed = {"outcome": study.outcome, "covariates": list(study.covariates.items()), "missing": study.missing}
-    return fixed | {f"method.{key}": value for key, value in method.items()}

@@ -66,13 +66,12 @@ class Card(Schema):
 
     @staticmethod
     def signed(name: str, key: ec.EllipticCurvePrivateKey, mask_key: bytes, address: str | None) -> "Card":
-        signature = key.sign(_statement(name, mask_key.hex(), address), _SIGNATURE)
         return Card(
             format=1,
             name=name,
             link_key=key_id(key.public_key()),
             mask_key=mask_key.hex(),
-            signature=signature.hex(),
+            signature=sign(key, _statement(name, mask_key.hex(), address)),
             address=address,
         )
 
@@ -89,14 +88,17 @@ class Card(Schema):
         """What a peer's certificate is for. It follows from the key, so no peer can pose as another party."""
         return f"{hashlib.sha256(self.link_key.encode()).hexdigest()[:32]}.peer.invalid"
 
+    def has_signed(self, statement: bytes, signature: str) -> bool:
+        try:
+            self.public_key.verify(bytes.fromhex(signature), statement, _SIGNATURE)
+        except InvalidSignature:
+            return False
+        return True
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        try:
-            self.public_key.verify(
-                bytes.fromhex(self.signature), _statement(self.name, self.mask_key, self.address), _SIGNATURE
-            )
-        except InvalidSignature:
-            raise ValueError(f"the request of {self.name!r} was changed after the site signed it") from None
+        if not self.has_signed(_statement(self.name, self.mask_key, self.address), self.signature):
+            raise ValueError(f"the request of {self.name!r} was changed after the site signed it")
         return self
 
 
@@ -133,6 +135,10 @@ class Invitation(Schema):
     address: Address | None
     certificate: CertificateText
     roster: Roster
+
+
+def sign(key: ec.EllipticCurvePrivateKey, statement: bytes) -> str:
+    return key.sign(statement, _SIGNATURE).hex()
 
 
 def key_id(key: object) -> str:

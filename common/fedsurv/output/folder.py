@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from fedsurv.analyses.fitting import Synthetic
+from fedsurv.coordination.totals import StoredTotals
 from fedsurv.coordination.uploads import StoredUpload, store_upload
 from fedsurv.csv_files import write_csv
 from fedsurv.errors import InputError
@@ -36,14 +38,24 @@ def write_output(out: Path, results: Results) -> None:
     for name, table in tables.items():
         write_csv(out / f"{name}.csv", table)
     if synthetic := results.fit.synthetic:
-        for site, upload in synthetic.uploads.items():
-            release = results.finished.releases[site]
-            store_upload(out, StoredUpload(format=1, site=site, study=study, upload=upload, release=release))
-        write_csv(out / "synthetic.csv", _by_site(study, synthetic.uploaded))
-        if synthetic.redrawn:
-            write_csv(out / "synthetic-pooled.csv", _by_site(study, synthetic.redrawn))
+        _write_synthetic(out, study, synthetic, results.finished.releases)
     write_atomically(out / REPORT_FILE, render_report(results, tables, illustrate(results)))
     write_atomically(out / RESULTS_FILE, summary(results).to_json())
+
+
+def _write_synthetic(out: Path, study: Study, synthetic: Synthetic, releases: dict[str, str]) -> None:
+    if synthetic.totals:
+        StoredTotals(format=1, study=study, releases=releases, statistics=synthetic.totals).save(out)
+        write_csv(out / "synthetic.csv", synthetic.rows.to_frame(study))
+        return
+    for site, upload in synthetic.uploads.items():
+        store_upload(
+            out, StoredUpload(format=1, site=site, study=study, upload=upload, release=releases[site])
+        )
+    write_csv(out / "synthetic.csv", _by_site(study, synthetic.uploaded))
+    if synthetic.drawn:
+        by_site = dict(zip(synthetic.uploads, synthetic.drawn, strict=True))
+        write_csv(out / "synthetic-pooled.csv", _by_site(study, by_site))
 
 
 def _by_site(study: Study, cohorts: dict[str, Cohort]) -> pd.DataFrame:

@@ -49,9 +49,10 @@ def run_into(
     once_written: Callable[[], None] = lambda: None,
 ) -> Results | None:
     """None if the run had finished already."""
+    job.plan.check_sites(len(job.sites))
     if not (out / RUN_FILE).is_file():
         check_unused(out)
-        if resume and transport != "peers":
+        if resume and transport not in ("peers", "files"):
             log.info("There is no run to resume in %s, so a new one begins.", out)
         fresh = _Run(
             format=2,
@@ -114,6 +115,7 @@ def _run_and_write(out: Path, job: Job, run: Callable[[Job], Finished], transpor
             raise DeadEnd(str(error)) from error
         if refusal and refusal.ends_the_run:
             raise DeadEnd(f"{error}\nThis run cannot go on. A new one needs new approvals.") from error
-        advice = "Run the same command to go on." if transport == "peers" else "Go on with --resume."
+        resumes = transport in ("peers", "files")
+        advice = "Run the same command to go on." if resumes else "Go on with --resume."
         raise FedsurvError(f"{error}\nWhat has arrived is kept in {out}. {advice}") from error
     return results

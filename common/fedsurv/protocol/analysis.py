@@ -21,7 +21,7 @@ from fedsurv.protocol.site import Site
 from fedsurv.synthesis.upload import Upload
 
 Reply = TypeVar("Reply")
-Result = TypeVar("Result")
+Result = TypeVar("Result", covariant=True)
 # It yields the queries of one round trip, and is given an answer to each.
 Procedure = Generator[Sequence[Query[Any]], Sequence[Any], Result]
 Quotas = dict[type[Disclosure], int]

@@ -8,7 +8,8 @@ from typing import Any
 from fedsurv.errors import InputError
 from fedsurv.models.model import Model
 from fedsurv.schema import Schema
-from fedsurv.study import Study, Syndsurv
+from fedsurv.study import Study
+from fedsurv.study.methods import Synthesis
 
 # With two, either could subtract its own share from the total.
 FEWEST_MASKED_SITES = 3
@@ -42,9 +43,17 @@ class Plan(Schema):
         return f"validation of model {self.model[:12]}" if self.model else self.study.method.name
 
     @property
-    def upload(self) -> Syndsurv | None:
-        """The method, if the plan is one upload."""
+    def synthesis(self) -> Synthesis | None:
+        """The method, if it is ``upload`` or ``joint``."""
+        return None if self.model else self.study.method.synthesis
+
+    @property
+    def upload(self) -> Synthesis | None:
         return None if self.model else self.study.method.upload
+
+    @property
+    def joint(self) -> Synthesis | None:
+        return None if self.model else self.study.method.joint
 
     @property
     def holdout(self) -> float:
@@ -71,3 +80,17 @@ class Plan(Schema):
         if self.upload or self.asynchronous:
             return False
         return self.fewest_sites(sites) == sites >= FEWEST_MASKED_SITES
+
+    def check_sites(self, sites: int) -> None:
+        """Raises InputError if no policy could allow the plan with a roster of this size."""
+        if self.joint and not self.is_masked(sites):
+            cause = (
+                f"there {'is 1 site' if sites == 1 else f'are {sites} sites'}"
+                if sites < FEWEST_MASKED_SITES
+                else f"method.min_sites is {self.min_sites} of {sites}"
+            )
+            raise InputError(
+                f"syndsurv-joint needs at least {FEWEST_MASKED_SITES} sites and all of them in every pass, "
+                f"because only masks hide each site's small part of the noise, but {cause}. "
+                "syndsurv has no such need"
+            )

@@ -15,6 +15,7 @@ Result = TypeVar("Result")
 class Replica(Generic[Result]):
     def __init__(self, analysis: Analysis[Result], opening: Opening, run: Run) -> None:
         self.plan = analysis.plan
+        self.plan.check_sites(len(run.sites))
         self.sites = run.sites
         self.masked = self.plan.is_masked(len(run.sites))
         self.number = 0  # of the step that is due, and so of the totals that it has had

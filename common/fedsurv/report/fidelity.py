@@ -9,7 +9,7 @@ from fedsurv.report.canvas import BLUE, FAINT, ORANGE, figure, image, short
 from fedsurv.results.illustrations import Profile
 from fedsurv.study import Categorical, Covariate, Study
 
-COLOURS = {"Real": "black", "Uploaded": ORANGE, "Redrawn": BLUE}
+COLOURS = {"Real": "black", "Uploaded": ORANGE, "Redrawn": BLUE, "Synthetic": BLUE}
 MAX_PANELS = 24
 PANELS_PER_ROW = 4
 

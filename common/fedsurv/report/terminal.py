@@ -44,7 +44,11 @@ def print_comparison(metrics: dict[str, dict[str, Estimate]], verdict: str, out:
     print(f"{verdict}\nReport: {out / REPORT_FILE}")
 
 
-def print_results(results: Results, out: Path) -> None:
+def print_results(results: Results | None, out: Path) -> None:
+    """There are none if the run in ``out`` had finished before."""
+    if not results:
+        print(f"This run is finished. Report: {out / REPORT_FILE}")
+        return
     print_notices(results)
     print_metrics(
         results.metrics, {"federated": results.cost}, "test" if results.rehearsal else results.scored_rows

@@ -87,9 +87,11 @@ def _risk_groups(model: Model, cohort: Cohort, floor: int) -> list[RiskGroup]:
 
 
 def _profiles(study: Study, real: Cohort, synthetic: Synthetic, floor: int) -> dict[str, Profile]:
-    cohorts = {"Real": real, "Uploaded": Cohort.join(list(synthetic.uploaded.values()))}
-    if synthetic.redrawn:
-        cohorts["Redrawn"] = synthetic.rows
+    cohorts = {"Real": real}
+    if synthetic.uploads:
+        cohorts["Uploaded"] = Cohort.join(list(synthetic.uploaded.values()))
+    if synthetic.drawn:
+        cohorts["Redrawn" if synthetic.uploads else "Synthetic"] = synthetic.rows
     cox = study.model_copy(
         update={"method": Syndsurv(name="syndsurv", ridge=study.method.penalties["ridge"])}
     )

@@ -12,6 +12,7 @@ from fedsurv.analyses.assessment.performance import Performance
 from fedsurv.analyses.fitting import Fit
 from fedsurv.coordination.adder import Finished
 from fedsurv.coordination.traffic import Cost
+from fedsurv.privacy.gaussian import colluders
 from fedsurv.privacy.small_numbers import Limits
 from fedsurv.results.labels import METRIC_LABELS
 from fedsurv.results.rehearsal import Rehearsal
@@ -25,7 +26,7 @@ PAPER_WARNING = (
 )
 
 ScoredRows = Literal["held out", "training", "all", "site left out"]
-Transport = Literal["link", "in-process", "superlink", "peers", "stored uploads"]
+Transport = Literal["link", "in-process", "superlink", "peers", "files", "stored uploads"]
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,12 @@ def _is_none(value: object) -> bool:
 
 class Privacy(BaseModel):
     differentially_private: bool
-    # For an upload, and for sums. results.json leaves out what does not apply.
+    # results.json leaves out what does not apply.
     generator: str | None = Field(default=None, exclude_if=_is_none)
     epsilon: float | None = Field(default=None, exclude_if=_is_none)
     delta: float | None = Field(default=None, exclude_if=_is_none)
     masked: bool | None = Field(default=None, exclude_if=_is_none)
+    colluding_sites: int | None = Field(default=None, exclude_if=_is_none)  # the most that it holds against
 
     @property
     def odds_factor(self) -> float:
@@ -133,7 +135,8 @@ class Results:
         notices = [PAPER_WARNING] if self.privacy.generator == "paper" else []
         for name, step in finished.missing.items():
             part = "took no part" if step == 1 else f"took part in the first {step - 1} steps only"
-            notices.append(f"Site {name!r} missed the deadline, and {part}.")
+            cause = "sent no upload" if self.transport == "files" else "missed the deadline"
+            notices.append(f"Site {name!r} {cause}, and {part}.")
         for name, steps in finished.missed.items():
             if name not in finished.missing:
                 notices.append(
@@ -172,13 +175,15 @@ class Results:
     @property
     def privacy(self) -> Privacy:
         plan = self.finished.plan
-        if not plan.upload:
+        if not plan.synthesis:
             return Privacy(differentially_private=False, masked=plan.is_masked(len(self.finished.sites)))
-        if plan.upload.generator == "paper":
+        if plan.synthesis.generator == "paper":
             return Privacy(differentially_private=False, generator="paper")
         return Privacy(
             differentially_private=True,
             generator="private",
-            epsilon=plan.upload.epsilon,
-            delta=plan.upload.delta,
+            epsilon=plan.synthesis.epsilon,
+            delta=plan.synthesis.delta,
+            masked=True if plan.joint else None,
+            colluding_sites=colluders(len(self.finished.sites)) if plan.joint else None,
         )

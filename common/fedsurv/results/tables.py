@@ -62,10 +62,10 @@ def build_tables(results: Results) -> dict[str, pd.DataFrame]:
 def _rows_of_tables(results: Results) -> dict[str, str]:
     """Which patients each is on."""
     counted = "all" if results.finished.plan.model else "training"
-    fitted = "synthetic" if results.fit.model.study.method.upload else "training"
+    fitted = "synthetic" if results.fit.model.study.method.synthesis else "training"
     left_out = results.rehearsal and results.rehearsal.options.leave_site_out
     return (
-        dict.fromkeys(["coefficients", "genes"], fitted)
+        {"coefficients": "training" if results.fit.unshrunk else fitted, "genes": fitted}
         | dict.fromkeys(["curves", "tests"], counted)
         | dict.fromkeys(["validation", "calibration"], results.scored_rows)
         | {"importance": results.kind_at_hand, "missingness": "read"}
@@ -79,21 +79,28 @@ def coefficients(fit: Fit) -> pd.DataFrame:
     inference = fit.inference
     if table is None:
         return pd.DataFrame()
+    se = None
+    further = {}
     if inference:
         table.loc[inference.aliased, "coef"] = np.nan
+    if inference and inference.se is not None:
+        scale = np.array(fit.model.design.scale)
+        se = inference.se / scale
+        further = {"model_se": inference.model_se / scale, "robust_se": inference.robust_se / scale}
+    if fit.unshrunk:
+        se = fit.unshrunk.se
+        further = {"model_coef": table.coef.to_numpy()}
+        table["coef"] = fit.unshrunk.coef
     with np.errstate(over="ignore"):
         table["odds_ratio" if fit.model.study.classifies else "hazard_ratio"] = np.exp(table.coef)
-        if inference and inference.se is not None:
-            scale = np.array(fit.model.design.scale)
-            table["se"] = inference.se / scale
-            table["lower"] = table.coef - Z_95 * table.se
-            table["upper"] = table.coef + Z_95 * table.se
+        if se is not None:
+            table["se"] = se
+            table["lower"] = table.coef - Z_95 * se
+            table["upper"] = table.coef + Z_95 * se
             table["hazard_ratio_lower"] = np.exp(table.lower)
             table["hazard_ratio_upper"] = np.exp(table.upper)
-            table["p"] = 2 * ndtr(-abs(table.coef / table.se))
-            table["model_se"] = inference.model_se / scale
-            table["robust_se"] = inference.robust_se / scale
-    return table
+            table["p"] = 2 * ndtr(-abs(table.coef / se))
+    return table.assign(**further)
 
 
 def gene_table(model: Model) -> pd.DataFrame:

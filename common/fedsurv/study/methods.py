@@ -34,8 +34,18 @@ class _Method(Schema):
     takes_genes: ClassVar[bool] = False
 
     @property
-    def upload(self) -> "Syndsurv | None":
-        """Itself, if each site makes one upload."""
+    def synthesis(self) -> "Synthesis | None":
+        """Itself, if the model is fitted to synthetic patients."""
+        return None
+
+    @property
+    def upload(self) -> "Synthesis | None":
+        """Itself, if each site makes one upload of them."""
+        return None
+
+    @property
+    def joint(self) -> "Synthesis | None":
+        """Itself, if they are drawn from totals whose noise the sites share."""
         return None
 
     @property
@@ -84,8 +94,10 @@ class _Settings(_Method):
         return model
 
 
-class Syndsurv(_Settings):
-    name: Literal["syndsurv"]
+class Synthesis(_Settings):
+    release_keys: ClassVar[set[str]]  # they shape what leaves a site; the others say what is fitted to it
+
+    name: str
     epsilon: Annotated[StrictFloat, Field(ge=0, le=100)] = 1.0
     delta: Annotated[StrictFloat, Field(ge=1e-15, le=0.001)] = 1e-6
     generator: Literal["private", "paper"] = "private"
@@ -96,7 +108,7 @@ class Syndsurv(_Settings):
     trials: Annotated[StrictInt, Field(ge=0, le=1000)] = 0
 
     @property
-    def upload(self) -> Self:
+    def synthesis(self) -> Self:
         return self
 
     @property
@@ -110,9 +122,8 @@ class Syndsurv(_Settings):
             raise ValueError(f"method.interactions takes at most {MAX_INTERACTING_TERMS} terms, not {terms}")
 
     @property
-    def upload_settings(self) -> dict[str, Any]:
-        """Those that shape an upload. The others only say what is fitted to it."""
-        return self.model_dump(include={"epsilon", "delta", "generator", "rows", "parents"})
+    def release_settings(self) -> dict[str, Any]:
+        return self.model_dump(include=self.release_keys)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -123,6 +134,33 @@ class Syndsurv(_Settings):
         if self.interactions and self.model != "coxnet":
             raise ValueError("interactions apply to the coxnet model only")
         return self
+
+
+class Syndsurv(Synthesis):
+    release_keys: ClassVar[set[str]] = {"epsilon", "delta", "generator", "rows", "parents"}
+
+    name: Literal["syndsurv"]
+
+    @property
+    def upload(self) -> Self:
+        return self
+
+
+class SyndsurvJoint(Synthesis):
+    release_keys: ClassVar[set[str]] = {"epsilon", "delta"}
+
+    name: Literal["syndsurv-joint"]
+
+    @property
+    def joint(self) -> Self:
+        return self
+
+    @field_validator("generator")
+    @classmethod
+    def _check_generator(cls, generator: str) -> str:
+        if generator != "private":
+            raise ValueError("the paper generator works on one site's rows; use it with syndsurv")
+        return generator
 
 
 class Rounds(_Settings):
@@ -225,6 +263,7 @@ class AdFed(_Method):
 
 METHODS: dict[str, type[Schema]] = {
     "syndsurv": Syndsurv,
+    "syndsurv-joint": SyndsurvJoint,
     "fedavg": FedAvg,
     "fedprox": FedProx,
     "fedadam": FedAdam,
@@ -240,6 +279,7 @@ def _name(value: Any) -> str:
 
 Method = Annotated[
     Annotated[Syndsurv, Tag("<syndsurv>")]
+    | Annotated[SyndsurvJoint, Tag("<syndsurv-joint>")]
     | Annotated[FedAvg, Tag("<fedavg>")]
     | Annotated[FedProx, Tag("<fedprox>")]
     | Annotated[FedAdam, Tag("<fedadam>")]

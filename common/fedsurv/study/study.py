@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from fedsurv.errors import InputError
 from fedsurv.schema import Schema
 from fedsurv.study.columns import Categorical, Covariates, Expression, Outcome
 from fedsurv.study.methods import Method
@@ -90,6 +91,24 @@ class Study(Schema):
     def reads_tables_like(self, other: "Study") -> bool:
         same_covariates = list(self.covariates.items()) == list(other.covariates.items())
         return same_covariates and (self.outcome, self.expression) == (other.outcome, other.expression)
+
+    def check_releases_like(self, earlier: "Study", what: str) -> None:
+        """Raises InputError unless this study can be fitted to ``what`` was released under that one."""
+        then = earlier._fixed_by_release()
+        if changed := [key for key, value in self._fixed_by_release().items() if then.get(key) != value]:
+            raise InputError(
+                f"{what} were made under a study that differs in {', '.join(changed)}; "
+                "only the model and its settings can change"
+            )
+
+    def _fixed_by_release(self) -> dict[str, Any]:
+        method = self.method.synthesis.release_settings if self.method.synthesis else {}
+        fixed = {
+            "outcome": self.outcome,
+            "covariates": list(self.covariates.items()),
+            "missing": self.missing,
+        }
+        return fixed | {f"method.{key}": value for key, value in method.items()}
 
     def _level_counts(self, columns: Iterable[str]) -> dict[int, int]:
         counts = {}

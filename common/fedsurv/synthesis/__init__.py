@@ -1,1 +1,1 @@
-"""Synthetic patients. In the private generator only ``release`` reads real rows."""
+"""Synthetic patients. In the private generator only ``statistics`` reads real rows."""

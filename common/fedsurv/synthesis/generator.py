@@ -1,53 +1,79 @@
 """Drawing patients from noisy statistics. This is post-processing, and costs no privacy."""
 
 from collections.abc import Sequence
+from typing import get_args
 
 import numpy as np
 
 from fedsurv.study import Study
-from fedsurv.synthesis.labeller import fit_labeller
-from fedsurv.synthesis.life_table import life_table_edges
+from fedsurv.synthesis.dependence import estimate_dependence
+from fedsurv.synthesis.effects import Estimates, fit_labeller, unshrunk_effects
+from fedsurv.synthesis.equations import Population
+from fedsurv.synthesis.labeller import Labeller
 from fedsurv.synthesis.margins import estimate_margins
-from fedsurv.synthesis.network import draw_covariates, estimate_dependence
-from fedsurv.synthesis.statistics import SiteStatistics
-from fedsurv.synthesis.unit_scale import UnitScale, round_within
+from fedsurv.synthesis.network import draw_covariates, with_missing
+from fedsurv.synthesis.statistics import Catalogue, Released, ScoreName
+from fedsurv.synthesis.unit_scale import round_within
 from fedsurv.tables.cohort import Cohort
 
-# The patients drawn while fitting: enough that their sampling error is small beside the site's own.
+# The patients drawn while fitting: enough that their sampling error is small beside the real ones'.
 FITTING_ROWS_PER_PATIENT = 4
 FITTING_ROWS = (1000, 20_000)
+WORKING_ROWS = 4000  # the most, for a fit that no result rests on
 
 
-def draw_patients(
-    study: Study, sites: Sequence[SiteStatistics], rows: int, random: np.random.Generator
-) -> list[Cohort]:
-    """Draw a cohort for each site, with about ``rows`` patients in all, shared by the sites' estimated sizes.
+class Generator:
+    """As in SYNDSURV (Rollo et al. 2024), a network draws the covariates and a survival model labels them.
 
-    As in SYNDSURV (Rollo et al. 2024), a network draws the covariates and a survival model labels them.
+    Each of ``sites`` has its own margins and baseline. All share the correlations and the effects.
     """
-    scale = UnitScale(study.covariates)
-    edges = life_table_edges(study.outcome)
-    margins = estimate_margins(
-        [site.life_table for site in sites],
-        [site.means for site in sites],
-        [site.histograms for site in sites],
-        scale,
-        edges,
-    )
-    sizes = np.array([margin.size for margin in margins])
-    fitting_rows = np.clip(FITTING_ROWS_PER_PATIENT * sizes, *FITTING_ROWS).astype(int).tolist()
-    dependence = estimate_dependence(sites, margins, scale, fitting_rows, random)
-    populations = [
-        draw_covariates(margin, dependence, scale, count, random)
-        for margin, count in zip(margins, fitting_rows, strict=True)
-    ]
-    labeller = fit_labeller(sites, margins, populations, scale, dependence.error)
 
-    cohorts = []
-    for margin, count in zip(margins, np.round(rows * sizes / sizes.sum()).astype(int), strict=True):
-        # Coefficients and baselines are calibrated on the drawn rows, so a handful is cut from a larger draw.
-        units = draw_covariates(margin, dependence, scale, max(count, FITTING_ROWS[0]), random)
-        values = scale.to_values(units)
-        time, event = labeller.life_tables(scale.to_units(values), margin.outcomes).draw(edges, random)
-        cohorts.append(Cohort.of(values, round_within(time, 0, edges[-1]), event)[np.arange(count)])
-    return cohorts
+    def __init__(
+        self,
+        study: Study,
+        sites: Sequence[Released],
+        random: np.random.Generator,
+        most_rows: int = FITTING_ROWS[1],
+    ) -> None:
+        self._catalogue = catalogue = Catalogue(study)
+        self._random = random
+        self.scale = scale = catalogue.scale
+        self.margins = estimate_margins(
+            [site.life_table for site in sites],
+            [site.means for site in sites],
+            [site.histograms for site in sites],
+            scale,
+            catalogue.edges,
+        )
+        self.sizes = np.array([margins.size for margins in self.margins])
+        rows = np.clip(FITTING_ROWS_PER_PATIENT * self.sizes, FITTING_ROWS[0], most_rows).astype(int).tolist()
+        self.dependence = estimate_dependence(sites, self.margins, scale, rows, random)
+        self.populations = []
+        for site, margins, count in zip(sites, self.margins, rows, strict=True):
+            units = draw_covariates(margins, self.dependence, scale, count, random)
+            seen = with_missing(units, margins, scale, random)
+            self.populations.append(Population(catalogue, site, margins, units, seen))
+
+    def labeller(self) -> Labeller:
+        return fit_labeller(self.populations, self.scale, self.dependence, get_args(ScoreName)).labeller
+
+    def hazard_ratios(self) -> Estimates:
+        return unshrunk_effects(self.populations, self.scale, self.dependence)
+
+    def draw(self, rows: int) -> list[Cohort]:
+        """Draw a cohort for each site, by its estimated size, with about ``rows`` patients in all."""
+        scale = self.scale
+        edges = self._catalogue.edges
+        labeller = self.labeller()
+        cohorts = []
+        counts = np.round(rows * self.sizes / self.sizes.sum()).astype(int)
+        for margins, count in zip(self.margins, counts, strict=True):
+            # Coefficients and baselines are calibrated on the drawn rows, so a handful is cut from many.
+            units = draw_covariates(
+                margins, self.dependence, scale, max(count, FITTING_ROWS[0]), self._random
+            )
+            values = scale.to_values(units)
+            tables = labeller.life_tables(labeller.features(scale.to_units(values)), margins.outcomes)
+            time, event = tables.draw(edges, self._random)
+            cohorts.append(Cohort.of(values, round_within(time, 0, edges[-1]), event)[np.arange(count)])
+        return cohorts

@@ -14,6 +14,7 @@ from fedsurv.study import Outcome
 
 INTERVALS = 8
 CELLS = 2 * INTERVALS + 1
+PARTS = 3  # of an interval, for taking means over outcomes
 # The prior standard deviations of the log rates: of each step, of their trend, and of their level.
 EVENT_STEP_SD = 0.5
 CENSORING_STEP_SD = 1.2
@@ -35,11 +36,18 @@ def cell_of(time: Floats, event: Bools, edges: Floats) -> Ints:
     return np.where(event, interval_of(time, edges), censored)
 
 
+def outcome_nodes(edges: Floats) -> tuple[Floats, Bools]:
+    """Return a time and an event flag for each cell of a ``refined`` table, both with shape (1, cells)."""
+    middles = np.interp((np.arange(INTERVALS * PARTS) + 0.5) / PARTS, np.arange(len(edges)), edges)
+    time = np.concatenate([middles, middles, edges[-1:]])
+    return time[None], np.arange(len(time))[None] < len(middles)
+
+
 @dataclass(frozen=True)
 class LifeTable:
     """The distribution of outcomes, as each interval's cumulative hazard and probability of censoring.
 
-    ``censoring`` has shape (INTERVALS,). ``hazard`` has that shape too, or (patients, INTERVALS).
+    Both have shape (INTERVALS,), or (patients, INTERVALS).
     """
 
     hazard: Floats
@@ -88,15 +96,27 @@ class LifeTable:
         events = np.maximum(1 - passing - censored, 0)
         return np.concatenate([entering * events, entering * censored, surviving[..., -1:]], axis=-1)
 
+    def refined(self) -> "LifeTable":
+        """Return the same distribution, with each interval cut into PARTS."""
+        part = np.repeat(self.censoring, PARTS, axis=-1) / PARTS
+        earlier = np.tile(np.arange(PARTS), INTERVALS)
+        return LifeTable(np.repeat(self.hazard, PARTS, axis=-1) / PARTS, part / (1 - earlier * part))
+
+    def censoring_residuals(self) -> Floats:
+        """Return a score in [-1, 1] for each cell: high if censored early, and low if not censored for long.
+
+        It is censored * G - (1 - G), for the chance G of not being censored by the interval's middle.
+        """
+        followed = np.cumprod(np.append(1, 1 - self.censoring))
+        middle = (followed[:-1] + followed[1:]) / 2
+        return np.concatenate([middle - 1, 2 * middle - 1, followed[-1:] - 1])
+
     def martingale_residuals(self, weights: Floats) -> Floats:
         """Return observed minus expected events for a patient in each cell, with shape (CELLS,).
 
         With weights w (INTERVALS,) and q_j = 1 - exp(-hazard_j), an event in interval k has the residual
         w_k - sum_{j <= k} w_j q_j, and passing all intervals has -sum_j w_j q_j. A censoring has the value
         that makes the expected gain within its interval zero.
-
-        The residuals' mean is zero however long a patient can be followed. So a covariate that only
-        goes with the length of follow-up, such as the year of diagnosis, shows no effect.
         """
         hazard = np.maximum(self.hazard, 1e-12)
         failing = -np.expm1(-hazard)

@@ -1,7 +1,8 @@
 """Each site's size, life table and covariate distributions, estimated from noisy statistics.
 
 A site's own figures are pulled towards those of all sites, as far as noise can explain the differences.
-So small sites borrow from each other, and large ones keep what sets them apart.
+So small sites borrow from each other, and large ones keep what sets them apart. Where sites differ in their
+patients' risk, they are pulled towards what is usual at that risk, which keeps what those differences tell.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,9 @@ from fedsurv.synthesis.unit_scale import UnitScale
 
 SMALLEST_SIZE = 10.0
 PRIOR_SD_OF_MEANS = 0.22
+PRIOR_SD_OF_SLOPES = 0.35
+FEWEST_SITES_FOR_A_TREND = 3
+POWER = 0.5
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,9 @@ class Margins:
     outcomes: LifeTable
     means: Floats  # (terms,), on the unit scale
     histograms: Floats | None  # (numeric terms, HISTOGRAM_POINTS), with rows that sum to one
+    missing: Floats  # (terms,), the share of patients without a value
+    size_error: float  # the variance of the size, over its square
+    mean_error: float  # the variance of a typical mean, over that of its term
 
 
 def estimate_margins(
@@ -39,23 +46,34 @@ def estimate_margins(
     sizes, size_variance = _sizes(cells, cell_variance, sums[:, :1], sum_variance)
 
     sampling_variance = np.maximum(cells, 0) + 1
-    shares, share_variance = partially_pool(cells, sizes, cell_variance + sampling_variance)
+    risks, tilt = _site_risks(cells, sizes, cell_variance + sampling_variance, edges)
+    by_risk = risks * tilt
+    shares, share_variance = partially_pool(cells - sizes * by_risk, sizes, cell_variance + sampling_variance)
+    shares += by_risk
     tables = [LifeTable.smooth(*site, edges) for site in zip(shares, np.sqrt(share_variance), strict=True)]
 
     offsets = sums[:, 1 : 1 + len(scale)]
-    observed = sizes * (1 - _missing_shares(sums[:, 1 + len(scale) :], sizes, sum_variance, scale))
+    missing = _missing_shares(sums[:, 1 + len(scale) :], sizes, sum_variance, scale)
+    observed = sizes * (1 - missing)
     from_size = size_variance * (offsets.sum(axis=0) / sizes.sum()) ** 2
-    offsets, variance = partially_pool(
-        offsets, observed, sum_variance + from_size + sizes * scale.prior_sd**2
-    )
-    centres = scale.middle + offsets * PRIOR_SD_OF_MEANS**2 / (PRIOR_SD_OF_MEANS**2 + variance)
+    offset_variance = sum_variance + from_size + sizes * scale.prior_sd**2
+    by_risk = risks * _slopes(offsets / observed, offset_variance / observed**2, risks, scale.prior_sd)
+    offsets, variance = partially_pool(offsets - observed * by_risk, observed, offset_variance)
+    centres = scale.middle + by_risk + offsets * PRIOR_SD_OF_MEANS**2 / (PRIOR_SD_OF_MEANS**2 + variance)
     least_shares = np.clip(np.sqrt(variance.mean(axis=1)) / 2, 1e-4, 0.1)
 
+    estimated_histograms = _histograms(histograms, sizes)
     return [
-        Margins(float(size), table, scale.feasible(centre, least_share), histogram)
-        for size, table, centre, least_share, histogram in zip(
-            sizes[:, 0], tables, centres, least_shares, _histograms(histograms, sizes), strict=True
+        Margins(
+            size=float(size),
+            outcomes=tables[site],
+            means=scale.feasible(centres[site], least_shares[site]),
+            histograms=estimated_histograms[site],
+            missing=missing[site],
+            size_error=float(size_variance[site, 0] / size**2),
+            mean_error=float(np.mean(variance[site] / scale.prior_sd**2)),
         )
+        for site, size in enumerate(sizes[:, 0])
     ]
 
 
@@ -80,6 +98,39 @@ def partially_pool(sums: Floats, sizes: Floats, variance: Floats) -> tuple[Float
     return estimates, reliability * variance / sizes**2 + (1 - reliability) ** 2 * overall_variance
 
 
+def _site_risks(cells: Floats, sizes: Floats, variance: Floats, edges: Floats) -> tuple[Floats, Floats]:
+    """Estimate each site's log hazard beside the others' (sites, 1), and the cells' slopes in it (CELLS,).
+
+    It is a weighted regression of the site's departures from the pooled table on those slopes, shrunk so that
+    the estimates vary as much as the sites do (Louis 1984). It is zero where noise explains the departures.
+    """
+    if len(cells) < FEWEST_SITES_FOR_A_TREND:
+        return np.zeros_like(sizes), np.zeros(CELLS)
+    overall = cells.sum(axis=0) / sizes.sum()
+    pooled = LifeTable.smooth(overall, np.sqrt(variance.sum(axis=0)) / sizes.sum(), edges)
+    above, below = (LifeTable(pooled.hazard * np.exp(by), pooled.censoring) for by in (0.5, -0.5))
+    tilt = above.cell_shares() - below.cell_shares()
+    weights = tilt / variance.mean(axis=0)
+    weights /= weights @ tilt
+    risks = (cells / sizes - overall) @ weights
+    error = variance @ weights**2 / sizes[:, 0] ** 2
+    between = max(0.0, np.sum((risks**2 - error) / error**2) / np.sum(error**-2.0))
+    risks *= (between / (between + error)) ** POWER
+    return (risks - np.average(risks, weights=sizes[:, 0]))[:, None], tilt
+
+
+def _slopes(means: Floats, variance: Floats, risks: Floats, sd: Floats) -> Floats:
+    """Regress the sites' means (sites, terms) on their risks (sites, 1), with a normal prior on each slope.
+
+    A site whose risk comes from its case mix has means that differ by about ``sd`` times an effect, per unit
+    of log hazard over that of the patients' variance in it.
+    """
+    precision = 1 / variance
+    centred = risks - np.sum(precision * risks, axis=0) / precision.sum(axis=0)
+    information = np.sum(precision * centred**2, axis=0) + (PRIOR_SD_OF_SLOPES * sd) ** -2.0
+    return np.asarray(np.sum(precision * centred * means, axis=0) / information)
+
+
 def _stack(releases: Sequence[Noisy]) -> tuple[Floats, Floats]:
     """Return the released values (sites, statistics) and the variance of their noise (sites, 1)."""
     return np.array([each.values for each in releases]), np.array([[each.noise**2] for each in releases])
@@ -102,7 +153,7 @@ def _sizes(
 def _missing_shares(counts: Floats, sizes: Floats, variance: Floats, scale: UnitScale) -> Floats:
     """Estimate how often each term is missing, as (sites, terms). It is zero if no count was released."""
     if not counts.size:
-        return np.zeros(len(scale))
+        return np.zeros((len(sizes), len(scale)))
     shares, share_variance = partially_pool(counts / MISSING_WEIGHT, sizes, variance / MISSING_WEIGHT**2)
     return np.clip(_garrote(shares, share_variance), 0, 0.95)[:, scale.owner]
 

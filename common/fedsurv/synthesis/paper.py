@@ -21,7 +21,8 @@ from DataSynthesizer.lib import PrivBayes
 
 from fedsurv.arrays import Floats
 from fedsurv.design.terms import all_terms, expand
-from fedsurv.study import Categorical, Numeric, Study, Syndsurv
+from fedsurv.study import Categorical, Numeric, Study
+from fedsurv.study.methods import Synthesis
 from fedsurv.tables.cohort import Cohort
 
 # The paper does not give its settings. Shallow trees suit sites of a few hundred patients.
@@ -39,7 +40,7 @@ BOOSTING_ROUNDS = 100
 PrivBayes.Pool = lambda: ThreadPool(1)
 
 
-def draw_as_published(study: Study, method: Syndsurv, cohort: Cohort) -> Cohort:
+def draw_as_published(study: Study, method: Synthesis, cohort: Cohort) -> Cohort:
     """Draw covariates from DataSynthesizer's Bayesian network, and label them with XGBoost's predicted times.
 
     A predicted time beyond the longest real follow-up is censored there (Rollo et al. 2024).
@@ -59,7 +60,7 @@ def draw_as_published(study: Study, method: Syndsurv, cohort: Cohort) -> Cohort:
     return Cohort.of(values, np.minimum(time, longest), time <= longest)
 
 
-def _draw_covariates(study: Study, method: Syndsurv, values: Floats) -> Floats:
+def _draw_covariates(study: Study, method: Synthesis, values: Floats) -> Floats:
     specs = list(study.covariates.values())
     # DataSynthesizer passes column names to eval, so it never sees the study's own.
     frame = pd.DataFrame(values).add_prefix("x")

@@ -1,132 +1,132 @@
-"""The one step that reads real rows: it spends the whole budget on a site's noisy statistics."""
+"""Which statistics are released, in which passes, and with which shares of the budget.
+
+An upload makes these passes over one site's rows. The joint method makes them over all sites at once. Each
+choice rests on public values or on earlier noisy releases, never on the rows. So the releases compose to the
+whole budget (Dong, Roth and Su 2022).
+"""
+
+import math
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from fedsurv.arrays import Floats
-from fedsurv.privacy.gaussian import Budget
+from fedsurv.privacy import gaussian
 from fedsurv.study import Study
-from fedsurv.synthesis import statistics
-from fedsurv.synthesis.life_table import INTERVALS, cell_of, life_table_edges
-from fedsurv.synthesis.margins import Margins, estimate_margins
-from fedsurv.synthesis.statistics import Effect, Exact, Noisy, Probe, Projection, Score, SiteStatistics
-from fedsurv.synthesis.unit_scale import UnitScale
+from fedsurv.synthesis import questions
+from fedsurv.synthesis.life_table import CELLS
+from fedsurv.synthesis.margins import estimate_margins
+from fedsurv.synthesis.shares import FIRST_SHARES, choose_shares
+from fedsurv.synthesis.statistics import (
+    COUNT_WEIGHT,
+    Catalogue,
+    Noisy,
+    Patients,
+    Released,
+    Score,
+    ScoreName,
+    Statistic,
+)
 from fedsurv.tables.cohort import Cohort
 
-LIFE_TABLE_SHARE = 0.12
-BASIC_SHARES = {"means": 0.11, "second_moments": 0.14, "linear": 0.63}
-DETAILED_SHARES = {
-    "means": 0.04,
-    "histograms": 0.07,
-    "second_moments": 0.22,
-    "linear": 0.31,
-    "curved": 0.14,
-    "drifting": 0.1,
-}
-# A site goes into detail if it is this large, and the noise in a standardised effect is this small.
-DETAIL_FROM_PATIENTS = 600
-DETAIL_BELOW_ERROR = 0.06
-
-RADIUS_PER_TERM = 0.65
-STEEPNESS = 3.0
+MOST_PASSES = 5
+# Those of one pass are asked if its first has a share.
+AT_THE_FIT: tuple[tuple[ScoreName, ...], ...] = (("refined",), ("final", "curved", "drifting", "interacting"))
 
 
-def release_statistics(study: Study, cohort: Cohort, budget: Budget) -> SiteStatistics:
-    """Release a site's statistics one after another, each with its share of the budget.
+@dataclass(frozen=True)
+class Question:
+    statistic: Statistic
+    noise: gaussian.Noise
 
-    Each choice below rests on public values or on earlier noisy releases, never on the rows. So the releases
-    compose to the whole budget (Dong, Roth and Su 2022).
-    """
-    scale = UnitScale(study.covariates)
-    edges = life_table_edges(study.outcome)
-    units = scale.to_units(cohort.values)
-    cells = cell_of(cohort.time, cohort.event, edges)
+    def answer(self, patients: Patients) -> Floats:
+        """One site's part of the total."""
+        return gaussian.add_noise(self.statistic.exact(patients), self.noise.per_site)
 
-    def release(exact: Exact, share: float) -> Noisy:
-        noisy = budget.release(exact.values, exact.sensitivity, share)
-        return Noisy(values=noisy.tolist(), noise=budget.noise_scale(exact.sensitivity, share))
 
-    life_table = release(statistics.life_table(cells), LIFE_TABLE_SHARE)
-    shares = _shares(sum(life_table.values), scale, budget)
-    means = release(statistics.means(units, scale, with_missing=study.missing == "impute"), shares["means"])
-    histograms = None
-    if "histograms" in shares:
-        histograms = release(statistics.histograms(units, scale), shares["histograms"])
-
-    margins = estimate_margins([life_table], [means], [histograms], scale, edges)[0]
-    projection = _projection(margins.means, scale.prior_sd)
-    return SiteStatistics(
-        life_table=life_table,
-        means=means,
-        histograms=histograms,
-        projection=projection,
-        second_moments=release(statistics.second_moments(units, projection), shares["second_moments"]),
-        scores={
-            effect: Score(
-                probe=probe, sums=release(statistics.score(units, cells, probe, scale), shares[effect])
+def release_statistics(study: Study, cohorts: Sequence[Cohort], sites: int = 1) -> Released:
+    """Make all passes in one place, with an answer from each of ``cohorts``."""
+    answering = [Patients.of(study, cohort) for cohort in cohorts]
+    procedure = passes(study, sites)
+    try:
+        asked = next(procedure)
+        while True:
+            asked = procedure.send(
+                [np.sum([each.answer(own) for own in answering], axis=0) for each in asked]
             )
-            for effect, probe in _probes(margins, projection, scale).items()
-            if effect in shares
-        },
+    except StopIteration as finished:
+        released: Released = finished.value
+        return released
+
+
+def passes(study: Study, sites: int) -> Generator[list[Question], list[Floats], Released]:
+    """Yield the questions of each pass, and take the total answers of ``sites`` that share the noise."""
+    method = study.method.synthesis
+    assert method
+    budget = gaussian.Budget(method.epsilon, method.delta, sites)
+    catalogue = Catalogue(study)
+    scale = catalogue.scale
+
+    def ask(
+        statistics: Mapping[str, Statistic], shares: dict[str, float]
+    ) -> Generator[list[Question], list[Floats], dict[str, Noisy]]:
+        """Those of the statistics that have a share."""
+        asked = {
+            name: Question(each, budget.spend(shares[name], each.sensitivity, each.size))
+            for name, each in statistics.items()
+            if name in shares
+        }
+        totals = (yield list(asked.values())) if asked else []
+        return {
+            name: Noisy(values=total.tolist(), noise=question.noise.total)
+            for (name, question), total in zip(asked.items(), totals, strict=True)
+        }
+
+    of_margins = {
+        "life_table": catalogue.life_table(),
+        "means": catalogue.means(),
+        "histograms": catalogue.histograms(),
+    }
+    found = yield from ask(of_margins, FIRST_SHARES)
+    size = _noisy_size(found["life_table"], found["means"])
+    shares = choose_shares(size, scale, budget.multiplier, joint=sites > 1)
+    for name, noisy in (yield from ask(of_margins, shares)).items():
+        found[name] = found[name].averaged_with(noisy) if name in found else noisy
+
+    [margins] = estimate_margins(
+        [found["life_table"]], [found["means"]], [found.get("histograms")], scale, catalogue.edges
+    )
+    steepness = questions.best_steepness(margins, scale, budget.multiplier, catalogue.edges)
+    probe = questions.at_no_effect(margins, scale, steepness)
+    of_rows = {
+        "lengths": catalogue.lengths(probe.projection),
+        "second_moments": catalogue.second_moments(probe.projection),
+        "linear": catalogue.score(probe),
+    }
+    found |= yield from ask(of_rows, shares)
+    released = Released(
+        life_table=found["life_table"],
+        means=found["means"],
+        histograms=found.get("histograms"),
+        projection=probe.projection,
+        lengths=found.get("lengths"),
+        second_moments=found.get("second_moments"),
+        scores={"linear": Score(probe=probe, sums=found["linear"])},
     )
 
-
-def exact_statistics(study: Study, cohort: Cohort, released: SiteStatistics) -> list[tuple[Exact, Noisy]]:
-    """Pair each release with what ``cohort`` gives for the same question. This is for audits at a site."""
-    scale = UnitScale(study.covariates)
-    units = scale.to_units(cohort.values)
-    cells = cell_of(cohort.time, cohort.event, life_table_edges(study.outcome))
-    pairs = [
-        (statistics.life_table(cells), released.life_table),
-        (statistics.means(units, scale, with_missing=study.missing == "impute"), released.means),
-        (statistics.second_moments(units, released.projection), released.second_moments),
-        *(
-            (statistics.score(units, cells, score.probe, scale), score.sums)
-            for score in released.scores.values()
-        ),
-    ]
-    if released.histograms:
-        pairs.append((statistics.histograms(units, scale), released.histograms))
-    return pairs
+    for names in AT_THE_FIT:
+        if names[0] in shares:
+            available = questions.at_the_fit(study, released, steepness)
+            probes = {name: available[name] for name in names if name in shares}
+            sums = yield from ask({name: catalogue.score(each) for name, each in probes.items()}, shares)
+            scores = {name: Score(probe=each, sums=sums[name]) for name, each in probes.items()}
+            released = released.model_copy(update={"scores": released.scores | scores})
+    return released
 
 
-def _shares(noisy_size: float, scale: UnitScale, budget: Budget) -> dict[str, float]:
-    """Divide the rest of the budget among the statistics that a site of this size can afford."""
-    # A score sums about half a unit of information per patient.
-    noise = 2 * budget.noise_scale(np.sqrt(len(scale)), DETAILED_SHARES["curved"])
-    if noisy_size < max(DETAIL_FROM_PATIENTS, noise / DETAIL_BELOW_ERROR):
-        return BASIC_SHARES
-    unused = () if len(scale.numeric) else ("histograms", "curved")
-    shares = {name: share for name, share in DETAILED_SHARES.items() if name not in unused}
-    return {name: share * (1 - LIFE_TABLE_SHARE) / sum(shares.values()) for name, share in shares.items()}
-
-
-def _projection(centre: Floats, sd: Floats) -> Projection:
-    radius = RADIUS_PER_TERM * np.sqrt(len(centre))
-    return Projection(centre=centre.tolist(), spread=sd.tolist(), radius=radius)
-
-
-def _probes(margins: Margins, projection: Projection, scale: UnitScale) -> dict[Effect, Probe]:
-    """Choose the question for each kind of effect. Cells are scored by weighted martingale residuals."""
-    table = margins.outcomes
-    weights = table.bounded_weights(STEEPNESS)
-    lateness = table.lateness()
-    lateness -= np.average(lateness, weights=weights * table.cell_shares()[:INTERVALS] + 1e-12)
-    overall = _cell_scores(table.martingale_residuals(weights))
-    drift = _cell_scores(table.martingale_residuals(weights * lateness))
-    probes: dict[Effect, Probe] = {
-        "linear": Probe(projection=projection, cell_scores=overall),
-        "drifting": Probe(projection=projection, cell_scores=drift),
-    }
-    if margins.histograms is not None:
-        fold_at = margins.means[scale.numeric]
-        distance = abs(np.linspace(0, 1, statistics.HISTOGRAM_POINTS) - fold_at[:, None])
-        centre = (margins.histograms * distance).sum(axis=1)
-        sd = np.sqrt((margins.histograms * (distance - centre[:, None]) ** 2).sum(axis=1))
-        folded = _projection(centre, np.maximum(sd, 0.05))
-        probes["curved"] = Probe(projection=folded, cell_scores=overall, fold_at=fold_at.tolist())
-    return probes
-
-
-def _cell_scores(residuals: Floats) -> list[float]:
-    """Scale residuals to reach -1 or 1, since the noise is the same however little of that is used."""
-    return [float(score) for score in residuals / max(abs(residuals).max(), 1e-9)]
+def _noisy_size(life_table: Noisy, means: Noisy) -> float:
+    """It decides what is asked, so it is worked out in a way that gives the same bits on every processor."""
+    by_cells = Noisy(values=[math.fsum(life_table.values)], noise=life_table.noise * math.sqrt(CELLS))
+    by_count = Noisy(values=[means.values[0] / COUNT_WEIGHT], noise=means.noise / COUNT_WEIGHT)
+    return max(by_cells.averaged_with(by_count).values[0], 1)

@@ -1,70 +1,61 @@
-"""The sums that a site releases, each with the most that one patient can move it (in L2 norm).
+"""The sums that are released, each with the most that one patient can move it (in L2 norm).
 
 Every statistic is a sum of one bounded vector per patient, given public or already released values.
 docs/privacy.md has the argument in full.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import Field
 
-from fedsurv.arrays import Floats, Ints
+from fedsurv.arrays import Bools, Floats
 from fedsurv.schema import Schema
-from fedsurv.synthesis.life_table import CELLS
+from fedsurv.study import Study
+from fedsurv.synthesis.life_table import CELLS, cell_of, life_table_edges
+from fedsurv.synthesis.probes import Probe, Projection, Sum, Width
 from fedsurv.synthesis.unit_scale import UnitScale
+from fedsurv.tables.cohort import Cohort
 
 HISTOGRAM_POINTS = 13
 MISSING_WEIGHT = 0.5
 COUNT_WEIGHT = 0.7
 
-Effect = Literal["linear", "curved", "drifting"]
-# Wide bounds, which no honest site reaches, so that a damaged upload cannot overflow the fit.
-Sum = Annotated[float, Field(ge=-1e12, le=1e12)]
-Share = Annotated[float, Field(ge=-1, le=1)]
-Width = Annotated[float, Field(ge=1e-3, le=1e12)]
+# The first three ask about linear effects: at no effect, and then at the fit so far.
+ScoreName = Literal["linear", "refined", "final", "curved", "drifting", "interacting"]
+LINEAR_SCORES: tuple[ScoreName, ...] = ("linear", "refined", "final")
 
 
 @dataclass(frozen=True)
-class Exact:
-    """A statistic before its noise, with its L2 sensitivity. It never leaves a site."""
+class Patients:
+    """Real rows, as the statistics read them. They never leave a site."""
 
-    values: Floats
+    units: Floats  # (patients, terms)
+    time: Floats
+    event: Bools
+
+    @staticmethod
+    def of(study: Study, cohort: Cohort) -> "Patients":
+        return Patients(UnitScale(study.covariates).to_units(cohort.values), cohort.time, cohort.event)
+
+
+@dataclass(frozen=True)
+class Statistic:
+    size: int
     sensitivity: float
+    exact: Callable[[Patients], Floats]  # (size,)
 
 
 class Noisy(Schema):
     values: list[Sum]
     noise: Width  # the standard deviation of what was added to each value
 
-
-class Projection(Schema):
-    """A map of rows (patients, terms) into a ball, which bounds each patient's contribution.
-
-    A row x becomes z = (x - centre) / spread, with 0 for a missing value, and then z * min(1, radius / |z|).
-    """
-
-    centre: list[Share]
-    spread: list[Width]  # the standard deviation that each term is divided by
-    radius: Width
-
-    def __call__(self, columns: Floats) -> Floats:
-        rows = np.nan_to_num((columns - self.centre) / self.spread)
-        length = np.linalg.norm(rows, axis=1, keepdims=True)
-        return np.asarray(rows * (self.radius / np.maximum(length, self.radius)))
-
-
-class Probe(Schema):
-    """A question about how covariates go with outcomes: projected rows times a score for each cell."""
-
-    projection: Projection
-    cell_scores: list[Share]
-    # If set, rows hold each number's distance from this point.
-    fold_at: Annotated[list[Share], Field(min_length=1)] | None = None
-
-    def rows(self, units: Floats, scale: UnitScale) -> Floats:
-        return self.projection(units if self.fold_at is None else abs(units[:, scale.numeric] - self.fold_at))
+    def averaged_with(self, other: "Noisy") -> "Noisy":
+        """Two releases of one statistic are as good as one that spends the shares of both."""
+        precisions = np.array([self.noise, other.noise]) ** -2.0
+        values = np.average([self.values, other.values], axis=0, weights=precisions)
+        return Noisy(values=values.tolist(), noise=float(precisions.sum() ** -0.5))
 
 
 class Score(Schema):
@@ -72,92 +63,142 @@ class Score(Schema):
     sums: Noisy
 
 
-class SiteStatistics(Schema):
-    """All that a site's upload is made from."""
+class Released(Schema):
+    """All that synthetic patients are drawn from: of one site, or under the joint method of all."""
 
     life_table: Noisy
     means: Noisy
     histograms: Noisy | None
     projection: Projection
-    second_moments: Noisy
-    scores: dict[Effect, Score]
+    lengths: Noisy | None = None
+    second_moments: Noisy | None
+    scores: dict[ScoreName, Score]
 
 
-def check_statistics(site: SiteStatistics, scale: UnitScale, *, with_missing: bool) -> None:
-    """Raise ValueError unless every statistic has the length that the study's covariates give it."""
-    terms, numbers = len(scale), len(scale.numeric)
-    expected = [
-        (site.life_table.values, CELLS),
-        (site.means.values, 1 + terms + with_missing * len(scale.blocks)),
-        (site.projection.centre, terms),
-        (site.projection.spread, terms),
-        (site.second_moments.values, terms * (terms + 1) // 2),
-    ]
-    if site.histograms:
-        expected.append((site.histograms.values, numbers * HISTOGRAM_POINTS))
-    for effect, score in site.scores.items():
-        probe = score.probe
-        width = numbers if effect == "curved" else terms
-        expected += [
-            (part, width) for part in (score.sums.values, probe.projection.centre, probe.projection.spread)
+class Catalogue:
+    """The statistics that can be asked of a study's patients."""
+
+    def __init__(self, study: Study) -> None:
+        self.scale = UnitScale(study.covariates)
+        self.edges = life_table_edges(study.outcome)
+        self._with_missing = study.missing == "impute"
+
+    def life_table(self) -> Statistic:
+        """The patients in each cell. A patient adds 1 to one cell."""
+
+        def exact(patients: Patients) -> Floats:
+            cells = cell_of(patients.time, patients.event, self.edges)
+            return np.bincount(cells, minlength=CELLS).astype(np.float64)
+
+        return Statistic(CELLS, 1.0, exact)
+
+    def means(self) -> Statistic:
+        """The patient count, each term's sum about its middle, and if imputed each covariate's missing count.
+
+        The counts are scaled by ``COUNT_WEIGHT`` and ``MISSING_WEIGHT``. A missing value adds to its own
+        count instead of to the sum, so it needs no further budget.
+        """
+        scale = self.scale
+        counted = [block[0] for block in scale.blocks if self._with_missing]
+
+        def exact(patients: Patients) -> Floats:
+            units = patients.units
+            missing = MISSING_WEIGHT * np.isnan(units[:, counted]).sum(axis=0)
+            sums = np.nansum(units - scale.middle, axis=0)
+            return np.concatenate([[COUNT_WEIGHT * len(units)], sums, missing])
+
+        # A block of k terms is farthest from its middle, 1 / (k + 1) each, when one of them is 1.
+        terms = np.bincount(scale.owner)
+        farthest = np.maximum((terms**2 + terms - 1) / (terms + 1) ** 2, MISSING_WEIGHT**2)
+        sensitivity = float(np.sqrt(COUNT_WEIGHT**2 + farthest.sum()))
+        return Statistic(1 + len(scale) + len(counted), sensitivity, exact)
+
+    def histograms(self) -> Statistic:
+        """Those of the m numeric terms, end to end.
+
+        Each value is shared between its two nearest points, which keeps the mean. The sensitivity is sqrt(m).
+        """
+        numeric = self.scale.numeric
+
+        def exact(patients: Patients) -> Floats:
+            counts = []
+            for column in patients.units[:, numeric].T:
+                place = column[~np.isnan(column)] * (HISTOGRAM_POINTS - 1)
+                below = np.minimum(place.astype(int), HISTOGRAM_POINTS - 2)
+                upper_share = place - below
+                counts.append(
+                    np.bincount(below, 1 - upper_share, HISTOGRAM_POINTS)
+                    + np.bincount(below + 1, upper_share, HISTOGRAM_POINTS)
+                )
+            return np.concatenate(counts)
+
+        return Statistic(len(numeric) * HISTOGRAM_POINTS, float(np.sqrt(len(numeric))), exact)
+
+    def lengths(self, projection: Projection) -> Statistic:
+        """The sum of ``length_scores``, which tells the spread that shortening the rows hides."""
+
+        def exact(patients: Patients) -> Floats:
+            return np.array([length_scores(patients.units, projection, self.scale).sum()])
+
+        return Statistic(1, 1.0, exact)
+
+    def second_moments(self, projection: Projection) -> Statistic:
+        """sum_i z_i z_i' over the projected rows z_i, packed. The sensitivity is radius^2."""
+
+        def exact(patients: Patients) -> Floats:
+            rows = projection(patients.units)
+            return pack_symmetric(rows.T @ rows)
+
+        terms = len(self.scale)
+        return Statistic(terms * (terms + 1) // 2, projection.radius**2, exact)
+
+    def score(self, probe: Probe) -> Statistic:
+        """sum_i s_i z_i over the probe's rows z_i, for each of its scores s_i in turn.
+
+        A patient's scores have a length of at most 1, so the sensitivity is the radius.
+        """
+
+        def exact(patients: Patients) -> Floats:
+            rows = probe.rows(patients.units, self.scale)
+            scores = probe.scores(patients.units, patients.time[:, None], patients.event[:, None], self.edges)
+            return np.concatenate([score[:, 0] @ rows for score in scores])
+
+        size = len(probe.projection.centre) * (2 if probe.censoring_scores else 1)
+        return Statistic(size, probe.projection.radius, exact)
+
+    def behind(self, released: Released) -> list[tuple[Statistic, Noisy]]:
+        """Pair each release with its statistic."""
+        pairs = [
+            (self.life_table(), released.life_table),
+            (self.means(), released.means),
+            (self.histograms(), released.histograms),
+            (self.lengths(released.projection), released.lengths),
+            (self.second_moments(released.projection), released.second_moments),
+            *((self.score(score.probe), score.sums) for score in released.scores.values()),
         ]
-        expected += [(probe.cell_scores, CELLS), (probe.fold_at or [], numbers if effect == "curved" else 0)]
-    if "linear" not in site.scores or any(len(part) != length for part, length in expected):
-        raise ValueError("its statistics do not fit the study's covariates")
+        return [(statistic, noisy) for statistic, noisy in pairs if noisy]
+
+    def check(self, released: Released) -> None:
+        """Raise ValueError unless every statistic has the shape that the study's covariates give it."""
+        probes = {name: score.probe for name, score in released.scores.items()}
+        if not (
+            "linear" in probes
+            and len(released.projection.centre) == len(self.scale)
+            and all(
+                probe.fits(self.scale)
+                and (bool(probe.fold_at), bool(probe.pairs)) == (name == "curved", name == "interacting")
+                for name, probe in probes.items()
+            )
+            and all(len(noisy.values) == statistic.size for statistic, noisy in self.behind(released))
+        ):
+            raise ValueError("its statistics do not fit the study's covariates")
 
 
-def life_table(cells: Ints) -> Exact:
-    """Count the patients in each cell, with shape (CELLS,). A patient adds 1 to one cell."""
-    return Exact(np.bincount(cells, minlength=CELLS).astype(np.float64), 1.0)
-
-
-def means(units: Floats, scale: UnitScale, *, with_missing: bool) -> Exact:
-    """Return the patient count, each term's sum about its middle, and each covariate's missing count.
-
-    The units have shape (patients, terms). The result has 1 + terms values, and ``with_missing`` one more
-    per covariate. The counts are scaled by ``COUNT_WEIGHT`` and ``MISSING_WEIGHT``.
-
-    A missing value adds to its own count instead of to the sum, so it needs no further budget.
-    """
-    parts = [[COUNT_WEIGHT * len(units)], np.nansum(units - scale.middle, axis=0)]
-    if with_missing:
-        parts.append(MISSING_WEIGHT * np.isnan(units[:, [block[0] for block in scale.blocks]]).sum(axis=0))
-    # A block of k terms is farthest from its middle, 1 / (k + 1) each, when one of them is 1.
-    terms = np.bincount(scale.owner)
-    farthest = np.maximum((terms**2 + terms - 1) / (terms + 1) ** 2, MISSING_WEIGHT**2)
-    return Exact(np.concatenate(parts), float(np.sqrt(COUNT_WEIGHT**2 + farthest.sum())))
-
-
-def histograms(units: Floats, scale: UnitScale) -> Exact:
-    """Return the histograms of the m numeric terms, end to end, with shape (m * HISTOGRAM_POINTS,).
-
-    Each value is shared between its two nearest points, which keeps the mean. The sensitivity is sqrt(m).
-    """
-    counts = []
-    for column in units[:, scale.numeric].T:
-        place = column[~np.isnan(column)] * (HISTOGRAM_POINTS - 1)
-        below = np.minimum(place.astype(int), HISTOGRAM_POINTS - 2)
-        upper_share = place - below
-        counts.append(
-            np.bincount(below, 1 - upper_share, HISTOGRAM_POINTS)
-            + np.bincount(below + 1, upper_share, HISTOGRAM_POINTS)
-        )
-    return Exact(np.concatenate(counts), float(np.sqrt(len(counts))))
-
-
-def second_moments(units: Floats, projection: Projection) -> Exact:
-    """Return sum_i z_i z_i' over the projected rows z_i, packed. The sensitivity is radius^2."""
-    rows = projection(units)
-    return Exact(pack_symmetric(rows.T @ rows), projection.radius**2)
-
-
-def score(units: Floats, cells: Ints, probe: Probe, scale: UnitScale) -> Exact:
-    """Return sum_i s_i z_i, with one value for each column of the probe's rows z_i.
-
-    Here s_i, within [-1, 1], is the score of patient i's cell. So the sensitivity is the radius.
-    """
-    weights = np.clip(probe.cell_scores, -1, 1)[cells]
-    return Exact(weights @ probe.rows(units, scale), probe.projection.radius)
+def length_scores(units: Floats, projection: Projection, scale: UnitScale) -> Floats:
+    """Return (r - 1) / (r + 1) for each patient, where r is the mean square of their standardised numbers."""
+    standardised = np.nan_to_num((units - projection.centre) / projection.spread)[:, scale.numeric]
+    mean_square = (standardised**2).sum(axis=1) / max(len(scale.numeric), 1)
+    return np.asarray((mean_square - 1) / (mean_square + 1))
 
 
 def pack_symmetric(matrix: Floats) -> Floats:

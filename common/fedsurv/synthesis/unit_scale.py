@@ -21,6 +21,7 @@ class UnitScale:
     def __init__(self, covariates: Covariates) -> None:
         self._terms = all_terms(covariates)
         self._low, self._high = term_bounds(covariates, self._terms)
+        self.span: Floats = self._high - self._low
         self.owner = np.array([term.covariate for term in self._terms])
         self.blocks: list[Ints] = [np.flatnonzero(self.owner == index) for index in range(len(covariates))]
         self.is_numeric = np.array([isinstance(spec, Numeric) for spec in covariates.values()])[self.owner]
@@ -34,7 +35,7 @@ class UnitScale:
 
     def to_units(self, values: Floats) -> Floats:
         """Map values (patients, covariates) to units (patients, terms), clipped to [0, 1]. NaN stays NaN."""
-        return np.clip((expand(values, self._terms) - self._low) / (self._high - self._low), 0, 1)
+        return np.clip((expand(values, self._terms) - self._low) / self.span, 0, 1)
 
     def to_values(self, units: Floats) -> Floats:
         """Map units (patients, terms) back to rounded values (patients, covariates)."""

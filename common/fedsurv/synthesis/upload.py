@@ -5,22 +5,20 @@ from typing import Literal
 import numpy as np
 from pydantic import ValidationError
 
-from fedsurv.privacy.gaussian import Budget
 from fedsurv.schema import Schema, explain
 from fedsurv.study import Numeric, Study
-from fedsurv.synthesis.generator import draw_patients
+from fedsurv.synthesis.generator import WORKING_ROWS, Generator
 from fedsurv.synthesis.release import release_statistics
-from fedsurv.synthesis.statistics import SiteStatistics, check_statistics
-from fedsurv.synthesis.unit_scale import UnitScale
+from fedsurv.synthesis.statistics import Catalogue, Released
 from fedsurv.tables.cohort import Cohort
 
 
 class Upload(Schema):
-    format: Literal[1]
+    format: Literal[1, 2]  # the statistics of format 1 are some of those of format 2
     values: list[list[float]]
     time: list[float]
     event: list[bool]
-    statistics: SiteStatistics | None  # the paper generator has none
+    statistics: Released | None  # the paper generator has none
 
     @property
     def cohort(self) -> Cohort:
@@ -40,10 +38,10 @@ def make_upload(study: Study, cohort: Cohort) -> Upload:
         statistics = None
         rows = draw_as_published(study, method, cohort)
     else:
-        statistics = release_statistics(study, cohort, Budget(method.epsilon, method.delta))
-        [rows] = draw_patients(study, [statistics], method.rows, np.random.default_rng())
+        statistics = release_statistics(study, [cohort])
+        [rows] = Generator(study, [statistics], np.random.default_rng(), WORKING_ROWS).draw(method.rows)
     return Upload(
-        format=1,
+        format=2,
         values=rows.values.tolist(),
         time=rows.time.tolist(),
         event=rows.event.tolist(),
@@ -81,6 +79,4 @@ def check_upload(study: Study, upload: Upload) -> None:
     if (upload.statistics is None) != (method.generator == "paper"):
         raise ValueError(f"it was not made by the {method.generator} generator")
     if upload.statistics:
-        check_statistics(
-            upload.statistics, UnitScale(study.covariates), with_missing=study.missing == "impute"
-        )
+        Catalogue(study).check(upload.statistics)

@@ -106,7 +106,7 @@ def validate_cohort(
     """
     outcome = study.outcome
     mapping = table.mapping
-    cells = Cells(table, independent=may_upload and study.method.upload is not None)
+    cells = Cells(table, independent=may_upload and study.method.synthesis is not None)
     values = cells.covariates(study.covariates)
     time, lost = follow_up(outcome, cells, mapping)
     declared = f"event_values {list(outcome.event_values)} or censored_values {list(outcome.censored_values)}"

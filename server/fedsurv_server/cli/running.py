@@ -9,7 +9,6 @@ from fedsurv.command import (
     SetOption,
     StudyArgument,
 )
-from fedsurv.errors import InputError
 from fedsurv_server.cli.options import FederationArgument, ModelArgument, OutOption, SeedOption
 
 app = Typer()
@@ -81,33 +80,47 @@ def validate(
 
 
 @app.command(rich_help_panel=PANEL)
+def receive(
+    folder: FederationArgument,
+    study_file: StudyArgument,
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="From `fedsurv-site export`.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder, or one whose run lacks these uploads.")],
+    overrides: SetOption = None,
+    seed: SeedOption = 0,
+) -> None:
+    """Run syndsurv from uploads that came as files."""
+    from fedsurv.coordination.job import Job
+    from fedsurv.progress import progress_bars
+    from fedsurv.protocol.plan import Plan
+    from fedsurv.report.terminal import print_results
+    from fedsurv.study import load_study
+    from fedsurv_server import offline
+    from fedsurv_server.federation.registry import Federation
+
+    roster = Federation(folder).roster
+    plan = Plan(study=load_study(study_file, overrides))
+    with progress_bars() as progress:
+        results = offline.receive(roster, Job(plan, roster.names, seed, progress), files, out)
+    print_results(results, out)
+
+
+@app.command(rich_help_panel=PANEL)
 def fit(
     study_file: StudyArgument,
-    earlier: Annotated[Path, Argument(metavar="DIR", help="The output folder of a syndsurv run.")],
+    earlier: Annotated[Path, Argument(metavar="DIR", help="The output of syndsurv or syndsurv-joint.")],
     out: OutOption,
     overrides: SetOption = None,
     seed: SeedOption = 0,
 ) -> None:
-    """Fit another model to stored uploads. No site is asked, and no privacy is spent."""
+    """Fit another model to stored uploads or noisy totals. No site is asked, and no privacy is spent."""
     from fedsurv.coordination.job import Job
-    from fedsurv.coordination.traffic import Traffic
-    from fedsurv.coordination.uploads import fit_stored, load_uploads
-    from fedsurv.output.folder import check_unused, write_output
     from fedsurv.progress import progress_bars
     from fedsurv.protocol.plan import Plan
     from fedsurv.report.terminal import print_results
-    from fedsurv.results.results import Results
     from fedsurv.study import load_study
+    from fedsurv_server.offline import fit_again
 
-    study = load_study(study_file, overrides)
-    check_unused(out)
-    uploads = load_uploads(earlier, study)
-    if not uploads:
-        raise InputError(f"{earlier} has no uploads; give the output folder of a syndsurv run")
+    plan = Plan(study=load_study(study_file, overrides))
     with progress_bars() as progress:
-        finished = fit_stored(
-            Job(Plan(study=study), list(uploads), seed, progress), uploads, Traffic(uploads)
-        )
-    results = Results(finished, "stored uploads")
-    write_output(out, results)
+        results = fit_again(Job(plan, [], seed, progress), earlier, out)
     print_results(results, out)

@@ -25,6 +25,7 @@ from fedsurv.stats.curves import Curves
 from fedsurv.stats.metrics import score
 from fedsurv.stats.response import Response
 from fedsurv.study import Study
+from fedsurv.synthesis.forecast import too_small
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.expression import SMALLEST_BATCH
 from fedsurv.tables.intake import Tally, validate_cohort
@@ -80,6 +81,7 @@ def simulate(
         intake.warnings
         + _lost_site_notices(splitter, first_split, first.findings.fit.model)
         + _notices(study, first_split, list(scores.values()))
+        + too_small(study, list(first_split.sites.values()))
         + _policy_notices(first.plan, first_split, policy)
     )
     rehearsal = Rehearsal(options, intake, first_split, scores, notices, policy.limits)
@@ -117,8 +119,9 @@ def federate(
     progress: Progress = silent,
     policy: Policy = DEFAULT_POLICY,
 ) -> Finished:
-    parts = cast(study, cohorts, held_out, tally, policy)
     plan = Plan(study=study)
+    plan.check_sites(len(cohorts))
+    parts = cast(study, cohorts, held_out, tally, policy)
     job = Job(plan, list(parts), seed, progress, among_peers=network and plan.among_peers)
     if job.among_peers:
         return run_peers(job, parts)
@@ -197,8 +200,8 @@ def _notices(study: Study, split: Split, scores: list[dict[str, Scores]]) -> lis
 
 def _policy_notices(plan: Plan, split: Split, policy: Policy) -> list[str]:
     objections = policy.objections(plan, len(split.sites), min(map(len, split.sites.values())))
-    if plan.upload and plan.upload.generator == "private":
-        objections += policy.overspending(plan.upload.epsilon, plan.upload.delta)
+    if plan.synthesis and plan.synthesis.generator == "private":
+        objections += policy.overspending(plan.synthesis.epsilon, plan.synthesis.delta)
     whose = "A real site's default" if policy is DEFAULT_POLICY else "The given"
     return [f"{whose} policy would refuse this study: {objection}." for objection in objections]
 

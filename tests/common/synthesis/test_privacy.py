@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from fedsurv_client.approving.upload_audit import audit_uploads, epsilon_bound
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -12,7 +13,6 @@ from fedsurv.study import Categorical, Numeric
 from fedsurv.synthesis.release import exact_statistics, release_statistics
 from fedsurv.synthesis.upload import make_upload
 from fedsurv.tables.cohort import Cohort
-from fedsurv_client.approving.upload_audit import audit_uploads, epsilon_bound
 from processes import cli
 from support import STUDY, cohort_of, patients, study_with
 

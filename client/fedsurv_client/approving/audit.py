@@ -1,8 +1,8 @@
-"""A membership test on a site's own uploads, which gives a lower confidence bound on epsilon.
+"""A membership test on a site's own noisy releases, which gives a lower confidence bound on epsilon.
 
-Uploads are made from two tables that differ by one planted patient, the canary, and an attack guesses
+Releases are made from two tables that differ by one planted patient, the canary, and an attack guesses
 which table each came from (Jagielski, Ullman and Oprea 2020). The canary, the attack and its threshold
-are chosen on one batch of uploads and scored on a fresh one, so the bound is not inflated by the choice.
+are chosen on one batch and scored on a fresh one, so the bound is not inflated by the choice.
 """
 
 import itertools
@@ -14,9 +14,11 @@ from scipy.stats import beta
 
 from fedsurv.arrays import Floats
 from fedsurv.errors import InputError
+from fedsurv.privacy.gaussian import colluders
 from fedsurv.progress import Progress, silent
 from fedsurv.study import Numeric, Study
-from fedsurv.synthesis.release import exact_statistics
+from fedsurv.synthesis.release import release_statistics
+from fedsurv.synthesis.statistics import Catalogue, Patients, Released
 from fedsurv.synthesis.upload import Upload, make_upload
 from fedsurv.tables.cohort import Cohort
 
@@ -36,6 +38,7 @@ class Finding:
     trials: int
     detected: int
     false_alarms: int
+    setting: str
 
     def __str__(self) -> str:
         if self.epsilon > self.stated:
@@ -47,21 +50,26 @@ class Finding:
                 f"Inconclusive: {self.trials} trials can show at most {self.provable:.2f}. Raise --trials."
             )
         return (
-            f"Strongest attack: {self.attack}, on a canary with {self.canary}.\n"
-            f"It flagged {self.detected} of {self.trials} uploads with the canary, "
+            f"{self.setting}Strongest attack: {self.attack}, on a canary with {self.canary}.\n"
+            f"It flagged {self.detected} of {self.trials} releases with the canary, "
             f"and {self.false_alarms} without.\n"
             f"Epsilon is at least {self.epsilon:.2f}, with {CONFIDENCE:.0%} confidence. "
             f"The study states {self.stated:g}.\n{verdict}"
         )
 
 
-def audit_uploads(
-    study: Study, cohort: Cohort, trials: int | None = None, progress: Progress = silent
+def audit_releases(
+    study: Study, cohort: Cohort, trials: int | None = None, progress: Progress = silent, sites: int = 3
 ) -> Finding:
-    """Choose the strongest attack, then score it on ``trials`` uploads with the canary and without."""
-    method = study.method.upload
+    """Choose the strongest attack, then score it on ``trials`` releases with the canary and without.
+
+    Under the joint method the attacker takes out the colluding sites' noise, and the sums of all other sites.
+    """
+    method = study.method.synthesis
     if not method:
-        raise InputError(f"the audit tests syndsurv uploads, and this study's method is {study.method.name}")
+        raise InputError(
+            f"the audit tests syndsurv and syndsurv-joint, and this study's method is {study.method.name}"
+        )
     trials = trials or int(np.clip(10 * math.exp(method.epsilon), *DEFAULT_TRIALS))
     base = _without_the_longest_follow_up(study, cohort)
     canaries = _canaries(study, base)
@@ -69,21 +77,29 @@ def audit_uploads(
     counter = itertools.count(1)
     total = practice_trials * (1 + len(canaries)) + 2 * trials
 
+    honest = sites - colluders(sites)
+
+    def attack_one(table: Cohort, suspects: list[Cohort]) -> list[list[float]]:
+        if method.joint:
+            totals = release_statistics(study, [table] + [table[np.arange(0)]] * (honest - 1), sites)
+            return [[_log_likelihood_ratio(study, base, suspect, totals)] for suspect in suspects]
+        upload = make_upload(study, table)
+        return [_attack(study, base, suspect, upload) for suspect in suspects]
+
     def evidence(planted: Cohort | None, suspects: list[Cohort], count: int) -> Floats:
-        """Make ``count`` uploads, and return the scores with shape (uploads, suspects, attacks)."""
+        """Make ``count`` releases, and return the scores with shape (releases, suspects, attacks)."""
         table = base if planted is None else Cohort.join([base, planted])
         scores = []
         for _ in range(count):
-            upload = make_upload(study, table)
-            scores.append([_attack(study, base, suspect, upload) for suspect in suspects])
-            progress("Uploads", next(counter), total)
+            scores.append(attack_one(table, suspects))
+            progress("Releases", next(counter), total)
         return np.array(scores)
 
     absent = evidence(None, list(canaries.values()), practice_trials)
     candidates = []
     for position, (name, canary) in enumerate(canaries.items()):
         present = evidence(canary, [canary], practice_trials)[:, 0]
-        for attack in range(len(ATTACKS)):
+        for attack in range(present.shape[1]):
             advantage, threshold = _best_threshold(present[:, attack], absent[:, position, attack])
             candidates.append((advantage, threshold, name, attack))
     _, threshold, name, attack = max(candidates, key=lambda candidate: candidate[0])
@@ -95,7 +111,10 @@ def audit_uploads(
     )
     epsilon = epsilon_bound(detected, false_alarms, trials, method.delta)
     provable = epsilon_bound(trials, 0, trials, method.delta)
-    return Finding(method.epsilon, epsilon, provable, name, ATTACKS[attack], trials, detected, false_alarms)
+    setting = f"Of {sites} sites, only the noise of {honest} was left in.\n" if method.joint else ""
+    return Finding(
+        method.epsilon, epsilon, provable, name, ATTACKS[attack], trials, detected, false_alarms, setting
+    )
 
 
 def epsilon_bound(detected: int, false_alarms: int, trials: int, delta: float) -> float:
@@ -143,20 +162,24 @@ def _canaries(study: Study, base: Cohort) -> dict[str, Cohort]:
     }
 
 
-def _attack(study: Study, base: Cohort, canary: Cohort, upload: Upload) -> list[float]:
-    """Return a score for each of ``ATTACKS``, which is higher where the canary seems present.
+def _log_likelihood_ratio(study: Study, base: Cohort, canary: Cohort, released: Released) -> float:
+    """The statistics are sums, and against their Gaussian noise no test is stronger than this one.
 
     The attacker knows all other patients. For a release y with noise of standard deviation s, to which they
-    contribute m and the canary c, the log likelihood ratio is (y - m - c / 2)'c / s^2.
+    contribute m and the canary c, it is (y - m - c / 2)'c / s^2.
     """
+    others = Patients.of(study, base)
+    planted = Patients.of(study, canary)
     log_ratio = 0.0
-    if upload.statistics:
-        # The statistics are sums, and against their Gaussian noise no test is stronger than this one.
-        for (others, noisy), (own, _) in zip(
-            *(exact_statistics(study, patients, upload.statistics) for patients in (base, canary)),
-            strict=True,
-        ):
-            log_ratio += (noisy.values - others.values - own.values / 2) @ own.values / noisy.noise**2
+    for statistic, noisy in Catalogue(study).behind(released):
+        own = statistic.exact(planted)
+        log_ratio += float((noisy.values - statistic.exact(others) - own / 2) @ own) / noisy.noise**2
+    return log_ratio
+
+
+def _attack(study: Study, base: Cohort, canary: Cohort, upload: Upload) -> list[float]:
+    """Return a score for each of ``ATTACKS``, which is higher where the canary seems present."""
+    log_ratio = _log_likelihood_ratio(study, base, canary, upload.statistics) if upload.statistics else 0.0
     rows = upload.cohort
     spans = [
         spec.range[1] - spec.range[0] if isinstance(spec, Numeric) else 1

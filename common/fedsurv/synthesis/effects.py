@@ -1,0 +1,164 @@
+"""The effects that the released scores show: shrunk to label patients with, and unshrunk with intervals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsurv.arrays import Bools, Floats
+from fedsurv.synthesis.equations import Equations, Population, pooled_equations, variance_ratios
+from fedsurv.synthesis.labeller import Effect, Labeller
+from fedsurv.synthesis.network import Dependence
+from fedsurv.synthesis.statistics import LINEAR_SCORES, ScoreName
+from fedsurv.synthesis.unit_scale import UnitScale
+
+NEWTON_STEPS = 8
+# In the standard deviation of the log hazard.
+LARGEST_STEP = 1.0
+SMALLEST_STEP = 0.02
+# The prior on a standardised effect is Student's t: most are small, and a few may be large.
+EFFECT_SCALE: dict[Effect, float] = {
+    "linear": 0.16,
+    "censoring": 0.08,
+    "curved": 0.04,
+    "drifting": 0.05,
+    "interacting": 0.03,
+}
+DEGREES_OF_FREEDOM = 3.0
+# An unshrunk estimate starts from a fit under a wider prior. In its last step, one only keeps it solvable.
+WIDE_SCALE: dict[Effect, float] = EFFECT_SCALE | {"linear": 1.5}
+FLAT_SD: dict[Effect, float] = {"linear": 100.0, "censoring": 1.0, "drifting": 0.08}
+LARGEST_VARIANCE_ERROR = 0.35  # relative, in a term that gets an estimate
+LARGEST_TELLING_ERROR = 0.35  # per standard deviation; the interval then spans a factor of four
+
+
+@dataclass(frozen=True)
+class Posterior:
+    labeller: Labeller
+    variance: Floats  # of each coefficient
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """A Cox model's coefficients, per unit of each term. Both are NaN where the noise leaves nothing."""
+
+    coef: Floats
+    se: Floats
+    sd: Floats  # of each term
+
+    @property
+    def drowned(self) -> Bools:
+        """The terms whose interval could not tell a strong effect from none."""
+        return np.asarray(~(self.se * self.sd < LARGEST_TELLING_ERROR))
+
+
+def fit_labeller(
+    populations: Sequence[Population],
+    scale: UnitScale,
+    dependence: Dependence,
+    names: Sequence[ScoreName],
+    prior: dict[Effect, float] = EFFECT_SCALE,
+) -> Posterior:
+    """Fit the effects that these scores ask about, by Gauss-Newton steps.
+
+    With the residual r, its Jacobian J and its variance V at the current effects b, a step goes to the
+    ``_posterior`` for
+
+        information = J' V^-1 J    and    evidence = J' V^-1 (r + J b)
+    """
+    labeller = _without_effects(populations, scale, names)
+    prior_scale = _by_coefficient(labeller, prior)
+    sample = np.concatenate([each.units[: 1 + 3000 // len(populations)] for each in populations])
+    features = list(labeller.features(sample).values())
+    for _ in range(NEWTON_STEPS):
+        current = labeller.coefficients
+        information, gradient = _normal(pooled_equations(labeller, populations, names, dependence))
+        mean, variance = _posterior(information, gradient + information @ current, prior_scale)
+        steps = labeller.with_coefficients(mean - current).effects.values()
+        length = np.sqrt(sum((each @ step).var() for each, step in zip(features, steps, strict=True)))
+        labeller = labeller.with_coefficients(current + (mean - current) / max(1, length / LARGEST_STEP))
+        if length < SMALLEST_STEP:
+            break
+    return Posterior(labeller, variance)
+
+
+def unshrunk_effects(
+    populations: Sequence[Population], scale: UnitScale, dependence: Dependence
+) -> Estimates:
+    """Return the linear effects without shrinkage, and their standard errors.
+
+    Where effects drift, Cox's model gives about their mean over the events, and so does this.
+    One Newton step from the linear fit b, with no prior and with the second moments as they were released,
+    removes the shrinkage to first order (as in Zhang and Zhang 2014):
+
+        estimate = b + (J' V^-1 J)^-1 J' V^-1 r,    with the variance (J' V^-1 J)^-1
+
+    V has the sampling error and the noise in every release. What the step leaves is the error in b times
+    that in the correlations C, and its variance is added: var(correlation) * trace(var b) * C^-2. The step
+    and the errors are divided by each term's released variance over its drawn one, since J is too.
+    """
+    names: tuple[ScoreName, ...] = (*LINEAR_SCORES, "drifting")
+    shrunk = fit_labeller(populations, scale, dependence, names, WIDE_SCALE)
+    labeller = shrunk.labeller
+    terms = len(scale)
+    equations = pooled_equations(labeller, populations, names, dependence, unshrunk=True)
+    information, gradient = _normal(equations)
+    covariance = np.linalg.inv(information + np.diag(_by_coefficient(labeller, FLAT_SD) ** -2))
+    inflation = (np.linalg.inv(dependence.correlation) ** 2).sum(axis=0)
+    variance = np.diag(covariance)[:terms] + dependence.error * shrunk.variance[:terms].sum() * inflation
+    ratio, ratio_error = variance_ratios(populations)
+    sd = labeller.sd * scale.span
+    divisor = np.where(ratio_error < LARGEST_VARIANCE_ERROR * ratio, ratio, np.nan)
+    coef = labeller.effects["linear"] + (covariance @ gradient)[:terms] / divisor
+    return Estimates(coef / sd, np.sqrt(variance) / divisor / sd, sd)
+
+
+def _without_effects(
+    populations: Sequence[Population], scale: UnitScale, names: Sequence[ScoreName]
+) -> Labeller:
+    probes = {
+        name: score.probe
+        for population in populations
+        for name, score in population.released.scores.items()
+        if name in names
+    }
+    effects: dict[Effect, Floats] = {"linear": np.zeros(len(scale))}
+    if any(len(each.columns) > len(each.released.scores) for each in populations):
+        effects["censoring"] = np.zeros(len(scale))
+    for name in ("curved", "drifting", "interacting"):
+        if name in probes:
+            effects[name] = np.zeros(len(probes[name].projection.centre))
+    everyone = np.concatenate([population.units for population in populations])
+    margins = [population.margins for population in populations]
+    lateness = np.average([m.outcomes.lateness() for m in margins], axis=0, weights=[m.size for m in margins])
+    sd = np.maximum(everyone.std(axis=0), scale.prior_sd / 4)
+    pairs = [pair for probe in probes.values() for pair in probe.pairs or ()]
+    return Labeller(scale, everyone.mean(axis=0), sd, lateness, pairs, effects)
+
+
+def _by_coefficient(labeller: Labeller, by_effect: dict[Effect, float]) -> Floats:
+    return np.concatenate([np.full(len(each), by_effect[kind]) for kind, each in labeller.effects.items()])
+
+
+def _normal(equations: Equations) -> tuple[Floats, Floats]:
+    """Return J' V^-1 J and J' V^-1 r."""
+    weighted = np.linalg.solve(equations.variance, equations.jacobian).T
+    return weighted @ equations.jacobian, weighted @ equations.residual
+
+
+def _posterior(information: Floats, evidence: Floats, prior_scale: Floats) -> tuple[Floats, Floats]:
+    """Return the effects' means and variances (effects,) under the t prior, by variational Bayes.
+
+    It gives each effect a ridge of its own, 1 / v, by repeating these for nu degrees of freedom:
+
+        covariance = (information + diag(1 / v))^-1
+        mean = covariance @ evidence
+        v = (nu * prior_scale^2 + mean^2 + diag(covariance)) / (nu + 1)
+    """
+    prior_variance = np.ones(len(evidence))
+    for _ in range(12):
+        covariance = np.linalg.inv(information + np.diag(1 / prior_variance))
+        mean = covariance @ evidence
+        second_moment = mean**2 + np.diag(covariance)
+        prior_variance = (DEGREES_OF_FREEDOM * prior_scale**2 + second_moment) / (DEGREES_OF_FREEDOM + 1)
+    return mean, np.diag(covariance)
