@@ -117,7 +117,8 @@ def test_a_history_still_counts(stored, tmp_path, left_out, stops, max_time):
 
 
 def test_a_policy_keeps_its_limits_and_still_allows_validation(stored):
-    assert Home(stored / "home").policy == Policy()
+    methods = [name for name in Policy().methods if name != "syndsurv-joint"]
+    assert Home(stored / "home").policy == Policy(methods=methods)
 
 
 @pytest.mark.parametrize("study", ["cox.toml", "syndsurv.toml"])

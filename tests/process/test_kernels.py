@@ -72,6 +72,9 @@ def test_a_coordinator_and_its_sites_finish(tmp_path):
                 np.testing.assert_allclose(
                     load_model(out / "model").weights["coef"], expected.weights["coef"], atol=tolerance
                 )
+        study = consortium.approve(method("syndsurv-joint", epsilon=3.0))
+        cli("fedsurv", "run", consortium.federation, study, "--out", tmp_path / "joint", "--deadline", 150)
+        assert load_model(tmp_path / "joint/model").weights["coef"][0] > 0.2
 
 
 def test_peers_finish_with_the_same_model(tmp_path):

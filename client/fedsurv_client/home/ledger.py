@@ -64,10 +64,12 @@ class Ledger:
         return self._charge(secrets.token_hex(8), study, cohort, upload.to_bytes().decode())
 
     def require_room(self, study: Study, run: str) -> None:
-        """Refuses a joint run that the policy leaves no budget for."""
+        """Refuses a new joint run that the policy leaves no budget for, or that takes a paid one's id."""
+        if self.has(run):
+            raise Refused(Refusal.OTHER_RUN)
         method = study.method.joint
         assert method
-        epsilon, delta = spent([charge for charge in self.charges() if charge.id != run])
+        epsilon, delta = spent(self.charges())
         if objections := self._home.policy.overspending(epsilon + method.epsilon, delta + method.delta):
             raise Refused(Refusal.POLICY) from ValueError("; ".join(objections))
 

@@ -68,7 +68,7 @@ def _stretched(
     random: np.random.Generator,
 ) -> Dependence:
     """Multiply the numbers' standard deviations by the one factor that gives the released lengths."""
-    if all(margin.histograms is not None for margin in margins) or not len(scale.numeric):
+    if not len(scale.numeric):
         return dependence
     excess = np.zeros(len(STRETCHES))  # of the expected sum over the released one
     variance = 0.0

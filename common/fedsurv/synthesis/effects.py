@@ -24,7 +24,15 @@ EFFECT_SCALE: dict[Effect, float] = {
     "drifting": 0.05,
     "interacting": 0.03,
 }
-DEGREES_OF_FREEDOM = 3.0
+# A large effect of the last three kinds is more often the mark of a covariate whose shape was drawn wrong.
+DEGREES_OF_FREEDOM: dict[Effect, float] = {
+    "linear": 3,
+    "censoring": 3,
+    "curved": 6,
+    "drifting": 6,
+    "interacting": 12,
+}
+FADING_SD = 0.4
 # An unshrunk estimate starts from a fit under a wider prior. In its last step, one only keeps it solvable.
 WIDE_SCALE: dict[Effect, float] = EFFECT_SCALE | {"linear": 1.5}
 FLAT_SD: dict[Effect, float] = {"linear": 100.0, "censoring": 1.0, "drifting": 0.08}
@@ -57,7 +65,7 @@ def fit_labeller(
     scale: UnitScale,
     dependence: Dependence,
     names: Sequence[ScoreName],
-    prior: dict[Effect, float] = EFFECT_SCALE,
+    prior: dict[Effect, float],
 ) -> Posterior:
     """Fit the effects that these scores ask about, by Gauss-Newton steps.
 
@@ -68,12 +76,14 @@ def fit_labeller(
     """
     labeller = _without_effects(populations, scale, names)
     prior_scale = _by_coefficient(labeller, prior)
+    freedom = _by_coefficient(labeller, DEGREES_OF_FREEDOM)
     sample = np.concatenate([each.units[: 1 + 3000 // len(populations)] for each in populations])
     features = list(labeller.features(sample).values())
     for _ in range(NEWTON_STEPS):
         current = labeller.coefficients
         information, gradient = _normal(pooled_equations(labeller, populations, names, dependence))
-        mean, variance = _posterior(information, gradient + information @ current, prior_scale)
+        evidence = gradient + information @ current
+        mean, variance = _posterior(information, evidence, prior_scale, freedom, _fading(labeller))
         steps = labeller.with_coefficients(mean - current).effects.values()
         length = np.sqrt(sum((each @ step).var() for each, step in zip(features, steps, strict=True)))
         labeller = labeller.with_coefficients(current + (mean - current) / max(1, length / LARGEST_STEP))
@@ -103,7 +113,8 @@ def unshrunk_effects(
     terms = len(scale)
     equations = pooled_equations(labeller, populations, names, dependence, unshrunk=True)
     information, gradient = _normal(equations)
-    covariance = np.linalg.inv(information + np.diag(_by_coefficient(labeller, FLAT_SD) ** -2))
+    prior = np.diag(_by_coefficient(labeller, FLAT_SD) ** 2) + np.outer(*[_fading(labeller)] * 2)
+    covariance = np.linalg.inv(information + np.linalg.inv(prior))
     inflation = (np.linalg.inv(dependence.correlation) ** 2).sum(axis=0)
     variance = np.diag(covariance)[:terms] + dependence.error * shrunk.variance[:terms].sum() * inflation
     ratio, ratio_error = variance_ratios(populations)
@@ -140,25 +151,38 @@ def _by_coefficient(labeller: Labeller, by_effect: dict[Effect, float]) -> Float
     return np.concatenate([np.full(len(each), by_effect[kind]) for kind, each in labeller.effects.items()])
 
 
+def _fading(labeller: Labeller) -> Floats:
+    """Return the direction in which all effects fade or grow together, as one prior standard deviation."""
+    linear = labeller.effects["linear"]
+    return np.concatenate(
+        [FADING_SD * linear if kind == "drifting" else 0 * each for kind, each in labeller.effects.items()]
+    )
+
+
 def _normal(equations: Equations) -> tuple[Floats, Floats]:
     """Return J' V^-1 J and J' V^-1 r."""
     weighted = np.linalg.solve(equations.variance, equations.jacobian).T
     return weighted @ equations.jacobian, weighted @ equations.residual
 
 
-def _posterior(information: Floats, evidence: Floats, prior_scale: Floats) -> tuple[Floats, Floats]:
-    """Return the effects' means and variances (effects,) under the t prior, by variational Bayes.
+def _posterior(
+    information: Floats, evidence: Floats, prior_scale: Floats, freedom: Floats, shared: Floats
+) -> tuple[Floats, Floats]:
+    """Return the effects' means and variances (effects,), by variational Bayes.
 
-    It gives each effect a ridge of its own, 1 / v, by repeating these for nu degrees of freedom:
+    An effect is its own part, with a t prior, plus ``shared`` times one standard normal. Each own part gets a
+    ridge 1 / v, by repeating these for nu degrees of freedom:
 
         covariance = (information + diag(1 / v))^-1
         mean = covariance @ evidence
         v = (nu * prior_scale^2 + mean^2 + diag(covariance)) / (nu + 1)
     """
-    prior_variance = np.ones(len(evidence))
-    for _ in range(12):
-        covariance = np.linalg.inv(information + np.diag(1 / prior_variance))
-        mean = covariance @ evidence
-        second_moment = mean**2 + np.diag(covariance)
-        prior_variance = (DEGREES_OF_FREEDOM * prior_scale**2 + second_moment) / (DEGREES_OF_FREEDOM + 1)
-    return mean, np.diag(covariance)
+    to_effects = np.column_stack([np.eye(len(evidence)), shared])
+    information = to_effects.T @ information @ to_effects
+    prior_variance = (5 * prior_scale) ** 2
+    for _ in range(10):
+        covariance = np.linalg.inv(information + np.diag(np.append(1 / prior_variance, 1)))
+        mean = covariance @ (evidence @ to_effects)
+        second_moment = (mean**2 + np.diag(covariance))[:-1]
+        prior_variance = (freedom * prior_scale**2 + second_moment) / (freedom + 1)
+    return to_effects @ mean, ((to_effects @ covariance) * to_effects).sum(axis=1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedsurv.arrays import Floats, Ints
 from fedsurv.synthesis.labeller import Labeller
-from fedsurv.synthesis.life_table import INTERVALS, PARTS, LifeTable, outcome_nodes
+from fedsurv.synthesis.life_table import INTERVALS, PARTS, LifeTable
 from fedsurv.synthesis.margins import Margins
 from fedsurv.synthesis.network import Dependence
 from fedsurv.synthesis.statistics import Catalogue, Released, ScoreName, unpack_symmetric
@@ -66,7 +66,7 @@ class Population:
         for name, score in released.scores.items():
             rows = score.probe.rows(seen, catalogue.scale)
             on_moments = self._regress(rows)
-            scores = score.probe.scores(seen, *outcome_nodes(catalogue.edges), catalogue.edges)
+            scores = score.probe.scores(seen, *margins.outcomes.nodes(catalogue.edges), catalogue.edges)
             for number, sums in enumerate(np.reshape(score.sums.values, (len(scores), -1))):
                 self.columns[name, number] = _Column(rows, scores[number], on_moments, sums, score.sums.noise)
 
@@ -235,7 +235,12 @@ def _slopes(refined: LifeTable, weighted: Floats) -> list[Floats]:
     """
     events, censorings = np.split(weighted[:, :-1], 2, axis=1)
     exits = events + censorings
-    at_risk = weighted.sum(axis=1, keepdims=True) - np.cumsum(exits, axis=1) + exits / 2
+    at_risk = (
+        weighted.sum(axis=1, keepdims=True)
+        - np.cumsum(exits, axis=1)
+        + events / 2
+        + censorings * refined.timing
+    )
     censoring_rate = -np.log1p(-np.minimum(refined.censoring, 0.99))
     return [
         _by_interval(events - np.minimum(refined.hazard, 2) * at_risk),

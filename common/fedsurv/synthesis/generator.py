@@ -6,6 +6,7 @@ from typing import get_args
 import numpy as np
 
 from fedsurv.study import Study
+from fedsurv.synthesis import effects
 from fedsurv.synthesis.dependence import estimate_dependence
 from fedsurv.synthesis.effects import Estimates, fit_labeller, unshrunk_effects
 from fedsurv.synthesis.equations import Population
@@ -38,13 +39,7 @@ class Generator:
         self._catalogue = catalogue = Catalogue(study)
         self._random = random
         self.scale = scale = catalogue.scale
-        self.margins = estimate_margins(
-            [site.life_table for site in sites],
-            [site.means for site in sites],
-            [site.histograms for site in sites],
-            scale,
-            catalogue.edges,
-        )
+        self.margins = estimate_margins(sites, scale, catalogue.edges)
         self.sizes = np.array([margins.size for margins in self.margins])
         rows = np.clip(FITTING_ROWS_PER_PATIENT * self.sizes, FITTING_ROWS[0], most_rows).astype(int).tolist()
         self.dependence = estimate_dependence(sites, self.margins, scale, rows, random)
@@ -55,7 +50,10 @@ class Generator:
             self.populations.append(Population(catalogue, site, margins, units, seen))
 
     def labeller(self) -> Labeller:
-        return fit_labeller(self.populations, self.scale, self.dependence, get_args(ScoreName)).labeller
+        names = get_args(ScoreName)
+        return fit_labeller(
+            self.populations, self.scale, self.dependence, names, effects.EFFECT_SCALE
+        ).labeller
 
     def hazard_ratios(self) -> Estimates:
         return unshrunk_effects(self.populations, self.scale, self.dependence)

@@ -71,7 +71,7 @@ class Labeller:
             for risk, target in zip(rates[:, interval], targets[:, interval], strict=True):
                 risk *= _baseline(risk, target, at_risk)
             at_risk *= np.exp(-np.minimum(rates[:, interval].sum(axis=0), 50))
-        return LifeTable(rates[0].T, -np.expm1(-rates[1].T))
+        return LifeTable(rates[0].T, -np.expm1(-rates[1].T), overall.timing)
 
 
 def _baseline(risk: Floats, target: float, weights: Floats) -> float:

@@ -1,10 +1,11 @@
 """Outcomes as cells of a life table on public intervals.
 
 The cells are: an event in each interval, a censoring in each interval, and event-free at ``max_time``.
-Within an interval the hazard is constant and censoring is uniform.
+Within an interval the hazard is constant, and the share of its censorings that come before the fraction u of
+it is u^a. So follow-up can end early or late in an interval, as it does at a fixed date.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -36,11 +37,10 @@ def cell_of(time: Floats, event: Bools, edges: Floats) -> Ints:
     return np.where(event, interval_of(time, edges), censored)
 
 
-def outcome_nodes(edges: Floats) -> tuple[Floats, Bools]:
-    """Return a time and an event flag for each cell of a ``refined`` table, both with shape (1, cells)."""
-    middles = np.interp((np.arange(INTERVALS * PARTS) + 0.5) / PARTS, np.arange(len(edges)), edges)
-    time = np.concatenate([middles, middles, edges[-1:]])
-    return time[None], np.arange(len(time))[None] < len(middles)
+def timing_scores(time: Floats, event: Bools, edges: Floats) -> Floats:
+    """Return where in its interval each patient was censored, from -1 to 1, and 0 for all other patients."""
+    place = np.interp(time, edges, np.arange(len(edges))) - interval_of(time, edges)
+    return np.where(event | (time >= edges[-1]), 0, 2 * place - 1)
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,11 @@ class LifeTable:
 
     hazard: Floats
     censoring: Floats
+    # The mean fraction of each interval at which its censorings come. All patients share it.
+    timing: Floats = field(default_factory=lambda: np.full(INTERVALS, 0.5))
 
     @staticmethod
-    def smooth(shares: Floats, standard_error: Floats, edges: Floats) -> "LifeTable":
+    def smooth(shares: Floats, standard_error: Floats, timing: Floats, edges: Floats) -> "LifeTable":
         """Return the posterior mode given noisy shares of the cells (CELLS,), which may be negative.
 
         It minimises |(cell_shares - shares) / standard_error|^2 plus the squared ``_prior_residuals`` of the
@@ -66,7 +68,7 @@ class LifeTable:
 
         def table(log_rates: Floats) -> LifeTable:
             events, censorings = np.exp(log_rates.reshape(2, INTERVALS)) * widths
-            return LifeTable(events, -np.expm1(-censorings))
+            return LifeTable(events, -np.expm1(-censorings), timing)
 
         def residuals(log_rates: Floats) -> Floats:
             events, censorings = log_rates.reshape(2, INTERVALS)
@@ -86,10 +88,10 @@ class LifeTable:
         A patient who enters an interval with the hazard h and the censoring c has the event, unless they
 
             pass it, with probability (1 - c) exp(-h)
-            or are censored, with probability c (1 - exp(-h)) / h
+            or are censored, with probability about c ((1 - exp(-h)) / h)^(2 timing)
         """
         hazard = np.maximum(self.hazard, 1e-12)
-        censored = self.censoring * -np.expm1(-hazard) / hazard
+        censored = self.censoring * (-np.expm1(-hazard) / hazard) ** (2 * self.timing)
         passing = (1 - self.censoring) * np.exp(-hazard)
         surviving = np.cumprod(passing, axis=-1)
         entering = np.concatenate([np.ones_like(surviving[..., :1]), surviving[..., :-1]], axis=-1)
@@ -98,9 +100,28 @@ class LifeTable:
 
     def refined(self) -> "LifeTable":
         """Return the same distribution, with each interval cut into PARTS."""
-        part = np.repeat(self.censoring, PARTS, axis=-1) / PARTS
-        earlier = np.tile(np.arange(PARTS), INTERVALS)
-        return LifeTable(np.repeat(self.hazard, PARTS, axis=-1) / PARTS, part / (1 - earlier * part))
+        power = self._power()[:, None]
+        ends = np.linspace(0, 1, PARTS + 1)
+        reached = ends**power
+        shares = np.diff(reached)
+        places = power / (power + 1) * np.diff(ends * reached) / shares
+        censoring = np.repeat(self.censoring, PARTS, axis=-1)
+        return LifeTable(
+            np.repeat(self.hazard, PARTS, axis=-1) / PARTS,
+            censoring * shares.ravel() / np.maximum(1 - censoring * reached[:, :-1].ravel(), 1e-12),
+            ((places - ends[:-1]) * PARTS).ravel(),
+        )
+
+    def nodes(self, edges: Floats) -> tuple[Floats, Bools]:
+        """Return a time and an event flag for each cell of the ``refined`` table, both (1, cells)."""
+        parts = np.arange(INTERVALS * PARTS)
+        places = np.concatenate([parts + 0.5, parts + self.refined().timing, [len(parts)]]) / PARTS
+        return np.interp(places, np.arange(len(edges)), edges)[None], np.arange(len(places))[None] < len(
+            parts
+        )
+
+    def _power(self) -> Floats:
+        return self.timing / (1 - self.timing)
 
     def censoring_residuals(self) -> Floats:
         """Return a score in [-1, 1] for each cell: high if censored early, and low if not censored for long.
@@ -152,7 +173,9 @@ class LifeTable:
         wait = random.exponential(size=shape) / np.maximum(self.hazard, 1e-12)
         event_time = np.where(wait < 1, starts + wait * widths, np.inf).min(axis=1)
         leaves = random.random(shape) < self.censoring
-        censoring_time = np.where(leaves, starts + random.random(shape) * widths, edges[-1]).min(axis=1)
+        censoring_time = np.where(
+            leaves, starts + random.random(shape) ** (1 / self._power()) * widths, edges[-1]
+        ).min(axis=1)
         return np.minimum(event_time, censoring_time), event_time <= censoring_time
 
 

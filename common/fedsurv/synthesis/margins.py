@@ -11,14 +11,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsurv.arrays import Floats
-from fedsurv.synthesis.life_table import CELLS, LifeTable
-from fedsurv.synthesis.statistics import COUNT_WEIGHT, HISTOGRAM_POINTS, MISSING_WEIGHT, Noisy
+from fedsurv.synthesis.life_table import CELLS, INTERVALS, LifeTable
+from fedsurv.synthesis.probes import LARGEST
+from fedsurv.synthesis.statistics import COUNT_WEIGHT, HISTOGRAM_POINTS, MISSING_WEIGHT, Marginals, Noisy
 from fedsurv.synthesis.unit_scale import UnitScale
 
 SMALLEST_SIZE = 10.0
 PRIOR_SD_OF_MEANS = 0.22
 PRIOR_SD_OF_SLOPES = 0.35
 FEWEST_SITES_FOR_A_TREND = 3
+PRIOR_SD_OF_TIMING = 0.4  # on its scale from -1 to 1
+SD_OF_TIMING_BETWEEN_SITES = 0.2
 POWER = 0.5
 
 
@@ -33,16 +36,9 @@ class Margins:
     mean_error: float  # the variance of a typical mean, over that of its term
 
 
-def estimate_margins(
-    life_tables: Sequence[Noisy],
-    means: Sequence[Noisy],
-    histograms: Sequence[Noisy | None],
-    scale: UnitScale,
-    edges: Floats,
-) -> list[Margins]:
-    """Estimate each site's margins. Each sequence has one release per site, in the same order."""
-    cells, cell_variance = _stack(life_tables)
-    sums, sum_variance = _stack(means)
+def estimate_margins(sites: Sequence[Marginals], scale: UnitScale, edges: Floats) -> list[Margins]:
+    cells, cell_variance = _stack([site.life_table for site in sites])
+    sums, sum_variance = _stack([site.means for site in sites])
     sizes, size_variance = _sizes(cells, cell_variance, sums[:, :1], sum_variance)
 
     sampling_variance = np.maximum(cells, 0) + 1
@@ -50,7 +46,10 @@ def estimate_margins(
     by_risk = risks * tilt
     shares, share_variance = partially_pool(cells - sizes * by_risk, sizes, cell_variance + sampling_variance)
     shares += by_risk
-    tables = [LifeTable.smooth(*site, edges) for site in zip(shares, np.sqrt(share_variance), strict=True)]
+    timings = _timings([site.timing for site in sites], sizes * np.maximum(shares[:, INTERVALS:-1], 0))
+    tables = [
+        LifeTable.smooth(*site, edges) for site in zip(shares, np.sqrt(share_variance), timings, strict=True)
+    ]
 
     offsets = sums[:, 1 : 1 + len(scale)]
     missing = _missing_shares(sums[:, 1 + len(scale) :], sizes, sum_variance, scale)
@@ -62,7 +61,7 @@ def estimate_margins(
     centres = scale.middle + by_risk + offsets * PRIOR_SD_OF_MEANS**2 / (PRIOR_SD_OF_MEANS**2 + variance)
     least_shares = np.clip(np.sqrt(variance.mean(axis=1)) / 2, 1e-4, 0.1)
 
-    estimated_histograms = _histograms(histograms, sizes)
+    estimated_histograms = _histograms([site.histograms for site in sites], sizes)
     return [
         Margins(
             size=float(size),
@@ -107,7 +106,9 @@ def _site_risks(cells: Floats, sizes: Floats, variance: Floats, edges: Floats) -
     if len(cells) < FEWEST_SITES_FOR_A_TREND:
         return np.zeros_like(sizes), np.zeros(CELLS)
     overall = cells.sum(axis=0) / sizes.sum()
-    pooled = LifeTable.smooth(overall, np.sqrt(variance.sum(axis=0)) / sizes.sum(), edges)
+    pooled = LifeTable.smooth(
+        overall, np.sqrt(variance.sum(axis=0)) / sizes.sum(), np.full(INTERVALS, 0.5), edges
+    )
     above, below = (LifeTable(pooled.hazard * np.exp(by), pooled.censoring) for by in (0.5, -0.5))
     tilt = above.cell_shares() - below.cell_shares()
     weights = tilt / variance.mean(axis=0)
@@ -129,6 +130,15 @@ def _slopes(means: Floats, variance: Floats, risks: Floats, sd: Floats) -> Float
     centred = risks - np.sum(precision * risks, axis=0) / precision.sum(axis=0)
     information = np.sum(precision * centred**2, axis=0) + (PRIOR_SD_OF_SLOPES * sd) ** -2.0
     return np.asarray(np.sum(precision * centred * means, axis=0) / information)
+
+
+def _timings(releases: Sequence[Noisy | None], censored: Floats) -> Floats:
+    """Return the posterior means of ``LifeTable.timing``, from the numbers censored (sites, INTERVALS)."""
+    sums, variance = _stack([each or Noisy(values=[0.0] * INTERVALS, noise=LARGEST) for each in releases])
+    weights = censored / (variance + (censored * SD_OF_TIMING_BETWEEN_SITES) ** 2)
+    overall = (weights * sums).sum(axis=0) / ((weights * censored).sum(axis=0) + PRIOR_SD_OF_TIMING**-2)
+    own = overall + SD_OF_TIMING_BETWEEN_SITES**2 * weights * (sums - censored * overall)
+    return np.asarray(np.clip(0.5 + own / 2, 0.03, 0.97))
 
 
 def _stack(releases: Sequence[Noisy]) -> tuple[Floats, Floats]:

@@ -47,7 +47,7 @@ def draw_covariates(
             drawn = _draw_number(mean[:, 0], sd[block[0]], random)
             if margins.histograms is not None:
                 histogram = margins.histograms[np.searchsorted(scale.numeric, block[0])]
-                drawn = _reshape(drawn, histogram, sd[block[0]], random)
+                drawn = _reshape(drawn, histogram, margins.means[block[0]], sd[block[0]], random)
             units[:, block[0]] = drawn
         centred = units[:, block] - units[:, block].mean(axis=0)
         standardised[:, block] = centred / sd[block]
@@ -66,14 +66,7 @@ def with_missing(units: Floats, margins: Margins, scale: UnitScale, random: np.r
 def site_sd(margins: Margins, numeric_sd: Floats, scale: UnitScale) -> Floats:
     """Return a site's standard deviations (terms,). On [0, 1], a mean m allows at most sqrt(m (1 - m))."""
     largest = np.sqrt(margins.means * (1 - margins.means))
-    sd = np.where(scale.is_numeric, np.minimum(numeric_sd, 0.98 * largest), largest)
-    if margins.histograms is not None:
-        points = np.linspace(0, 1, margins.histograms.shape[1])
-        variance = margins.histograms @ points**2 - (margins.histograms @ points) ** 2
-        # Sharing each value between two points added about a sixth of their squared distance.
-        variance = np.maximum(variance - points[1] ** 2 / 6, variance / 4) + 1e-5
-        sd[scale.numeric] = np.minimum(np.sqrt(variance), 0.98 * largest[scale.numeric])
-    return np.asarray(sd)
+    return np.where(scale.is_numeric, np.minimum(numeric_sd, 0.98 * largest), largest)
 
 
 def _conditional_mean(parents: Floats, among_parents: Floats, covariance: Floats, target: Floats) -> Floats:
@@ -106,11 +99,13 @@ def _draw_number(mean: Floats, sd: float, random: np.random.Generator) -> Floats
     return np.asarray(random.beta(mean * precision, (1 - mean) * precision))
 
 
-def _reshape(drawn: Floats, histogram: Floats, sd: float, random: np.random.Generator) -> Floats:
-    """Draw values with the histogram's shape and this ``sd``, in the rank order of ``drawn``."""
+def _reshape(drawn: Floats, histogram: Floats, mean: float, sd: float, random: np.random.Generator) -> Floats:
+    """Draw values with the histogram's shape, this mean and this ``sd``, in the rank order of ``drawn``."""
     step = 1 / (len(histogram) - 1)
     bin_edges = np.clip(np.arange(len(histogram) + 1) * step - step / 2, 0, 1)
     ranks = np.lexsort((random.random(len(drawn)), drawn)).argsort()
     quantiles = (ranks + random.random(len(drawn))) / len(drawn)
     values = np.interp(quantiles, np.concatenate([[0], histogram.cumsum()]), bin_edges)
-    return np.asarray(np.clip(values.mean() + (values - values.mean()) * sd / values.std(), 0, 1))
+    for _ in range(2):  # cutting off at the bounds moves both
+        values = np.clip(mean + (values - values.mean()) * sd / max(values.std(), 1e-9), 0, 1)
+    return np.asarray(values)

@@ -8,7 +8,7 @@ import numpy as np
 from fedsurv.arrays import Floats
 from fedsurv.study import Study
 from fedsurv.synthesis.generator import WORKING_ROWS, Generator
-from fedsurv.synthesis.life_table import INTERVALS, LifeTable, outcome_nodes
+from fedsurv.synthesis.life_table import INTERVALS, LifeTable
 from fedsurv.synthesis.margins import Margins
 from fedsurv.synthesis.probes import Probe, Projection, WorkingFit, bounded_residuals, products
 from fedsurv.synthesis.statistics import Released, ScoreName
@@ -16,6 +16,7 @@ from fedsurv.synthesis.unit_scale import UnitScale
 
 RADIUS_PER_TERM = 0.65
 STEEPNESSES = (0.5, 0.7, 1.0, 1.4, 2.0, 3.0)
+DRIFT_STEEPNESS = 0.7  # so that late events count
 SCORE_SHARE = 0.5  # about what the linear scores get
 MOST_PAIRED_COVARIATES = 4
 WHITENING_RIDGE = 0.3
@@ -30,7 +31,7 @@ def best_steepness(margins: Margins, scale: UnitScale, multiplier: float, edges:
     """
     table = margins.outcomes.refined()
     shares = table.cell_shares()
-    time, event = outcome_nodes(edges)
+    time, event = margins.outcomes.nodes(edges)
     cumulative = np.interp(time[0], edges, np.append(0, np.cumsum(margins.outcomes.hazard)))
     noise_variance = multiplier**2 * len(scale) / SCORE_SHARE
 
@@ -127,7 +128,7 @@ def _strongest_pairs(effects: Floats, scale: UnitScale) -> list[tuple[int, int]]
 
 def _drift_scores(table: LifeTable) -> list[float]:
     """Return martingale residuals that set late events against early ones."""
-    weights = table.bounded_weights(STEEPNESSES[-1])
+    weights = table.bounded_weights(DRIFT_STEEPNESS)
     lateness = table.lateness()
     lateness -= np.average(lateness, weights=weights * table.cell_shares()[:INTERVALS] + 1e-12)
     return _scaled(table.martingale_residuals(weights * lateness))

@@ -21,6 +21,7 @@ from fedsurv.synthesis.shares import FIRST_SHARES, choose_shares
 from fedsurv.synthesis.statistics import (
     COUNT_WEIGHT,
     Catalogue,
+    Marginals,
     Noisy,
     Patients,
     Released,
@@ -85,6 +86,7 @@ def passes(study: Study, sites: int) -> Generator[list[Question], list[Floats], 
 
     of_margins = {
         "life_table": catalogue.life_table(),
+        "timing": catalogue.timing(),
         "means": catalogue.means(),
         "histograms": catalogue.histograms(),
     }
@@ -94,9 +96,8 @@ def passes(study: Study, sites: int) -> Generator[list[Question], list[Floats], 
     for name, noisy in (yield from ask(of_margins, shares)).items():
         found[name] = found[name].averaged_with(noisy) if name in found else noisy
 
-    [margins] = estimate_margins(
-        [found["life_table"]], [found["means"]], [found.get("histograms")], scale, catalogue.edges
-    )
+    marginals = Marginals(**found)
+    [margins] = estimate_margins([marginals], scale, catalogue.edges)
     steepness = questions.best_steepness(margins, scale, budget.multiplier, catalogue.edges)
     probe = questions.at_no_effect(margins, scale, steepness)
     of_rows = {
@@ -106,9 +107,7 @@ def passes(study: Study, sites: int) -> Generator[list[Question], list[Floats], 
     }
     found |= yield from ask(of_rows, shares)
     released = Released(
-        life_table=found["life_table"],
-        means=found["means"],
-        histograms=found.get("histograms"),
+        **dict(marginals),
         projection=probe.projection,
         lengths=found.get("lengths"),
         second_moments=found.get("second_moments"),

@@ -6,9 +6,17 @@ from fedsurv.synthesis.unit_scale import UnitScale
 
 # Spent first, to learn how many patients there are. The tables below divide the rest.
 FIRST_SHARES = {"life_table": 0.04, "means": 0.03}
-BASIC = {"life_table": 0.08, "means": 0.08, "lengths": 0.02, "second_moments": 0.13, "linear": 0.62}
+BASIC = {
+    "life_table": 0.07,
+    "timing": 0.01,
+    "means": 0.08,
+    "lengths": 0.02,
+    "second_moments": 0.13,
+    "linear": 0.62,
+}
 REFINED = {
     "life_table": 0.02,
+    "timing": 0.01,
     "means": 0.04,
     "lengths": 0.01,
     "second_moments": 0.14,
@@ -16,14 +24,18 @@ REFINED = {
     "final": 0.4,
 }
 DETAILED = {
-    "histograms": 0.06,
+    "life_table": 0.03,
+    "timing": 0.01,
+    "means": 0.03,
+    "histograms": 0.04,
+    "lengths": 0.005,
     "second_moments": 0.17,
     "linear": 0.1,
     "refined": 0.12,
     "final": 0.24,
     "curved": 0.1,
-    "drifting": 0.1,
-    "interacting": 0.04,
+    "drifting": 0.07,
+    "interacting": 0.03,
 }
 DETAIL_FROM_PATIENTS = 600
 # These bound multiplier * sqrt(terms) / patients, which is about a third of the noise in an effect.

@@ -12,8 +12,9 @@ import numpy as np
 
 from fedsurv.arrays import Bools, Floats
 from fedsurv.schema import Schema
+from fedsurv.stats.timegrid import interval_of
 from fedsurv.study import Study
-from fedsurv.synthesis.life_table import CELLS, cell_of, life_table_edges
+from fedsurv.synthesis.life_table import CELLS, INTERVALS, cell_of, life_table_edges, timing_scores
 from fedsurv.synthesis.probes import Probe, Projection, Sum, Width
 from fedsurv.synthesis.unit_scale import UnitScale
 from fedsurv.tables.cohort import Cohort
@@ -63,12 +64,18 @@ class Score(Schema):
     sums: Noisy
 
 
-class Released(Schema):
-    """All that synthetic patients are drawn from: of one site, or under the joint method of all."""
+class Marginals(Schema):
+    """The first releases, each about one thing at a time."""
 
     life_table: Noisy
+    timing: Noisy | None = None
     means: Noisy
-    histograms: Noisy | None
+    histograms: Noisy | None = None
+
+
+class Released(Marginals):
+    """All that synthetic patients are drawn from: of one site, or under the joint method of all."""
+
     projection: Projection
     lengths: Noisy | None = None
     second_moments: Noisy | None
@@ -91,6 +98,15 @@ class Catalogue:
             return np.bincount(cells, minlength=CELLS).astype(np.float64)
 
         return Statistic(CELLS, 1.0, exact)
+
+    def timing(self) -> Statistic:
+        """The sum of ``timing_scores`` in each interval. With the life table it gives the time at risk."""
+
+        def exact(patients: Patients) -> Floats:
+            scores = timing_scores(patients.time, patients.event, self.edges)
+            return np.bincount(interval_of(patients.time, self.edges), scores, INTERVALS).astype(np.float64)
+
+        return Statistic(INTERVALS, 1.0, exact)
 
     def means(self) -> Statistic:
         """The patient count, each term's sum about its middle, and if imputed each covariate's missing count.
@@ -170,6 +186,7 @@ class Catalogue:
         """Pair each release with its statistic."""
         pairs = [
             (self.life_table(), released.life_table),
+            (self.timing(), released.timing),
             (self.means(), released.means),
             (self.histograms(), released.histograms),
             (self.lengths(released.projection), released.lengths),

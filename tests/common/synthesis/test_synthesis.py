@@ -8,7 +8,7 @@ import pytest
 from lifelines import CoxPHFitter
 from scipy import stats
 
-from fedsurv.analyses.syndsurv import fit_uploads
+from fedsurv.analyses.syndsurv import fit_synthetic
 from fedsurv.stats.metrics import antolini_c
 from fedsurv.stats.timegrid import kaplan_meier
 from fedsurv.study import Numeric
@@ -18,6 +18,7 @@ from processes import cli
 from support import STUDY, TRUE_COEFFICIENTS, cohort_of, dealt, design_matrix, patients, study_with
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
+both_methods = pytest.mark.parametrize("name", ["syndsurv", "syndsurv-joint"])
 
 
 def with_outcome(frame, death, leaves=3000):
@@ -33,8 +34,9 @@ def cox(frame):
     return CoxPHFitter().fit(rows, "t", "e").params_
 
 
-def test_large_sites_keep_hazard_ratios_curves_and_a_skewed_marginal():
-    study, real = study_with("syndsurv"), patients(12_000)
+@both_methods
+def test_large_sites_keep_hazard_ratios_curves_and_a_skewed_marginal(name):
+    study, real = study_with(name), patients(12_000)
     synthetic = synthetic_frame(study, real)
     error = (cox(synthetic) - pd.Series(TRUE_COEFFICIENTS)) * design_matrix(real).std()
     assert error.abs().max() < 0.08
@@ -49,11 +51,13 @@ def test_large_sites_keep_hazard_ratios_curves_and_a_skewed_marginal():
     assert stats.skew(synthetic.marker) > 0.9
 
 
-@pytest.mark.parametrize(("rows", "effects"), [(150, {"linear"}), (5000, {"linear", "curved", "drifting"})])
+@pytest.mark.parametrize(
+    ("rows", "effects"), [(150, set()), (5000, {"refined", "final", "curved", "drifting"})]
+)
 def test_the_model_grows_with_the_site(rows, effects):
     study = study_with("syndsurv")
     statistics = make_upload(study, cohort_of(study, patients(rows))).statistics
-    assert set(statistics.scores) == effects
+    assert set(statistics.scores) == {"linear"} | effects
     assert (statistics.histograms is None) == (rows == 150)
 
 
@@ -69,31 +73,46 @@ def test_deephit_finds_a_u_shaped_effect_that_cox_cannot():
     uploads = {name: make_upload(study, site) for name, site in dealt(study, u_shaped(15_000, 0)).items()}
     test, c_index = cohort_of(study, u_shaped(3000, 1)), {}
     for model in ("cox", "deephit"):
-        fitted = fit_uploads(study_with("syndsurv", model=model), uploads, 0, lambda *_: None)
+        fitted = fit_synthetic(study_with("syndsurv", model=model), uploads, None, 0, lambda *_: None)
         c_index[model] = antolini_c(test.time, test.event, fitted.model.curves(test.values))
     assert c_index["deephit"] > c_index["cox"] + 0.08
 
 
-def test_an_effect_that_reverses_over_time_is_kept():
+def test_the_joint_method_keeps_an_interaction():
+    frame = patients(9000)
+    log_risk = 0.05 * (frame.age - 60) * frame.treated + 0.5 * frame.treated
+    real = with_outcome(frame, 2500 * np.random.default_rng(1).exponential(size=9000) / np.exp(log_risk))
+    synthetic = synthetic_frame(study_with("syndsurv-joint"), real)
+    slopes = [
+        CoxPHFitter().fit(rows[["age", "days"]].assign(e=rows.status == "dead"), "days", "e").params_.age
+        for _, rows in synthetic.groupby("treated")
+    ]
+    assert slopes == pytest.approx([0, 0.05], abs=0.015)
+
+
+@both_methods
+def test_an_effect_that_reverses_over_time_is_kept(name):
     frame = patients(15_000)
     death = 1200 * np.random.default_rng(1).weibull(np.where(frame.treated, 0.7, 1.5))
-    synthetic = synthetic_frame(study_with("syndsurv"), with_outcome(frame, death))
+    synthetic = synthetic_frame(study_with(name), with_outcome(frame, death))
     early = cox(synthetic.assign(status=synthetic.status.where(synthetic.days < 400, "alive")))
     assert early["treated=1"] > 0.3
     assert cox(synthetic[synthetic.days > 1000])["treated=1"] < -0.3
 
 
-def test_a_covariate_that_only_shortens_follow_up_has_no_effect():
+@both_methods
+def test_a_covariate_that_only_shortens_follow_up_has_no_effect(name):
     frame = patients(9000)
     death = 9000 * np.random.default_rng(1).exponential(size=9000)
     real = with_outcome(frame, death, leaves=np.where(frame.treated, 700, 2800))
-    assert abs(cox(synthetic_frame(study_with("syndsurv"), real))["treated=1"]) < 0.25
+    assert abs(cox(synthetic_frame(study_with(name), real))["treated=1"]) < 0.15
 
 
-def test_missing_values_do_not_shift_a_mean():
+@both_methods
+def test_missing_values_do_not_shift_a_mean(name):
     real = patients(9000)
     real["marker"] = real.marker.mask(real.index % 5 < 2)
-    synthetic = synthetic_frame(study_with("syndsurv", missing="impute"), real)
+    synthetic = synthetic_frame(study_with(name, missing="impute"), real)
     assert synthetic.marker.mean() == pytest.approx(real.marker.mean(), abs=0.3)
     assert synthetic.marker.std() == pytest.approx(real.marker.std(), rel=0.2)
 
