@@ -25,6 +25,7 @@ def arguments(description: str | None) -> argparse.Namespace:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
+    parser.add_argument("--only", default="", help="A pattern for the arms to run, in methods.py")
     return parser.parse_args()
 
 

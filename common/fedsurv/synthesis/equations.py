@@ -120,12 +120,6 @@ class Population:
         )
         return Equations(residual, np.vstack(jacobian), variance), expected
 
-    def weight(self, key: Key) -> float:
-        """Return about the information per unit of variance, by which sites are weighted."""
-        column = self.columns[key]
-        sampling = self.margins.size * np.mean(column.rows[:200] ** 2) * np.mean(column.scores[:200] ** 2)
-        return float(self.margins.size / (sampling + column.noise**2))
-
     def _regress(self, values: Floats) -> Floats:
         return np.asarray(self._inverse @ (self._centred.T @ values))
 
@@ -189,7 +183,7 @@ def pooled_equations(
         keys = [key for key in population.columns if key in places]
         own, own_expected = population.equations(labeller, keys, shared)
         at = np.concatenate([places[key] for key in keys])
-        weights = np.concatenate([np.full(len(places[key]), population.weight(key)) for key in keys])
+        weights = _weights(own, [len(places[key]) for key in keys])
         residual[at] += weights * own.residual
         expected[at] += weights * own_expected
         jacobian[at] += weights[:, None] * own.jacobian
@@ -197,6 +191,13 @@ def pooled_equations(
     variance += (MODEL_ERROR**2 + dependence.sd_error) * np.outer(expected, expected)
     variance += MODEL_ERROR**2 * np.diag(expected**2)
     return Equations(residual, jacobian, variance)
+
+
+def _weights(equations: Equations, widths: list[int]) -> Floats:
+    """Return each score's slope over its variance. Those of one column, of which ``widths`` tell, get the same."""
+    column = np.repeat(np.arange(len(widths)), widths)
+    slope = np.sqrt(np.bincount(column, (equations.jacobian**2).sum(axis=1)) / widths)
+    return np.asarray((slope * widths / np.bincount(column, np.diag(equations.variance)))[column] + 1e-12)
 
 
 def variance_ratios(populations: Sequence[Population]) -> tuple[Floats, Floats]:

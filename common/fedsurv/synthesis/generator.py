@@ -5,6 +5,7 @@ from typing import get_args
 
 import numpy as np
 
+from fedsurv.arrays import Floats
 from fedsurv.study import Study
 from fedsurv.synthesis import effects
 from fedsurv.synthesis.dependence import estimate_dependence
@@ -72,6 +73,17 @@ class Generator:
             )
             values = scale.to_values(units)
             tables = labeller.life_tables(labeller.features(scale.to_units(values)), margins.outcomes)
-            time, event = tables.draw(edges, self._random)
+            time, event = tables.draw(edges, _balanced_thresholds(units, self._random), self._random)
             cohorts.append(Cohort.of(values, round_within(time, 0, edges[-1]), event)[np.arange(count)])
         return cohorts
+
+
+def _balanced_thresholds(units: Floats, random: np.random.Generator) -> Floats:
+    """Return standard exponential draws (rows,) that are not even by chance correlated with the terms.
+
+    A model fitted to the drawn patients then has less error of its own.
+    """
+    centred = units - units.mean(axis=0)
+    normal = random.standard_normal(len(units))
+    normal -= centred @ np.linalg.solve(centred.T @ centred + 1e-6 * np.eye(units.shape[1]), centred.T @ normal)
+    return np.asarray(-np.log((normal.argsort().argsort() + random.random(len(units))) / len(units)))

@@ -165,13 +165,15 @@ class LifeTable:
         events = self.cell_shares()[:INTERVALS] + 1e-12
         return np.asarray((2 * np.cumsum(events) - events) / events.sum() - 1)
 
-    def draw(self, edges: Floats, random: np.random.Generator) -> tuple[Floats, Bools]:
-        """Draw a time and an event flag for each row of ``hazard``."""
+    def draw(self, edges: Floats, thresholds: Floats, random: np.random.Generator) -> tuple[Floats, Bools]:
+        """Draw a time and an event flag for each row. Its event is due when its hazard adds up to its threshold."""
         shape = self.hazard.shape
         starts = edges[:-1]
         widths = np.diff(edges)
-        wait = random.exponential(size=shape) / np.maximum(self.hazard, 1e-12)
-        event_time = np.where(wait < 1, starts + wait * widths, np.inf).min(axis=1)
+        before = np.cumsum(self.hazard, axis=1) - self.hazard
+        wait = (thresholds[:, None] - before) / np.maximum(self.hazard, 1e-12)
+        event_time = np.where(wait < 1, starts + wait * widths, np.inf)
+        event_time = event_time[np.arange(len(wait)), (wait < 1).argmax(axis=1)]
         leaves = random.random(shape) < self.censoring
         censoring_time = np.where(
             leaves, starts + random.random(shape) ** (1 / self._power()) * widths, edges[-1]

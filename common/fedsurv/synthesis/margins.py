@@ -18,11 +18,10 @@ from fedsurv.synthesis.unit_scale import UnitScale
 
 SMALLEST_SIZE = 10.0
 PRIOR_SD_OF_MEANS = 0.22
-PRIOR_SD_OF_SLOPES = 0.35
+PRIOR_SD_OF_SLOPES = 0.2
 FEWEST_SITES_FOR_A_TREND = 3
 PRIOR_SD_OF_TIMING = 0.4  # on its scale from -1 to 1
 SD_OF_TIMING_BETWEEN_SITES = 0.2
-POWER = 0.5
 
 
 @dataclass(frozen=True)
@@ -100,8 +99,8 @@ def partially_pool(sums: Floats, sizes: Floats, variance: Floats) -> tuple[Float
 def _site_risks(cells: Floats, sizes: Floats, variance: Floats, edges: Floats) -> tuple[Floats, Floats]:
     """Estimate each site's log hazard beside the others' (sites, 1), and the cells' slopes in it (CELLS,).
 
-    It is a weighted regression of the site's departures from the pooled table on those slopes, shrunk so that
-    the estimates vary as much as the sites do (Louis 1984). It is zero where noise explains the departures.
+    It is a weighted regression of the site's departures from the pooled table on those slopes, shrunk by
+    empirical Bayes. It is zero where noise explains the departures.
     """
     if len(cells) < FEWEST_SITES_FOR_A_TREND:
         return np.zeros_like(sizes), np.zeros(CELLS)
@@ -116,15 +115,14 @@ def _site_risks(cells: Floats, sizes: Floats, variance: Floats, edges: Floats) -
     risks = (cells / sizes - overall) @ weights
     error = variance @ weights**2 / sizes[:, 0] ** 2
     between = max(0.0, np.sum((risks**2 - error) / error**2) / np.sum(error**-2.0))
-    risks *= (between / (between + error)) ** POWER
+    risks *= between / (between + error)
     return (risks - np.average(risks, weights=sizes[:, 0]))[:, None], tilt
 
 
 def _slopes(means: Floats, variance: Floats, risks: Floats, sd: Floats) -> Floats:
     """Regress the sites' means (sites, terms) on their risks (sites, 1), with a normal prior on each slope.
 
-    A site whose risk comes from its case mix has means that differ by about ``sd`` times an effect, per unit
-    of log hazard over that of the patients' variance in it.
+    Its standard deviation is ``PRIOR_SD_OF_SLOPES`` times that of the term, ``sd``, per unit of log hazard.
     """
     precision = 1 / variance
     centred = risks - np.sum(precision * risks, axis=0) / precision.sum(axis=0)

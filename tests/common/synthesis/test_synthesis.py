@@ -85,7 +85,7 @@ def test_the_joint_method_keeps_an_interaction():
     synthetic = synthetic_frame(study_with("syndsurv-joint"), real)
     slopes = [
         CoxPHFitter().fit(rows[["age", "days"]].assign(e=rows.status == "dead"), "days", "e").params_.age
-        for _, rows in synthetic.groupby("treated")
+        for _, rows in synthetic.groupby("treated", observed=True)
     ]
     assert slopes == pytest.approx([0, 0.05], abs=0.015)
 
