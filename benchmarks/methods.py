@@ -17,7 +17,10 @@ from fedsurv_server.simulation.simulate import federate
 ARMS: dict[str, dict[str, object]] = {
     **{name: {"name": name, "model": "cox"} for name in ("cox", "fedavg", "fedprox", "fedadam", "adfed")},
     **{f"syndsurv, ε = {epsilon}": {"name": "syndsurv", "epsilon": epsilon} for epsilon in (0.3, 1, 3, 10)},
-    **{f"joint, ε = {epsilon}": {"name": "syndsurv-joint", "epsilon": epsilon} for epsilon in (0.1, 0.3, 1, 3)},
+    **{
+        f"joint, ε = {epsilon}": {"name": "syndsurv-joint", "epsilon": epsilon}
+        for epsilon in (0.1, 0.3, 1, 3)
+    },
     "joint, ε = 1, DeepHit": {"name": "syndsurv-joint", "model": "deephit"},
     "fedavg, DeepHit": {"name": "fedavg", "model": "deephit"},
 }

@@ -85,5 +85,7 @@ def _balanced_thresholds(units: Floats, random: np.random.Generator) -> Floats:
     """
     centred = units - units.mean(axis=0)
     normal = random.standard_normal(len(units))
-    normal -= centred @ np.linalg.solve(centred.T @ centred + 1e-6 * np.eye(units.shape[1]), centred.T @ normal)
+    normal -= centred @ np.linalg.solve(
+        centred.T @ centred + 1e-6 * np.eye(units.shape[1]), centred.T @ normal
+    )
     return np.asarray(-np.log((normal.argsort().argsort() + random.random(len(units))) / len(units)))

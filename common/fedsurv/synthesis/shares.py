@@ -4,24 +4,24 @@ import math
 
 from fedsurv.synthesis.unit_scale import UnitScale
 
-# Spent first, to learn how many patients there are. The tables below divide the rest.
+# Spent first, to learn how many patients there are. The rest is divided in these proportions.
 FIRST_SHARES = {"life_table": 0.04, "means": 0.03}
 BASIC = {
-    "life_table": 0.07,
+    "life_table": 0.11,
     "timing": 0.01,
-    "means": 0.08,
-    "lengths": 0.02,
-    "second_moments": 0.13,
-    "linear": 0.62,
+    "means": 0.17,
+    "lengths": 0.01,
+    "second_moments": 0.09,
+    "linear": 0.54,
 }
 REFINED = {
-    "life_table": 0.02,
+    "life_table": 0.04,
     "timing": 0.01,
-    "means": 0.04,
+    "means": 0.09,
     "lengths": 0.01,
-    "second_moments": 0.14,
-    "linear": 0.32,
-    "final": 0.4,
+    "second_moments": 0.13,
+    "linear": 0.29,
+    "final": 0.36,
 }
 DETAILED = {
     "life_table": 0.03,
@@ -40,6 +40,7 @@ DETAILED = {
 DETAIL_FROM_PATIENTS = 600
 # These bound multiplier * sqrt(terms) / patients, which is about a third of the noise in an effect.
 DETAIL_BELOW = 0.011
+REFINE_BELOW = 0.04  # for joint totals; one site's own fit is too rough to ask at
 # Second moments are not worth their share beyond this noise in a correlation. Uploads are pooled later.
 JOINT_CORRELATION_NOISE = 0.4
 UPLOAD_CORRELATION_NOISE = 2.5
@@ -48,7 +49,7 @@ UPLOAD_CORRELATION_NOISE = 2.5
 def choose_shares(size: float, scale: UnitScale, multiplier: float, *, joint: bool) -> dict[str, float]:
     """Return the shares of all that follows the first pass, for about ``size`` patients."""
     noise = multiplier * math.sqrt(len(scale)) / size
-    shares = REFINED if joint else BASIC
+    shares = REFINED if joint and noise < REFINE_BELOW else BASIC
     if size >= DETAIL_FROM_PATIENTS and noise < DETAIL_BELOW:
         shares = DETAILED
     unused = set()
