@@ -13,6 +13,7 @@ from fedsurv.synthesis.statistics import LINEAR_SCORES, ScoreName
 from fedsurv.synthesis.unit_scale import UnitScale
 
 NEWTON_STEPS = 8
+WHOLE_STEPS = 3
 # In the standard deviation of the log hazard.
 LARGEST_STEP = 1.0
 SMALLEST_STEP = 0.02
@@ -79,14 +80,16 @@ def fit_labeller(
     freedom = _by_coefficient(labeller, DEGREES_OF_FREEDOM)
     sample = np.concatenate([each.units[: 1 + 3000 // len(populations)] for each in populations])
     features = list(labeller.features(sample).values())
-    for _ in range(NEWTON_STEPS):
+    for number in range(NEWTON_STEPS):
         current = labeller.coefficients
         information, gradient = _normal(pooled_equations(labeller, populations, names, dependence))
         evidence = gradient + information @ current
         mean, variance = _posterior(information, evidence, prior_scale, freedom, _fading(labeller))
         steps = labeller.with_coefficients(mean - current).effects.values()
         length = np.sqrt(sum((each @ step).var() for each, step in zip(features, steps, strict=True)))
-        labeller = labeller.with_coefficients(current + (mean - current) / max(1, length / LARGEST_STEP))
+        # The variance grows with the effects, so under heavy noise whole steps would swing to and fro.
+        shortening = max(1 if number < WHOLE_STEPS else 2, length / LARGEST_STEP)
+        labeller = labeller.with_coefficients(current + (mean - current) / shortening)
         if length < SMALLEST_STEP:
             break
     return Posterior(labeller, variance)

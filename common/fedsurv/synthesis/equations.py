@@ -188,13 +188,14 @@ def pooled_equations(
         expected[at] += weights * own_expected
         jacobian[at] += weights[:, None] * own.jacobian
         variance[np.ix_(at, at)] += np.outer(weights, weights) * own.variance
-    variance += (MODEL_ERROR**2 + dependence.sd_error) * np.outer(expected, expected)
+    # An error that scales all effects widens an interval, but is no reason to shrink them further.
+    variance += (MODEL_ERROR**2 + unshrunk * dependence.sd_error) * np.outer(expected, expected)
     variance += MODEL_ERROR**2 * np.diag(expected**2)
     return Equations(residual, jacobian, variance)
 
 
 def _weights(equations: Equations, widths: list[int]) -> Floats:
-    """Return each score's slope over its variance. Those of one column, of which ``widths`` tell, get the same."""
+    """Return each score's slope over its variance, as means within columns of these ``widths``."""
     column = np.repeat(np.arange(len(widths)), widths)
     slope = np.sqrt(np.bincount(column, (equations.jacobian**2).sum(axis=1)) / widths)
     return np.asarray((slope * widths / np.bincount(column, np.diag(equations.variance)))[column] + 1e-12)
