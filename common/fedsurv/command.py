@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import signal
 import sys
 from pathlib import Path
@@ -58,6 +59,8 @@ def argument_text(argument: str) -> str:
 
 
 def run_command(app: typer.Typer) -> None:
+    # Read when NumPy is first imported. Its idle threads would otherwise spin between small products.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
     # A service or a cron job often has an ASCII locale, in which an accented name could not be printed.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

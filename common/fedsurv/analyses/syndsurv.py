@@ -17,6 +17,7 @@ from fedsurv.synthesis.upload import Upload
 
 # Enough that the chance of drawing adds little to the privacy noise.
 DRAWN_ROWS = 30_000
+DRAWN_CELLS = 3_000_000
 MOST_NAMED = 8
 
 
@@ -53,7 +54,8 @@ def fit_synthetic(
     uploads = dict(sorted(uploads.items()))
     statistics = [totals] if totals else [each.statistics for each in uploads.values() if each.statistics]
     generator = Generator(study, statistics, np.random.default_rng(seed)) if statistics else None
-    drawn = generator.draw(max(DRAWN_ROWS, method.rows * len(statistics))) if generator else []
+    rows = max(min(DRAWN_ROWS, DRAWN_CELLS // len(study.covariates)), method.rows * len(statistics))
+    drawn = generator.draw(rows) if generator else []
     synthetic = Synthetic(uploads, totals, drawn)
     cohort = synthetic.rows
     if not cohort.event.any():

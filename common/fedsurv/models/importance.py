@@ -2,15 +2,19 @@
 
 import numpy as np
 
-from fedsurv.arrays import Floats
+from fedsurv.arrays import Floats, Ints
+from fedsurv.design.terms import stratum_of
 from fedsurv.models.model import Model
+from fedsurv.progress import Progress, silent
 from fedsurv.stats.metrics.concordance import antolini_c
 from fedsurv.tables.cohort import Cohort
 
 MAX_ROWS = 2000
 
 
-def permutation_importance(model: Model, cohort: Cohort, seed: int, shuffles: int = 5) -> Floats:
+def permutation_importance(
+    model: Model, cohort: Cohort, seed: int, shuffles: int = 5, progress: Progress = silent
+) -> Floats:
     """Return how far Antolini's C-index falls when one covariate is shuffled among the patients.
 
     The result has shape (shuffles, covariates). Each entry is C(original) - C(shuffled), after Breiman
@@ -20,12 +24,29 @@ def permutation_importance(model: Model, cohort: Cohort, seed: int, shuffles: in
     cohort = model.predictable(cohort)
     cohort = cohort[random.permutation(len(cohort))[:MAX_ROWS]]
 
-    def c_index(shuffled: int | None) -> float:
-        values = cohort.values.copy()
-        if shuffled is not None:
-            values[:, shuffled] = random.permutation(values[:, shuffled])
-        return antolini_c(cohort.time, cohort.event, model.curves(values), cohort.response.start, readings=50)
+    features = model.design.matrix(cohort.values)
+    stratum = stratum_of(model.study, cohort.values)
+    owner = np.array([term.covariate for term in model.design.terms])
 
-    covariates = range(len(model.study.covariates))
-    permuted: Floats = np.array([[c_index(covariate) for covariate in covariates] for _ in range(shuffles)])
-    return c_index(None) - permuted
+    def c_index(stratum: Ints) -> float:
+        curves = model.curves_of_features(features, stratum)
+        return antolini_c(cohort.time, cohort.event, curves, cohort.response.start, readings=50)
+
+    def shuffled_c_index(covariate: int) -> float:
+        order = random.permutation(len(cohort))
+        if covariate in model.study.strata:
+            values = cohort.values.copy()
+            values[:, covariate] = values[order, covariate]
+            return c_index(stratum_of(model.study, values))
+        columns = np.flatnonzero(owner == covariate)
+        original = features[:, columns]
+        features[:, columns] = original[order]
+        shuffled = c_index(stratum)
+        features[:, columns] = original
+        return shuffled
+
+    permuted = np.empty((shuffles, len(model.study.covariates)))
+    for done, (shuffle, covariate) in enumerate(np.ndindex(permuted.shape), start=1):
+        permuted[shuffle, covariate] = shuffled_c_index(covariate)
+        progress("Importance", done, permuted.size)
+    return c_index(stratum) - permuted

@@ -12,7 +12,7 @@ import pandas as pd
 from pydantic import Field, NonNegativeInt
 from safetensors import SafetensorError
 
-from fedsurv.arrays import Bools, Floats, Weights, pack, shapes_of, unpack
+from fedsurv.arrays import Bools, Floats, Ints, Weights, pack, shapes_of, unpack
 from fedsurv.design.design import Design
 from fedsurv.design.terms import has_level, stratum_of
 from fedsurv.errors import InputError, some_of
@@ -129,14 +129,15 @@ class Model:
         return cohort[~self.has_rare_level(cohort.values)] if self.design.left_out else cohort
 
     def curves(self, values: Floats) -> Curves:
-        learner, features = learner_for(self.study.method.model), self.design.matrix(values)
+        return self.curves_of_features(self.design.matrix(values), stratum_of(self.study, values))
+
+    def curves_of_features(self, features: Floats, stratum: Ints) -> Curves:
+        learner = learner_for(self.study.method.model)
         if isinstance(learner, CurveLearner):
             return learner.curves(self.weights, features, self.edges)
         assert isinstance(learner, ProportionalLearner)
         log_risk = learner.log_risk(self.weights, features)
-        return ProportionalCurves(
-            log_risk, self.edges, self.weights[BASELINE], stratum_of(self.study, values)
-        )
+        return ProportionalCurves(log_risk, self.edges, self.weights[BASELINE], stratum)
 
     def coefficients(self) -> pd.DataFrame | None:
         """A linear model's log hazard or odds ratios, per unit of each covariate."""

@@ -74,7 +74,8 @@ def _stretched(
     variance = 0.0
     for site, margin in zip(sites, margins, strict=True):
         if site.lengths:
-            drawn = draw_covariates(margin, dependence, scale, 200 + 3000 // len(sites), random)
+            rows = 200 + 10_000 // (len(sites) * (2 + len(scale.numeric)))
+            drawn = draw_covariates(margin, dependence, scale, rows, random)
             centred = with_missing(drawn - drawn.mean(axis=0), margin, scale, random)
             scores = [
                 length_scores(margin.means + centred * np.exp(stretch), site.projection, scale).mean()

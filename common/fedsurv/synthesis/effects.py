@@ -17,6 +17,7 @@ WHOLE_STEPS = 3
 # In the standard deviation of the log hazard.
 LARGEST_STEP = 1.0
 SMALLEST_STEP = 0.02
+SMALLEST_SHARE_OF_ERROR = 0.25
 # The prior on a standardised effect is Student's t: most are small, and a few may be large.
 EFFECT_SCALE: dict[Effect, float] = {
     "linear": 0.16,
@@ -90,7 +91,7 @@ def fit_labeller(
         # The variance grows with the effects, so under heavy noise whole steps would swing to and fro.
         shortening = max(1 if number < WHOLE_STEPS else 2, length / LARGEST_STEP)
         labeller = labeller.with_coefficients(current + (mean - current) / shortening)
-        if length < SMALLEST_STEP:
+        if length < max(SMALLEST_STEP, SMALLEST_SHARE_OF_ERROR * np.sqrt(variance[: len(scale)].sum())):
             break
     return Posterior(labeller, variance)
 
@@ -171,7 +172,7 @@ def _normal(equations: Equations) -> tuple[Floats, Floats]:
 def _posterior(
     information: Floats, evidence: Floats, prior_scale: Floats, freedom: Floats, shared: Floats
 ) -> tuple[Floats, Floats]:
-    """Return the effects' means and variances (effects,), by variational Bayes.
+    """Return the effects' means and the variances of their own parts (effects,), by variational Bayes.
 
     An effect is its own part, with a t prior, plus ``shared`` times one standard normal. Each own part gets a
     ridge 1 / v, by repeating these for nu degrees of freedom:
@@ -180,12 +181,19 @@ def _posterior(
         mean = covariance @ evidence
         v = (nu * prior_scale^2 + mean^2 + diag(covariance)) / (nu + 1)
     """
-    to_effects = np.column_stack([np.eye(len(evidence)), shared])
-    information = to_effects.T @ information @ to_effects
+    from scipy.linalg.lapack import dtrtri
+
+    across = information @ shared
+    information = np.block([[information, across[:, None]], [across, shared @ across]])
+    evidence = np.append(evidence, shared @ evidence)
     prior_variance = (5 * prior_scale) ** 2
     for _ in range(10):
-        covariance = np.linalg.inv(information + np.diag(np.append(1 / prior_variance, 1)))
-        mean = covariance @ (evidence @ to_effects)
-        second_moment = (mean**2 + np.diag(covariance))[:-1]
-        prior_variance = (freedom * prior_scale**2 + second_moment) / (freedom + 1)
-    return to_effects @ mean, ((to_effects @ covariance) * to_effects).sum(axis=1)
+        factor = np.linalg.cholesky(information + np.diag(np.append(1 / prior_variance, 1)))
+        root, _ = dtrtri(factor, lower=True)  # of the covariance, in a third of the time of inverting
+        mean = root @ evidence @ root
+        variance = np.einsum("ij,ij->j", root, root)
+        second_moment = (mean**2 + variance)[:-1]
+        earlier, prior_variance = prior_variance, (freedom * prior_scale**2 + second_moment) / (freedom + 1)
+        if np.allclose(earlier, prior_variance, rtol=0.05):
+            break
+    return mean[:-1] + shared * mean[-1], variance[:-1]

@@ -7,19 +7,19 @@ import numpy as np
 
 from fedsurv.arrays import Floats
 from fedsurv.study import Study
-from fedsurv.synthesis import effects
 from fedsurv.synthesis.dependence import estimate_dependence
-from fedsurv.synthesis.effects import Estimates, fit_labeller, unshrunk_effects
+from fedsurv.synthesis.effects import EFFECT_SCALE, Estimates, fit_labeller, unshrunk_effects
 from fedsurv.synthesis.equations import Population
 from fedsurv.synthesis.labeller import Labeller
 from fedsurv.synthesis.margins import estimate_margins
 from fedsurv.synthesis.network import draw_covariates, with_missing
-from fedsurv.synthesis.statistics import Catalogue, Released, ScoreName
+from fedsurv.synthesis.statistics import LINEAR_SCORES, Catalogue, Released, ScoreName
 from fedsurv.synthesis.unit_scale import round_within
 from fedsurv.tables.cohort import Cohort
 
 # The patients drawn while fitting: enough that their sampling error is small beside the real ones'.
 FITTING_ROWS_PER_PATIENT = 4
+FITTING_ROWS_PER_TERM = 5
 FITTING_ROWS = (1000, 20_000)
 WORKING_ROWS = 4000  # the most, for a fit that no result rests on
 
@@ -42,7 +42,11 @@ class Generator:
         self.scale = scale = catalogue.scale
         self.margins = estimate_margins(sites, scale, catalogue.edges)
         self.sizes = np.array([margins.size for margins in self.margins])
-        rows = np.clip(FITTING_ROWS_PER_PATIENT * self.sizes, FITTING_ROWS[0], most_rows).astype(int).tolist()
+        fewest = max(FITTING_ROWS[0], FITTING_ROWS_PER_TERM * len(scale))
+        rows = [
+            max(fewest, min(_rows_needed(site, size), most_rows))
+            for site, size in zip(sites, self.sizes, strict=True)
+        ]
         self.dependence = estimate_dependence(sites, self.margins, scale, rows, random)
         self.populations = []
         for site, margins, count in zip(sites, self.margins, rows, strict=True):
@@ -52,9 +56,7 @@ class Generator:
 
     def labeller(self) -> Labeller:
         names = get_args(ScoreName)
-        return fit_labeller(
-            self.populations, self.scale, self.dependence, names, effects.EFFECT_SCALE
-        ).labeller
+        return fit_labeller(self.populations, self.scale, self.dependence, names, EFFECT_SCALE).labeller
 
     def hazard_ratios(self) -> Estimates:
         return unshrunk_effects(self.populations, self.scale, self.dependence)
@@ -76,6 +78,12 @@ class Generator:
             time, event = tables.draw(edges, _balanced_thresholds(units, self._random), self._random)
             cohorts.append(Cohort.of(values, round_within(time, 0, edges[-1]), event)[np.arange(count)])
         return cohorts
+
+
+def _rows_needed(site: Released, size: float) -> int:
+    """A patient adds about 0.2 to a score's variance. Where noise adds far more, fewer rows will do."""
+    noise = min(score.sums.noise for name, score in site.scores.items() if name in LINEAR_SCORES)
+    return int(FITTING_ROWS_PER_PATIENT * size**2 / (size + noise**2 / 0.2))
 
 
 def _balanced_thresholds(units: Floats, random: np.random.Generator) -> Floats:

@@ -166,7 +166,7 @@ class LifeTable:
         return np.asarray((2 * np.cumsum(events) - events) / events.sum() - 1)
 
     def draw(self, edges: Floats, thresholds: Floats, random: np.random.Generator) -> tuple[Floats, Bools]:
-        """Draw a time and an event flag for each row, whose event comes once its hazard reaches a threshold."""
+        """Draw a time and an event flag for each row, whose event comes when its hazard hits a threshold."""
         shape = self.hazard.shape
         starts = edges[:-1]
         widths = np.diff(edges)
