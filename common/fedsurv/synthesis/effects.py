@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsurv.arrays import Bools, Floats
+from fedsurv.stats.life_table import Z_95
 from fedsurv.synthesis.equations import Equations, Population, pooled_equations, variance_ratios
 from fedsurv.synthesis.labeller import Effect, Labeller
 from fedsurv.synthesis.network import Dependence
@@ -38,7 +39,8 @@ FADING_SD = 0.4
 # An unshrunk estimate starts from a fit under a wider prior. In its last step, one only keeps it solvable.
 WIDE_SCALE: dict[Effect, float] = EFFECT_SCALE | {"linear": 1.5}
 FLAT_SD: dict[Effect, float] = {"linear": 100.0, "censoring": 1.0, "drifting": 0.08}
-LARGEST_VARIANCE_ERROR = 0.35  # relative, in a term that gets an estimate
+CORRELATED_ERRORS = 3  # the mean square of a product of two normal errors is up to this times theirs
+LARGEST_VARIANCE_ERROR = 0.5  # relative, in a term that gets an estimate
 LARGEST_TELLING_ERROR = 0.35  # per standard deviation; the interval then spans a factor of four
 
 
@@ -108,8 +110,9 @@ def unshrunk_effects(
         estimate = b + (J' V^-1 J)^-1 J' V^-1 r,    with the variance (J' V^-1 J)^-1
 
     V has the sampling error and the noise in every release. What the step leaves is the error in b times
-    that in the correlations C, and its variance is added: var(correlation) * trace(var b) * C^-2. The step
-    and the errors are divided by each term's released variance over its drawn one, since J is too.
+    that in the correlations C, and its variance is added: 3 var(correlation) * trace(var b) * C^-2. The step
+    and the errors are divided by each term's released variance over its drawn one, since J is too. That
+    ratio's own error widens the interval, by half as much as in Fieller's (1954).
     """
     names: tuple[ScoreName, ...] = (*LINEAR_SCORES, "drifting")
     shrunk = fit_labeller(populations, scale, dependence, names, WIDE_SCALE)
@@ -120,12 +123,13 @@ def unshrunk_effects(
     prior = np.diag(_by_coefficient(labeller, FLAT_SD) ** 2) + np.outer(*[_fading(labeller)] * 2)
     covariance = np.linalg.inv(information + np.linalg.inv(prior))
     inflation = (np.linalg.inv(dependence.correlation) ** 2).sum(axis=0)
-    variance = np.diag(covariance)[:terms] + dependence.error * shrunk.variance[:terms].sum() * inflation
+    left_over = CORRELATED_ERRORS * dependence.error * shrunk.variance[:terms].sum() * inflation
     ratio, ratio_error = variance_ratios(populations)
+    ratio = np.where(ratio_error < LARGEST_VARIANCE_ERROR * ratio, ratio, np.nan)
+    coef = labeller.effects["linear"] + (covariance @ gradient)[:terms] / ratio
+    se = np.sqrt((np.diag(covariance)[:terms] + left_over) / (ratio**2 - (Z_95 * ratio_error) ** 2 / 2))
     sd = labeller.sd * scale.span
-    divisor = np.where(ratio_error < LARGEST_VARIANCE_ERROR * ratio, ratio, np.nan)
-    coef = labeller.effects["linear"] + (covariance @ gradient)[:terms] / divisor
-    return Estimates(coef / sd, np.sqrt(variance) / divisor / sd, sd)
+    return Estimates(coef / sd, se / sd, sd)
 
 
 def _without_effects(
