@@ -2,6 +2,7 @@
 
 import json
 
+from fedsurv_client.home.policy import Policy
 from processes import Process, cli
 from support import STUDY, free_port, patients
 
@@ -79,6 +80,8 @@ class Consortium:
         return study
 
     def set_policy(self, text, names=None):
+        """Without text, the defaults."""
+        text = text or Policy().to_toml()
         for name in names or self.homes:
             (self.homes[name] / "policy.toml").write_text(text)
 

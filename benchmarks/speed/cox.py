@@ -10,11 +10,11 @@ import numpy as np
 
 from consortium import Consortium
 from fedsurv.coordination.job import Job
-from fedsurv.link.listener import LinkGrid
 from fedsurv.models.model import Model
 from fedsurv.protocol.plan import Plan
 from fedsurv.study import load_study
 from fedsurv_server.app import run_job
+from fedsurv_server.deployment import open_to_run
 from fedsurv_server.federation.registry import Federation
 from speed.generated import study_text, wide_patients
 from speed.measure import Row, duration
@@ -42,7 +42,7 @@ def _run(consortium: Consortium, out: Path) -> tuple[float, Model]:
     plan = Plan(study=load_study(consortium.approve(study_text("cox"))))
     federation = Federation(consortium.federation)
     job = Job(plan, federation.roster.names, roster=federation.roster.fingerprint, out=out)
-    with LinkGrid(job.sites, federation.address, federation.credentials(), federation.identify) as grid:
+    with open_to_run(federation, job, federation.address) as grid:
         wait_until(lambda: len(grid.connected()) == SITES)
         started = time.perf_counter()
         model = run_job(job, grid).findings.fit.model

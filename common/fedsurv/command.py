@@ -28,7 +28,7 @@ MappingOption = Annotated[
 ]
 ProxyOption = Annotated[
     str | None,
-    typer.Option(metavar="URL", envvar=["https_proxy", "HTTPS_PROXY"], help="An HTTP CONNECT proxy."),
+    typer.Option(metavar="URL", help="An HTTP CONNECT proxy. Default: https_proxy, unless no_proxy says so."),
 ]
 SetOption = Annotated[
     list[str] | None,

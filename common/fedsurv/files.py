@@ -13,7 +13,7 @@ def write_atomically(path: Path, content: bytes | str, *, private: bool = False)
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
         _sync(path.parent.parent)
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = path.with_name(f".{file_stem(path.name)}-{secrets.token_hex(8)}.partial")
     try:
         with open(
             partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)
@@ -29,19 +29,31 @@ def write_atomically(path: Path, content: bytes | str, *, private: bool = False)
         partial.unlink(missing_ok=True)
 
 
+def remove_partial_files(folder: Path, pattern: str = "**/.*") -> None:
+    """Those that a killed writer left. No other process may be writing there."""
+    for partial in folder.glob(f"{pattern}.partial"):
+        partial.unlink(missing_ok=True)
+
+
 def file_stem(name: str) -> str:
     """For a name that need not be a valid file name, such as a site's."""
-    return hashlib.sha256(name.encode()).hexdigest()[:16]
+    return hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:16]
 
 
 def check_new_file(path: Path) -> None:
     if path.exists():
         raise InputError(f"{path} exists already; give a new file name")
+    remove_partial_files(path.parent, f".{file_stem(path.name)}-*")
 
 
 def check_new_folder(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(each.name != "lost+found" for each in path.iterdir())):
+    if path.exists() and (not path.is_dir() or not all(map(_is_nothing, path.iterdir()))):
         raise InputError(f"{path} is already in use; give a new or empty folder")
+    remove_partial_files(path, ".*")
+
+
+def _is_nothing(path: Path) -> bool:
+    return path.name == "lost+found" or path.match(".*.partial")
 
 
 def _sync(folder: Path) -> None:

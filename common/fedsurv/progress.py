@@ -1,5 +1,7 @@
-"""Progress bars on stderr."""
+"""Progress on stderr: bars on a terminal, and plain lines anywhere else."""
 
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -7,6 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 
 Progress = Callable[[str, int, int], None]  # a stage's name, the steps done and the steps in all
+LINE_SECONDS = 10.0
 
 
 def silent(stage: str, done: int, total: int) -> None:
@@ -15,6 +18,9 @@ def silent(stage: str, done: int, total: int) -> None:
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield _plain_lines()
+        return
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
@@ -38,3 +44,17 @@ def progress_bars() -> Iterator[Progress]:
     finally:
         if tasks:
             display.stop()
+
+
+def _plain_lines() -> Progress:
+    """A line when a stage begins and when it ends, and one now and then between."""
+    printed: dict[str, tuple[float, int]] = {}
+
+    def show(stage: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        then, done_then = printed.get(stage, (-LINE_SECONDS, -1))
+        if done != done_then and (done == total or stage not in printed or now - then >= LINE_SECONDS):
+            printed[stage] = now, done
+            print(f"{stage}: {done:,} of {total:,}", file=sys.stderr, flush=True)
+
+    return show

@@ -73,5 +73,5 @@ def fit_again(job: Job, earlier: Path, out: Path) -> Results:
     else:
         raise InputError(f"{earlier} has no uploads; give the output folder of a syndsurv run")
     results = Results(finished, "stored uploads")
-    write_output(out, results)
+    write_output(out, results, job.progress)
     return results

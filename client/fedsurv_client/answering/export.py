@@ -12,11 +12,14 @@ from fedsurv.protocol.plan import Plan
 from fedsurv_client.home.approvals import Approvals
 from fedsurv_client.home.home import LINK_KEY, Home
 from fedsurv_client.home.ledger import Ledger
+from fedsurv_client.home.restoring import require_up_to_date
 
 
 def export_upload(home: Home, plan: Plan, out: Path) -> None:
     check_new_file(out)
     with home.lock:
+        require_up_to_date(home)
+        plan.check_in_date()
         approval = Approvals(home).of_upload(plan)
         roster = home.invitation.roster
         if approval.roster != roster.fingerprint:

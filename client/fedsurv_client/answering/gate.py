@@ -22,6 +22,7 @@ from fedsurv_client.answering.steps import NeighboursByStep, Steps
 from fedsurv_client.home.approvals import Approval, Approvals
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.ledger import Ledger
+from fedsurv_client.home.restoring import Restored, require_up_to_date
 
 Details = dict[str, object]  # for the audit log
 
@@ -91,6 +92,10 @@ class Gate:
     def approved(self, opening: Opening, made_under: Approval | None = None) -> Iterator[Approval]:
         """Holds the home's lock, if the approval and the policy allow this run now."""
         with self._home.lock:
+            try:
+                require_up_to_date(self._home)
+            except Restored as error:
+                raise Refused(Refusal.RESTORED) from error
             approval = self._approvals.find(opening.plan)
             if not approval or (made_under and made_under.source != approval.source):
                 self._steps = None  # with its copy of the rows
@@ -103,6 +108,8 @@ class Gate:
         roster = self._home.invitation.roster
         if plan.among_peers != (self._neighbours is not None):
             raise Refused(Refusal.NOT_APPROVED)
+        if plan.study.about.has_expired:
+            raise Refused(Refusal.EXPIRED)
         if approval.must_be_given_again:
             raise Refused(Refusal.OLD_APPROVAL)
         if opening.settings != plan.settings_hash or approval.settings not in (None, plan.settings):

@@ -139,7 +139,9 @@ class Steps:
 
     def _end(self, state: RunState, refusal: Refusal) -> None:
         self._save(state.model_copy(update={"refusal": refusal, "answer": None}))
-        self._record.totals.discard()
+        with self._home.lock:
+            self._record.totals.discard()
+            Approvals(self._home).tidy()
 
     @cached_property
     def _history(self) -> History:

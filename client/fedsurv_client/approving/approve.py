@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedsurv.errors import InputError
+from fedsurv.errors import FedsurvError, InputError
 from fedsurv.models.model import Model
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.site import Rows
@@ -12,46 +12,59 @@ from fedsurv.synthesis.upload import make_upload
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.expression import Source
 from fedsurv.tables.intake import Intake, read_cohort
+from fedsurv_client.approving.libraries import require_libraries
 from fedsurv_client.approving.summary import summarise
 from fedsurv_client.home.approvals import Approvals
+from fedsurv_client.home.decisions import Decision, Sections, about_plan, as_text
 from fedsurv_client.home.digests import Digests, combined, patient_digests
 from fedsurv_client.home.history import history_key
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.ledger import Charge, Ledger, layout_of, question_of, spent
+from fedsurv_client.home.offers import Offers
 from fedsurv_client.home.patients import identities
+from fedsurv_client.home.restoring import require_up_to_date
 
 
 def approve(
     home: Home,
     plan: Plan,
     table: Source,
-    confirm: Callable[[str], None],
+    confirm: Callable[[str], bool],
     *,
+    by: str,
     model: Model | None = None,
     redraw: bool = False,
     allow_small_change: bool = False,
 ) -> None:
-    """``confirm`` shows the summary, and raises if the answer is no. ``model`` is the one to validate."""
-    plan.check_sites(len(home.invitation.roster.cards))
+    """``confirm`` shows the summary, and gives the answer. ``model`` is the one to validate."""
+    with home.lock:
+        Approvals(home).end_expired()
+    require_up_to_date(home)
+    plan.check_in_date()
+    plan.check_roster(len(home.invitation.roster.cards))
+    require_libraries(plan)
     intake = read_cohort(plan.study, table, may_upload=not plan.model)
     home.log.verify()
-    with home.lock:
-        key = history_key(home)
-    rows = freeze(intake, plan.holdout, identities(plan.study, intake, key))
+    rows = rows_of(home, plan, intake)
 
-    def review() -> tuple[str, Charge | None]:
+    def review() -> tuple[Sections, Charge | None]:
         home.require_allowed(plan, len(rows.training))
         if plan.upload:
             stored, cost = _price(home, plan, rows.training, redraw)
         elif plan.joint:
             stored, cost = None, f"{_afford(home, plan)} It is charged when this site's first share leaves."
         else:
-            stored, cost = None, "none is charged, because these sums are not differentially private."
+            stored, cost = (
+                None,
+                "it cannot be counted for exact sums. So the budget is not charged, and does not limit them.",
+            )
         return summarise(home, plan, intake, rows, cost, allow_small_change), stored
 
     with home.lock:
         shown, stored = review()
-    confirm(shown)
+    if not confirm(as_text(shown)):
+        decline(home, plan, Decision(by=by, shown=shown))
+        raise FedsurvError("not approved. The log records that; no row was stored, and nothing was charged")
     # Nobody sees this upload unless it is charged below.
     upload = make_upload(plan.study, rows.training) if plan.upload and not stored else None
     # The lock was not held meanwhile, so the same checks run again.
@@ -69,7 +82,27 @@ def approve(
             intake.mapping,
             model,
             allow_small_change=allow_small_change,
+            decision=Decision(by=by, shown=shown),
         )
+        Offers(home).set_declined(plan.study.name, False)
+
+
+def decline(home: Home, plan: Plan, decision: Decision) -> None:
+    """An earlier approval stands until it is withdrawn."""
+    with home.lock:
+        home.log.append("declined", **about_plan(plan), **decision.store(home))
+        offers = Offers(home)
+        if (offered := offers.named(plan.study.name)) and offered.plan == plan:
+            offers.set_declined(plan.study.name, True)
+
+
+def rows_of(home: Home, plan: Plan, intake: Intake) -> Rows:
+    """Noisy releases are not compared with earlier runs, so their patients need not be known again."""
+    if plan.synthesis:
+        return freeze(intake, 0, np.zeros((len(intake.cohort), 0), dtype=np.uint64))
+    with home.lock:
+        key = history_key(home)
+    return freeze(intake, plan.holdout, identities(plan.study, intake, key))
 
 
 def freeze(intake: Intake, holdout: float, identities: Digests) -> Rows:

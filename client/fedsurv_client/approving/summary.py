@@ -1,6 +1,6 @@
 """What ``fedsurv-site approve`` shows before it asks, in plain words."""
 
-import textwrap
+import math
 
 import tomlkit
 
@@ -8,63 +8,177 @@ from fedsurv.analyses import analysis_of
 from fedsurv.privacy.gaussian import colluders
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.site import Rows
+from fedsurv.study import Numeric, Study
+from fedsurv.study.methods import Synthesis
+from fedsurv.study.models import MODELS
 from fedsurv.synthesis.forecast import too_small
 from fedsurv.tables.intake import Intake
+from fedsurv_client.home.decisions import Sections
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.policy import Policy
 
+MOST_LEVELS = 12
 
-def summarise(home: Home, plan: Plan, intake: Intake, rows: Rows, cost: str, allow_small_change: bool) -> str:
-    study, invitation, policy = plan.study, home.invitation, home.policy
-    held_out = [f"{len(rows.held_out):>10,}  Held out for validation"] if len(rows.held_out) else []
-    mapping = intake.mapping.model_dump_json(exclude_defaults=True)
-    purpose = (
-        f"score the model {plan.model}"
-        if plan.model
-        else f"train {study.method.model} by {study.method.name}"
+
+def summarise(
+    home: Home, plan: Plan, intake: Intake, rows: Rows, cost: str, allow_small_change: bool
+) -> Sections:
+    invitation = home.invitation
+    sites = len(invitation.roster.cards)
+    receiver = (
+        "each of them in turn"
+        if plan.among_peers
+        else f"the coordinator at {invitation.address or 'no address'}"
     )
-    receiver = "each peer in turn" if plan.among_peers else invitation.address
-    genes = f" and {len(study.genes):,} genes" if study.genes else ""
-    forecast = too_small(study, [rows.training] * len(invitation.roster.cards)) if plan.synthesis else []
-    paragraphs = [
-        f"Study {study.name!r}, to {purpose}.",
-        f"Study hash: {study.hash}",
-        f"Settings in force, defaults included: {_settings(plan)}",
-        "",
-        f"Columns used: {', '.join(repr(column) for column in study.columns)}{genes}. No other is kept.",
-        *([f"Read through this site's mapping: {mapping}"] if mapping != "{}" else []),
-        *intake.summary(study),
-        *held_out,
-        "",
-        *_what_leaves(plan, len(invitation.roster.cards), policy.min_cell),
-        *([] if plan.synthesis else _small_numbers(plan, policy, allow_small_change)),
-        f"Privacy cost: {cost}",
-        *(f"WARNING: {warning} This takes the other sites to be like this one." for warning in forecast),
-        "",
-        f"It goes to {receiver}, for one run with these sites:",
-        *invitation.roster.describe().splitlines(),
-        "Compare this fingerprint with the other sites directly, not through the coordinator.",
-    ]
-    return "\n".join(textwrap.fill(line, 100, subsequent_indent="    ") for line in paragraphs)
-
-
-def _settings(plan: Plan) -> str:
-    settings = plan.settings
-    shown = {"missing": settings["missing"]} | {
-        key: settings["outcome"][key] for key in ("max_time", "horizon", "grid")
+    return {
+        **the_study(plan),
+        "Who and what is analysed": _who_and_what(plan, intake, rows, sites),
+        "What leaves, and who sees it": _what_leaves(plan, sites, home.policy.min_cell),
+        "How the patients are protected": [
+            *_protection(plan, sites, home.policy, allow_small_change),
+            f"Privacy cost: {cost}",
+        ],
+        "Where it goes": [
+            f"This covers one run with these sites, and what leaves goes to {receiver}:",
+            *(f"- {line.strip()}" for line in invitation.roster.describe().splitlines()[:-1]),
+            f"Roster fingerprint: {invitation.roster.fingerprint}",
+            "Compare this fingerprint with the other sites directly, not through the coordinator.",
+        ],
+        "For the statistician": [
+            f"Study hash: {plan.study.hash}",
+            f"Settings in force, defaults included: {_settings(plan)}",
+        ],
     }
-    shown = {key: value for key, value in shown.items() if value is not None}
+
+
+def the_study(plan: Plan) -> Sections:
+    study = plan.study
+    method = study.method
+    purpose = (
+        f"It scores the finished model {plan.model} on this site's patients."
+        if plan.model
+        else f"It fits {MODELS[method.model].description} to the patients of all sites, by the method "
+        f"{method.name}."
+    )
+    about = [f"{label}: {text or 'not stated'}" for label, text in study.about.labelled().items()]
+    return {f"Study {study.name!r}": [purpose, *about]}
+
+
+def _who_and_what(plan: Plan, intake: Intake, rows: Rows, sites: int) -> list[str]:
+    study = plan.study
+    outcome = study.outcome
+    time = repr(outcome.time) if outcome.time else f"from {outcome.start!r} to {outcome.end!r}"
+    further = [
+        *([f"- Entry into the study: {outcome.entry!r}"] if outcome.entry else []),
+        *(
+            [f"- {outcome.id!r}, to know a patient again. It is kept only as a keyed hash"]
+            if outcome.id
+            else []
+        ),
+        *([f"- The expression of {len(study.genes):,} genes"] if study.genes else []),
+    ]
+    mapping = intake.mapping.model_dump_json(exclude_defaults=True)
+    counts = [" ".join(line.split()) for line in intake.summary(study)]
+    forecast = too_small(study, [rows.training] * sites) if plan.synthesis else []
+    return [
+        "These columns of the table are used, and no other is kept:",
+        f"- The event: {outcome.event!r} is {' or '.join(map(repr, outcome.event_values))}",
+        f"- The time to it: {time}, up to {outcome.max_time:g} {outcome.unit}",
+        *_covariates(study),
+        *further,
+        *([f"They are read through this site's mapping: {mapping}"] if mapping != "{}" else []),
+        "The patients are all those in the table that was given. These counts stay here:",
+        *(line if line.startswith("WARNING") else f"- {line}" for line in counts),
+        *([f"- {len(rows.held_out):,} Held out for validation"] if len(rows.held_out) else []),
+        *(f"WARNING: {warning} This takes the other sites to be like this one." for warning in forecast),
+    ]
+
+
+def _covariates(study: Study) -> list[str]:
+    lines = []
+    for column, covariate in study.covariates.items():
+        if isinstance(covariate, Numeric):
+            values = "a number from {:g} to {:g}".format(*covariate.range)
+        elif len(covariate.levels) > MOST_LEVELS:
+            values = f"one of {len(covariate.levels)} values"
+        else:
+            values = f"one of {', '.join(map(repr, covariate.levels))}"
+        lines.append(f"- {column!r}, {values}")
+    return lines
+
+
+def _what_leaves(plan: Plan, sites: int, min_cell: int) -> list[str]:
+    summed: list[str] = []
+    own: list[str] = []
+    for disclosure, quota in analysis_of(plan).quotas().items():
+        how_often = "once" if quota == 1 else f"up to {quota} rounds"
+        (summed if disclosure.summed else own).append(f"- {disclosure.sentence} ({how_often})")
+    seer = "each peer" if plan.among_peers else "the coordinator"
+    results = (
+        "Every peer writes the same report and model, and may publish them."
+        if plan.among_peers
+        else "The coordinator gets a report and a model, and may publish them. Every site that takes part "
+        "can fetch the report. The coordinator is also told how long this site's log is, and how much "
+        "budget it has spent."
+    )
+    if plan.upload:
+        made_up = f"It has {plan.upload.rows:,} made-up patients, who resemble the real ones as a group."
+        return [f"The coordinator alone is sent one upload. {made_up}", *own, results]
+    if plan.is_masked(sites):
+        heading = f"Sums over patients leave masked, so that {seer} sees only totals over all sites:"
+    else:
+        heading = f"Sums over patients leave UNMASKED, so that {seer} sees this site's own:"
+    alone = (
+        "This leaves about this site alone, and none of it is about a patient:"
+        if plan.joint
+        else f"This leaves about this site alone. Its figures have no count below {min_cell} other than zero:"
+    )
+    return [
+        f"No patient's row leaves. {heading}",
+        *summed,
+        alone,
+        *own,
+        "Every site of the roster sees all that, and the totals too. This site works out each question from "
+        "the study and the totals, and is never sent one. `fedsurv-site preview` shows what it would put in.",
+        results,
+    ]
+
+
+def _protection(plan: Plan, sites: int, policy: Policy, allow_small_change: bool) -> list[str]:
     if not plan.synthesis:
-        shown["curves_by"] = settings["curves_by"]
-    if not plan.model:
-        shown |= {key: value for key, value in settings["method"].items() if value is not None}
-    return ", ".join(tomlkit.dumps(shown).splitlines())
+        return _by_group_size(plan, policy, allow_small_change)
+    if plan.synthesis.generator == "paper":
+        return ["NOT AT ALL. The made-up patients of the paper generator can carry real patients' values."]
+    assumption = (
+        "This site adds only a part of the noise. So that holds only on this assumption: the coordinator "
+        f"colludes with at most {colluders(sites)} of the other {sites - 1} sites. A site colludes if it "
+        "tells what it adds, leaves its noise out, or is run by the coordinator."
+        if plan.joint
+        else "That holds whatever the coordinator and the other sites do."
+    )
+    return [_by_noise(plan.synthesis), assumption]
 
 
-def _small_numbers(plan: Plan, policy: Policy, allow_small_change: bool) -> list[str]:
+def _by_noise(method: Synthesis) -> str:
+    factor = math.exp(method.epsilon)
+    return (
+        "By random noise, with the mathematical guarantee of differential privacy. Its strength is called "
+        f"epsilon, and smaller is stronger. Here it is {method.epsilon:g}. That means: someone who knows "
+        "all other patients, and thinks it an even chance that a given person is in the table, can "
+        f"afterwards be at most {min(math.ceil(100 * factor / (1 + factor)), 100)}% sure. The chance that "
+        f"this bound fails is of the order of delta, {method.delta:g}. The epsilons of all studies add up, "
+        "so the site's policy limits their sum."
+    )
+
+
+def _by_group_size(plan: Plan, policy: Policy, allow_small_change: bool) -> list[str]:
     floor = policy.min_total
     grid = "the study's grid" if plan.study.outcome.grid else "a grid that follows the events"
     lines = [
+        "Only by the size of the groups that are summed. The sums are exact and have no noise, and totals "
+        "can hold small counts. So there is no mathematical guarantee, and the protection is weaker than "
+        "under the methods that spend a privacy budget. It is weaker still if the coordinator also runs "
+        "one of the sites.",
         f"No result gives a count below {floor} other than zero. Curves are on {grid}, with points left out "
         f"until {floor} events or none lie between two.",
         f"The run stops if its patients or their outcomes differ from an earlier run's by fewer than "
@@ -80,35 +194,14 @@ def _small_numbers(plan: Plan, policy: Policy, allow_small_change: bool) -> list
     return lines
 
 
-def _what_leaves(plan: Plan, sites: int, min_cell: int) -> list[str]:
-    summed: list[str] = []
-    own: list[str] = []
-    for disclosure, quota in analysis_of(plan).quotas().items():
-        how_often = "once" if quota == 1 else f"up to {quota} rounds"
-        (summed if disclosure.summed else own).append(f"  - {disclosure.sentence} ({how_often})")
-    if plan.upload:
-        return [f"What leaves: one upload, with {plan.upload.rows:,} rows.", *own]
-    seer = "each peer" if plan.among_peers else "the coordinator"
-    if plan.is_masked(sites):
-        heading = f"What leaves as sums, masked, so that {seer} sees only totals over all sites:"
-    else:
-        heading = f"What leaves as sums, UNMASKED, so that {seer} sees this site's own:"
-    if plan.joint:
-        return [
-            heading,
-            *summed,
-            "What leaves about this site alone, none of it about a patient:",
-            *own,
-            "Every site of the roster sees the totals too. This site adds only a part of their noise. So its "
-            "patients are protected as stated only on this assumption: the coordinator colludes with at most "
-            f"{colluders(sites)} of the other {sites - 1} sites. A site colludes if it tells what it adds, "
-            "leaves its noise out, or is run by the coordinator. The method syndsurv needs no such trust.",
-        ]
-    return [
-        heading,
-        *summed,
-        f"What leaves about this site alone. Its figures have no count below {min_cell} other than zero:",
-        *own,
-        "Every site of the roster sees those figures and the totals too, and totals can hold small counts. "
-        "This site works out each question from the study and the totals, and is never sent one.",
-    ]
+def _settings(plan: Plan) -> str:
+    settings = plan.settings
+    shown = {"missing": settings["missing"]} | {
+        key: settings["outcome"][key] for key in ("max_time", "horizon", "grid")
+    }
+    shown = {key: value for key, value in shown.items() if value is not None}
+    if not plan.synthesis:
+        shown["curves_by"] = settings["curves_by"]
+    if not plan.model:
+        shown |= {key: value for key, value in settings["method"].items() if value is not None}
+    return ", ".join(tomlkit.dumps(shown).splitlines())

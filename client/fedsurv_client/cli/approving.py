@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 from fedsurv.command import (
     MappingOption,
@@ -13,9 +13,10 @@ from fedsurv.command import (
     SetOption,
     StudyArgument,
     TableArgument,
+    argument_text,
 )
 from fedsurv.errors import FedsurvError, InputError
-from fedsurv_client.cli.options import HomeArgument
+from fedsurv_client.cli.options import ByOption, HomeArgument, NamedStudyArgument, ValidateOption
 
 app = Typer()
 PANEL = "Approve each study"
@@ -40,16 +41,46 @@ def check(
 
 
 @app.command(rich_help_panel=PANEL)
+def offers(
+    home: HomeArgument,
+    name: Annotated[str | None, Argument(metavar="NAME", help="Print this one as a study file.")] = None,
+) -> None:
+    """List the studies that the coordinator has offered. They arrive while `fedsurv-site run` is running."""
+    from fedsurv.study.file import study_text
+    from fedsurv_client.approving.naming import plan_of
+    from fedsurv_client.home.home import Home
+    from fedsurv_client.home.offers import Offers
+
+    site = Home(home)
+    if name:
+        print(study_text(plan_of(site, name, None).study), end="")
+        return
+    held = Offers(site)
+    for offered in held.all():
+        study = offered.plan.study
+        state = (
+            "waits for a decision" if held.holdup(offered) else "declined" if offered.declined else "decided"
+        )
+        print(
+            f"{offered.received:%Y-%m-%d %H:%M}  {study.name!r} ({study.hash[:12]}), "
+            f"{offered.plan.purpose}: {state}"
+        )
+        if study.about.purpose:
+            print(f"  {study.about.purpose}")
+    if not held.all():
+        print("No study has been offered.")
+
+
+@app.command(rich_help_panel=PANEL)
 def approve(
     home: HomeArgument,
-    study_file: StudyArgument,
+    study: NamedStudyArgument,
     table: TableArgument,
     yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
+    by: ByOption = None,
     matrix: MatrixOption = None,
     mapping: MappingOption = None,
-    validate: Annotated[
-        Path | None, Option(metavar="MODEL", help="Approve one scoring of this model instead of training.")
-    ] = None,
+    validate: ValidateOption = None,
     redraw: Annotated[
         bool, Option("--redraw", help="Make and pay for a new upload, with new noise.")
     ] = False,
@@ -63,26 +94,24 @@ def approve(
     overrides: SetOption = None,
 ) -> None:
     """Show what a study would send, and approve it for one run."""
-    from fedsurv import load_model
-    from fedsurv.protocol.plan import Plan
-    from fedsurv.study import load_study
     from fedsurv.tables.expression import Source
     from fedsurv_client.approving.approve import approve as approve_plan
+    from fedsurv_client.approving.naming import plan_of, with_model
+    from fedsurv_client.home.decisions import decider
     from fedsurv_client.home.home import Home
 
-    def confirm(summary: str) -> None:
+    def confirm(summary: str) -> bool:
         print(summary)
-        if not (yes or typer.confirm("Approve?")):
-            raise FedsurvError("not approved; nothing was stored or charged")
+        return yes or typer.confirm("Approve?")
 
-    site, study = Home(home), load_study(study_file, overrides)
-    model = load_model(validate) if validate else None
-    plan = Plan.validating(study, model) if model else Plan(study=study)
+    site = Home(home)
+    plan, model = with_model(plan_of(site, study, overrides), validate)
     approve_plan(
         site,
         plan,
         Source(table, matrix, mapping),
         confirm,
+        by=decider(by and argument_text(by)),
         model=model,
         redraw=redraw,
         allow_small_change=allow_small_change,
@@ -91,53 +120,72 @@ def approve(
 
 
 @app.command(rich_help_panel=PANEL)
-def preview(
+def decline(
     home: HomeArgument,
-    study_file: StudyArgument,
-    out: Annotated[
-        Path, Option(metavar="FILE.csv", help="For the rows. A name ending in .json gets every byte.")
-    ],
+    study: NamedStudyArgument,
+    by: ByOption = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="For the record. It is not sent.")] = None,
     overrides: SetOption = None,
 ) -> None:
-    """Write out the very upload that will be sent."""
-    from fedsurv.csv_files import write_csv
-    from fedsurv.files import check_new_file, write_atomically
-    from fedsurv.protocol.plan import Plan
-    from fedsurv.study import load_study
-    from fedsurv.synthesis.upload import parse_upload
+    """Record that this site will not take part. A run that waits for it is told so."""
+    from fedsurv_client.approving.approve import decline as decline_plan
+    from fedsurv_client.approving.naming import plan_of
+    from fedsurv_client.approving.summary import the_study
     from fedsurv_client.home.approvals import Approvals
+    from fedsurv_client.home.decisions import Decision, decider
     from fedsurv_client.home.home import Home
-    from fedsurv_client.home.ledger import Ledger
 
-    site, study = Home(home), load_study(study_file, overrides)
-    check_new_file(out)
-    approval = Approvals(site).of_upload(Plan(study=study))
-    assert approval.charge
-    upload = Ledger(site).upload(approval.charge)
-    if out.suffix.lower() == ".json":
-        write_atomically(out, upload)
-    else:
-        write_csv(out, parse_upload(study, upload).cohort.to_frame(study))
-        print(
-            "These are the upload's rows. For all its bytes, give a name ending in .json.",
-            file=sys.stderr,
-        )
+    site = Home(home)
+    plan = plan_of(site, study, overrides)
+    who = decider(by and argument_text(by))
+    decline_plan(site, plan, Decision(by=who, shown=the_study(plan), reason=reason and argument_text(reason)))
+    print(f"Declined {plan.study.name!r}.")
+    if any(approval.plan == plan for approval in Approvals(site).all()):
+        print("An earlier approval of it stands until you run `fedsurv-site withdraw`.")
+
+
+@app.command(rich_help_panel=PANEL)
+def preview(
+    home: HomeArgument,
+    study: NamedStudyArgument,
+    out: Annotated[
+        Path, Option(metavar="FILE.csv", help="Or FILE.json, which for an upload has every byte.")
+    ],
+    table: Annotated[
+        Path | None,
+        Argument(metavar="[TABLE]", help="To see sums before approval. Default: the approved rows."),
+    ] = None,
+    matrix: MatrixOption = None,
+    mapping: MappingOption = None,
+    validate: ValidateOption = None,
+    overrides: SetOption = None,
+) -> None:
+    """Write out the very upload that will be sent, or what this site's own sums would hold."""
+    from fedsurv.tables.expression import Source
+    from fedsurv_client.approving.naming import plan_of, with_model
+    from fedsurv_client.approving.preview import write_preview
+    from fedsurv_client.home.home import Home
+
+    site = Home(home)
+    plan, model = with_model(plan_of(site, study, overrides), validate)
+    for note in write_preview(site, plan, model, Source(table, matrix, mapping) if table else None, out):
+        print(note, file=sys.stderr)
 
 
 @app.command(rich_help_panel=PANEL)
 def export(
     home: HomeArgument,
-    study_file: StudyArgument,
+    study: NamedStudyArgument,
     out: Annotated[Path, Option(metavar="FILE", help="A new file, to be handed to the coordinator.")],
     overrides: SetOption = None,
 ) -> None:
     """Write the approved upload as a signed file, for a site with no line out."""
-    from fedsurv.protocol.plan import Plan
-    from fedsurv.study import load_study
     from fedsurv_client.answering.export import export_upload
+    from fedsurv_client.approving.naming import plan_of
     from fedsurv_client.home.home import Home
 
-    export_upload(Home(home), Plan(study=load_study(study_file, overrides)), out)
+    site = Home(home)
+    export_upload(site, plan_of(site, study, overrides), out)
     print(f"Wrote {out}, and logged that. The coordinator reads it with `fedsurv receive`.")
 
 
@@ -171,16 +219,17 @@ def audit(
 
 
 @app.command(rich_help_panel=PANEL)
-def withdraw(home: HomeArgument, study_file: StudyArgument, overrides: SetOption = None) -> None:
+def withdraw(home: HomeArgument, study: NamedStudyArgument, overrides: SetOption = None) -> None:
     """Withdraw every approval under a study's name, at once. Nothing is refunded."""
-    from fedsurv.study import load_study
+    from fedsurv_client.approving.naming import name_of
     from fedsurv_client.home.approvals import Approvals
     from fedsurv_client.home.home import Home
+    from fedsurv_client.home.offers import Offers
 
-    site, study = Home(home), load_study(study_file, overrides)
+    site = Home(home)
+    name = name_of(study, overrides)
     with site.lock:
-        withdrawn = Approvals(site).withdraw(study)
-    if not withdrawn:
-        raise InputError(f"no study named {study.name!r} is approved")
-    purposes = ", ".join(approval.plan.purpose for approval in withdrawn)
-    print(f"Withdrawn from {study.name!r}: {purposes}. Its frozen rows are deleted.")
+        if not (purposes := Approvals(site).withdraw(name)):
+            raise InputError(f"no study named {name!r} is approved")
+        Offers(site).set_declined(name, True)
+    print(f"Withdrawn from {name!r}: {', '.join(purposes)}. Its frozen rows are deleted.")

@@ -3,6 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 HomeArgument = Annotated[Path, Argument(metavar="HOME", help="The folder with this site's keys and records.")]
+NamedStudyArgument = Annotated[
+    str, Argument(metavar="STUDY", help="The study file, or the name of a study that this site knows.")
+]
+ByOption = Annotated[str | None, Option(metavar="NAME", help="Who decides. Default: the login name.")]
+ValidateOption = Annotated[
+    Path | None, Option(metavar="MODEL", help="One scoring of this model, in place of training.")
+]

@@ -10,7 +10,7 @@ from fedsurv.command import (
     SetOption,
     StudyArgument,
 )
-from fedsurv_client.cli.options import HomeArgument
+from fedsurv_client.cli.options import HomeArgument, NamedStudyArgument
 
 app = Typer()
 PANEL = "Take part"
@@ -51,8 +51,30 @@ def peer(
     """Run an approved adfed study with the other sites, without a coordinator."""
     from fedsurv.protocol.plan import Plan
     from fedsurv.study import load_study
+    from fedsurv_client.approving.libraries import naming_the_full_image
     from fedsurv_client.home.home import Home
-    from fedsurv_client.peer.peer import run_peer
+
+    with naming_the_full_image():
+        from fedsurv_client.peer.peer import run_peer
 
     plan = Plan(study=load_study(study_file, overrides))
     run_peer(Home(home), plan, out, seed, deadline or (120 if plan.min_sites else 24 * 3600), proxy, listen)
+
+
+@app.command(rich_help_panel=PANEL)
+def report(
+    home: HomeArgument,
+    study: NamedStudyArgument,
+    out: Annotated[Path, Option(metavar="FILE.html", help="A new file.")],
+    run: Annotated[
+        str | None, Option(metavar="ID", help="The start of a run's id. Default: the latest.")
+    ] = None,
+    proxy: ProxyOption = None,
+) -> None:
+    """Fetch the final report of a run that this site took part in."""
+    from fedsurv_client.answering.reports import fetch_report
+    from fedsurv_client.approving.naming import name_of
+    from fedsurv_client.home.home import Home
+
+    fetched = fetch_report(Home(home), name_of(study), run, proxy, out)
+    print(f"Wrote the report of run {fetched[:12]} to {out}.")

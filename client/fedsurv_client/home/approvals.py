@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import shutil
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -11,18 +12,21 @@ import safetensors.numpy
 from pydantic import Field
 
 from fedsurv.errors import FedsurvError, InputError
-from fedsurv.files import write_atomically
+from fedsurv.files import remove_partial_files, write_atomically
 from fedsurv.models.model import Model
 from fedsurv.protocol.messages import Opening, RunId
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.protocol.site import Rows
-from fedsurv.schema import Schema, read_json, reread
-from fedsurv.study import Study
+from fedsurv.schema import Schema
 from fedsurv.tables.mapping import Mapping
+from fedsurv_client.home.decisions import Decision, about_plan
 from fedsurv_client.home.digests import Digests
 from fedsurv_client.home.home import Home
+from fedsurv_client.home.records import Damaged, read_record, read_records
 from fedsurv_client.home.runs import RunRecord, RunState, forget_totals
+
+REMEDY = "Approve that study again, or withdraw it."
 
 
 class Approval(Schema):
@@ -58,11 +62,15 @@ class Approvals:
         self._home, self._folder = home, home.path / "approvals"
 
     def all(self) -> list[Approval]:
-        return [read_json(path, Approval) for path in sorted(self._folder.glob("*.json"))]
+        """Those that can be read. No other is ever answered from."""
+        return read_records(self._folder.glob("*.json"), Approval)[0]
+
+    def damaged(self) -> dict[Path, Damaged]:
+        return read_records(self._folder.glob("*.json"), Approval, REMEDY)[1]
 
     def find(self, plan_hash: str) -> Approval | None:
         path = self._path(plan_hash)
-        return reread(path, Approval) if path.is_file() else None
+        return read_record(path, Approval, REMEDY) if path.is_file() else None
 
     def of_upload(self, plan: Plan) -> Approval:
         if not plan.upload:
@@ -80,10 +88,27 @@ class Approvals:
         model: Model | None = None,
         *,
         allow_small_change: bool = False,
-    ) -> Approval:
+        decision: Decision | None = None,
+    ) -> None:
         """``source`` is the rows to freeze, or the charge whose upload is to be sent."""
+        try:
+            self._grant(plan, roster, source, mapping, model, allow_small_change, decision)
+        finally:
+            self.tidy()
+
+    def _grant(
+        self,
+        plan: Plan,
+        roster: str,
+        source: Rows | str,
+        mapping: Mapping,
+        model: Model | None,
+        allow_small_change: bool,
+        decision: Decision | None,
+    ) -> None:
         identifier = secrets.token_hex(8)
-        replaced = self.find(plan.hash)
+        for unused in (each for each in self.all() if each.plan.hash == plan.hash and not each.run):
+            self._digests_path(unused.id).unlink(missing_ok=True)
         approval = Approval(
             format=2,
             id=identifier,
@@ -101,7 +126,8 @@ class Approvals:
             model.save(self._model_path(identifier))
         self._home.log.append(
             "approved",
-            **_about(approval),
+            **about_plan(plan),
+            **(decision.store(self._home) if decision else {}),
             settings=plan.settings_hash,
             roster=roster,
             charge=approval.charge,
@@ -110,9 +136,6 @@ class Approvals:
             allows_small_change=allow_small_change,
         )
         self._save(approval)
-        if replaced:
-            self._discard_rows(replaced)
-        return approval
 
     def give_to_run(self, approval: Approval, opening: Opening, step: int) -> None:
         """That may be a run which an earlier approval of the same rows began."""
@@ -132,27 +155,77 @@ class Approvals:
             forget_totals(self._home, opening.plan, but=opening.run)
         self._save(approval.model_copy(update={"run": opening.run}))
 
-    def withdraw(self, study: Study) -> list[Approval]:
-        """By name, so that it works even if the study file has been edited since."""
-        withdrawn = [approval for approval in self.all() if approval.plan.study.name == study.name]
-        for approval in withdrawn:
-            # Removed first, so that a full disk cannot block a withdrawal.
-            self._path(approval.plan.hash).unlink()
-            self._discard_rows(approval)
-            forget_totals(self._home, approval.plan.hash)
+    def withdraw(self, name: str | None) -> list[str]:
+        """By the study's name, so that it works even if the file has been edited since. None is every study.
+
+        It returns what each approval was for.
+        """
+        ending = {
+            each.plan.hash: (about_plan(each.plan), each.plan.purpose)
+            for each in self.all()
+            if name in (None, each.plan.study.name)
+        }
+        if damaged := {path.stem for path in self.damaged()}:
+            names = self._names_in_the_log()
+            # One whose study cannot be told may be this one, and is of no use to any.
+            ending |= {
+                task: ({"study": names.get(task), "task": task}, "a damaged approval")
+                for task in damaged
+                if name is None or names.get(task, name) == name
+            }
+        self._end("withdrawn", {task: about for task, (about, _) in ending.items()})
+        return [purpose for _, purpose in ending.values()]
+
+    def end_expired(self) -> None:
+        expired = [each.plan for each in self.all() if each.plan.study.about.has_expired]
+        self._end("expired", {plan.hash: about_plan(plan) for plan in expired})
+
+    def tidy(self) -> None:
+        """Delete the rows that no run can use any more, and whatever a killed writer left."""
+        remove_partial_files(self._home.path)
+        needed = {approval.id for approval in self.all() if not self.ending_of(approval)}
+        for rows in self._home.path.glob("cohorts/*.safetensors"):
+            if rows.stem not in needed:
+                rows.unlink()
+        for model in self._home.path.glob("models/*"):
+            if model.name not in needed:
+                shutil.rmtree(model)
+
+    def ending_of(self, approval: Approval) -> Refusal | None:
+        """What ended its run at this site, if anything has."""
         try:
-            for approval in withdrawn:
-                self._home.log.append("withdrawn", **_about(approval))
+            state = RunRecord(self._home, approval.run).state() if approval.run and approval.rows else None
+        except Damaged:
+            return None if approval.must_be_given_again else Refusal.STORAGE
+        return state.refusal if state else None
+
+    def _end(self, event: str, approvals: dict[str, dict[str, object]]) -> None:
+        # They are removed first, so that a full disk cannot block that.
+        for unused in (each for each in self.all() if each.plan.hash in approvals and not each.run):
+            self._digests_path(unused.id).unlink(missing_ok=True)
+        for task in approvals:
+            self._path(task).unlink()
+            forget_totals(self._home, task)
+        self.tidy()
+        try:
+            for about in approvals.values():
+                self._home.log.append(event, **about)
         except (OSError, FedsurvError) as error:
-            raise FedsurvError(
-                f"the study is withdrawn, but the log could not record that: {error}"
-            ) from error
-        return withdrawn
+            raise FedsurvError(f"the study is {event}, but the log could not record that: {error}") from error
+
+    def _names_in_the_log(self) -> dict[str, str]:
+        names = {}
+        with suppress(FedsurvError):
+            for entry in self._home.log.entries():
+                if entry["event"] == "approved":
+                    names[entry["task"]] = entry["study"]
+        return names
 
     def frozen_rows(self, approval: Approval) -> Rows:
-        content = self._rows_path(approval.id).read_bytes()
+        path = self._rows_path(approval.id)
+        content = path.read_bytes() if path.is_file() else b""
         if hashlib.sha256(content).hexdigest() != approval.rows:
-            raise InputError(f"{self._rows_path(approval.id)} was changed after it was approved")
+            raise Damaged(f"{path} was changed after it was approved", REMEDY)
         return Rows.from_bytes(content)
 
     def frozen_model(self, approval: Approval) -> Model | None:
@@ -178,12 +251,6 @@ class Approvals:
     def _save(self, approval: Approval) -> None:
         write_atomically(self._path(approval.plan.hash), approval.model_dump_json(indent=2), private=True)
 
-    def _discard_rows(self, approval: Approval) -> None:
-        shutil.rmtree(self._model_path(approval.id), ignore_errors=True)
-        self._rows_path(approval.id).unlink(missing_ok=True)
-        if not approval.run:
-            self._digests_path(approval.id).unlink(missing_ok=True)
-
     def _path(self, plan_hash: str) -> Path:
         return self._folder / f"{plan_hash}.json"
 
@@ -195,8 +262,3 @@ class Approvals:
 
     def _digests_path(self, identifier: str) -> Path:
         return self._home.path / "cohorts" / f"{identifier}.digests"
-
-
-def _about(approval: Approval) -> dict[str, object]:
-    plan = approval.plan
-    return {"study": plan.study.name, "study_hash": plan.study.hash, "model": plan.model, "task": plan.hash}

@@ -7,21 +7,28 @@ ends, so cutting off its tail shows too.
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 from fedsurv.errors import FedsurvError
 from fedsurv.files import write_atomically
 from fedsurv.locks import SharedLock
-from fedsurv.schema import Schema, read_json
+from fedsurv.schema import Schema
+from fedsurv_client.home.records import read_record
 
 Entry = dict[str, Any]
 
 
+FOLLOW_SECONDS = 0.5
+LONGEST_ENTRY = 2**20
+
+
 class LogDamaged(FedsurvError):
-    pass
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what}. Keep a copy as evidence, and restore the home from a backup.")
 
 
 class End(Schema):
@@ -47,10 +54,8 @@ class AuditLog:
 
     def append(self, event: str, **details: object) -> None:
         """Returns once the entry is on disk."""
-        with self._lock, self.path.open("r+b") as file:
-            end = read_json(self._end_path, End)
-            if file.seek(0, os.SEEK_END) < end.size:
-                raise LogDamaged(f"{self.path} has been cut short; restore it from a backup")
+        with self._lock, self._open("r+b") as file:
+            end = self.end()
             file.seek(end.size)
             # After a crash, whole lines past the noted end are kept. Half a line was never acted on.
             for line in file.readlines():
@@ -64,20 +69,51 @@ class AuditLog:
             os.fsync(file.fileno())
             write_atomically(self._end_path, end.after(line).model_dump_json(), private=True)
 
+    def end(self) -> End:
+        """As noted, without reading the log."""
+        end = read_record(self._end_path, End)
+        with self._open("rb") as file:
+            if file.seek(0, os.SEEK_END) < end.size:
+                raise LogDamaged(f"{self.path} has been cut short")
+        return end
+
+    def passes_through(self, size: int, last_hash: str) -> bool:
+        """Whether the log once ended there. That line's hash covers all before it."""
+        with self._open("rb") as file:
+            start = file.seek(max(size - LONGEST_ENTRY, 0))
+            lines = file.read(size - start).splitlines(keepends=True)
+        return bool(lines) and hashlib.sha256(lines[-1]).hexdigest() == last_hash
+
+    def follow(self) -> Iterator[Entry]:
+        """Every entry, and then each new one, for ever."""
+        end = End()
+        while True:
+            for entry, reached in self._walk(end):
+                end = reached
+                yield entry
+            time.sleep(FOLLOW_SECONDS)
+
     def entries(self) -> Iterator[Entry]:
         """Raises ``LogDamaged`` where the chain breaks."""
-        return (entry for entry, _ in self._walk())
+        return (entry for entry, _ in self._walk(End()))
 
     def verify(self) -> End:
         end = End()
-        for _, reached in self._walk():
+        for _, reached in self._walk(End()):
             end = reached
         return end
 
-    def _walk(self) -> Iterator[tuple[Entry, End]]:
-        noted, end = read_json(self._end_path, End), End()
-        with self.path.open("rb") as file:
-            for number, line in enumerate(file, start=1):
+    def _open(self, mode: Literal["rb", "r+b"]) -> BinaryIO:
+        try:
+            return self.path.open(mode)
+        except FileNotFoundError:
+            raise LogDamaged(f"{self.path} is missing") from None
+
+    def _walk(self, end: End) -> Iterator[tuple[Entry, End]]:
+        noted = read_record(self._end_path, End)
+        with self._open("rb") as file:
+            file.seek(end.size)
+            for number, line in enumerate(file, start=end.entries + 1):
                 if not line.endswith(b"\n") and end.entries >= noted.entries:
                     break
                 try:

@@ -33,14 +33,17 @@ from fedsurv.protocol.history import (
 from fedsurv.protocol.messages import EarlierRun, RunId
 from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.protocol.site import Rows
-from fedsurv.schema import Schema, reread
+from fedsurv.schema import Schema
 from fedsurv.tables.cohort import Cohort
 from fedsurv_client.home.approvals import Approval, Approvals
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.patients import Patients, apart_from_digests, value_counts
+from fedsurv_client.home.records import Damaged, read_record, read_records
 
 FOLDER = "history"
 KEY_FILE = "key"
+KEY_BYTES = 32
+REMEDY = "Restore it from a backup. Until then no run for exact sums can be compared with that one."
 UNNAMED = EarlierRun(run=None, sites=())
 
 
@@ -62,8 +65,29 @@ def history_key(home: Home) -> bytes:
             raise InputError(
                 f"{path} is missing, so earlier runs cannot be compared; restore it from a backup"
             )
-        write_atomically(path, secrets.token_bytes(32), private=True)
-    return path.read_bytes()
+        write_atomically(path, secrets.token_bytes(KEY_BYTES), private=True)
+    if len(key := path.read_bytes()) != KEY_BYTES:
+        raise Damaged(path, REMEDY)
+    return key
+
+
+def history_damage(home: Home) -> list[Damaged]:
+    entries, damaged = read_records((home.path / FOLDER).glob("*.json"), _Entry, REMEDY)
+    found = list(damaged.values())
+    for entry in entries:
+        try:
+            _patients_at(home.path / FOLDER / f"{entry.run}.patients")
+        except Damaged as error:
+            found.append(error)
+    return found
+
+
+def _patients_at(path: Path) -> tuple[Patients, Bools, Ints]:
+    try:
+        arrays = safetensors.numpy.load(path.read_bytes())
+        return Patients(arrays["keys"], arrays["traits"]), arrays["parts"], arrays["values"]
+    except (FileNotFoundError, KeyError, safetensors.SafetensorError) as error:
+        raise Damaged(path, REMEDY) from error
 
 
 class HomeHistory(History):
@@ -205,15 +229,14 @@ class HomeHistory(History):
         return Patients.of(self._study, self._rows, self._cohort, covariates, key)
 
     def _stored(self, entry: _Entry) -> tuple[Patients, Bools, Ints]:
-        arrays = safetensors.numpy.load(self._path(entry.run, "patients").read_bytes())
-        return Patients(arrays["keys"], arrays["traits"]), arrays["parts"], arrays["values"]
+        return _patients_at(self._path(entry.run, "patients"))
 
     def _entries(self) -> list[_Entry]:
         paths = sorted((self._home.path / FOLDER).glob("*.json"))
-        return [reread(path, _Entry) for path in paths if path.stem != self._run]
+        return [read_record(path, _Entry, REMEDY) for path in paths if path.stem != self._run]
 
     def _entry(self, run: str | None) -> _Entry | None:
-        return reread(self._path(run), _Entry) if run and self._path(run).is_file() else None
+        return read_record(self._path(run), _Entry, REMEDY) if run and self._path(run).is_file() else None
 
     def _save(self, entry: _Entry) -> None:
         with self._writing():

@@ -1,5 +1,7 @@
 """A site's home folder: its keys, its federation, its policy and its records."""
 
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 from cryptography import x509
@@ -13,9 +15,10 @@ from fedsurv.link.roster import Card, Invitation, check_name, expiry, has_expire
 from fedsurv.locks import SharedLock
 from fedsurv.privacy.pairwise import PairwiseSecrets
 from fedsurv.protocol.plan import Plan
-from fedsurv.schema import read_json, reread
+from fedsurv.schema import read_json
 from fedsurv_client.home.audit_log import AuditLog
-from fedsurv_client.home.policy import Policy
+from fedsurv_client.home.policy import Policy, load_policy
+from fedsurv_client.home.records import read_record, read_records
 
 CARD, INVITATION, POLICY = "site.json", "invitation.json", "policy.toml"
 LINK_KEY, MASK_KEY = "link.key", "mask.key"
@@ -24,12 +27,18 @@ LOCK, SERVICE_LOCK = "records.lock", "run.lock"
 
 class Home:
     def __init__(self, path: Path) -> None:
-        if not (path / CARD).is_file():
+        if not any((path / name).is_file() for name in (CARD, INVITATION)):
             raise InputError(f"{path} is not a site's home; make one with `fedsurv-site init`")
-        self.path, self.card = path, read_json(path / CARD, Card)
+        self.path = path
         # Held while records are read and then written, by whichever process does it.
         self.lock = SharedLock(path / LOCK)
         self.log = AuditLog(path, self.lock)
+
+    @cached_property
+    def card(self) -> Card:
+        return read_record(
+            self.path / CARD, Card, "Restore it, or copy the site's request file in its place."
+        )
 
     @staticmethod
     def create(path: Path, name: str, address: str | None = None) -> "Home":
@@ -51,7 +60,10 @@ class Home:
         write_atomically(path / CARD, card.model_dump_json(indent=2), private=True)
         return Home(path)
 
-    def join(self, file: Path) -> Invitation:
+    def join(
+        self, file: Path, confirm_leaving: Callable[[Invitation], None] = lambda held: None
+    ) -> Invitation:
+        """``confirm_leaving`` raises unless the site is to leave its federation for another."""
         invitation = read_json(file, Invitation)
         certificate = x509.load_pem_x509_certificate(invitation.certificate.encode())
         if key_id(certificate.public_key()) != self.card.link_key or self.card not in invitation.roster.cards:
@@ -63,6 +75,9 @@ class Home:
         except (ValueError, InvalidSignature) as error:
             raise InputError(f"{file}: its certificate is not signed by its own authority") from error
         _check_current(invitation)
+        held, _ = read_records(self.path.glob(INVITATION), Invitation)
+        if held and held[0].roster.authority != invitation.roster.authority:
+            confirm_leaving(held[0])
         with self.lock:
             self.log.append("joined", address=invitation.address, roster=invitation.roster.fingerprint)
             write_atomically(self.path / INVITATION, invitation.model_dump_json(indent=2), private=True)
@@ -75,11 +90,11 @@ class Home:
             raise InputError(
                 f"the site at {self.path} is in no federation yet; run `fedsurv-site join` first"
             )
-        return reread(path, Invitation)
+        return read_record(path, Invitation, "Run `fedsurv-site join` with the invitation again.")
 
     @property
     def policy(self) -> Policy:
-        return reread(self.path / POLICY, Policy)
+        return load_policy(self.path / POLICY)
 
     def require_allowed(self, plan: Plan, patients: int | None) -> None:
         """For a command at the site. The message names what the policy objects to."""
@@ -96,8 +111,10 @@ class Home:
     def secrets(self) -> PairwiseSecrets:
         try:
             key = X25519PrivateKey.from_private_bytes(bytes.fromhex((self.path / MASK_KEY).read_text()))
-        except ValueError:
-            raise InputError(f"{self.path / MASK_KEY} is damaged; restore it from a backup") from None
+        except (OSError, ValueError):
+            raise InputError(
+                f"{self.path / MASK_KEY} is missing or damaged; restore it from a backup"
+            ) from None
         return PairwiseSecrets(
             self.card.name,
             key,
@@ -109,5 +126,6 @@ def _check_current(invitation: Invitation) -> None:
     if has_expired(invitation.certificate):
         raise InputError(
             f"this site's certificate expired on {expiry(invitation.certificate):%Y-%m-%d}. Ask the "
-            "coordinator to renew it and send a new invitation, then run `fedsurv-site join`"
+            "coordinator to renew it and send a new invitation, then run `fedsurv-site join`. If that date "
+            "is yet to come, this machine's clock is wrong"
         )

@@ -16,13 +16,16 @@ from typing import Literal
 from fedsurv.errors import FedsurvError
 from fedsurv.files import write_atomically
 from fedsurv.protocol.refusals import Refusal, Refused
-from fedsurv.schema import Schema, read_json
+from fedsurv.schema import Schema
 from fedsurv.study import Study
 from fedsurv.study.methods import Synthesis
 from fedsurv.synthesis.upload import Upload
 from fedsurv.tables.cohort import Cohort
 from fedsurv_client.home.digests import combined, patient_digests, row_digests
 from fedsurv_client.home.home import Home
+from fedsurv_client.home.records import Damaged, read_record, read_records
+
+REMEDY = "Restore it from a backup. Until then no more of the privacy budget can be spent."
 
 
 class Charge(Schema):
@@ -44,16 +47,23 @@ class Ledger:
         self._home, self._folder = home, home.path / "ledger"
 
     def charges(self) -> list[Charge]:
-        charges = [read_json(path, Charge) for path in self._folder.glob("*.json")]
+        """All of them, or else an error, so that nothing is spent while any is in doubt."""
+        charges, damaged = self.readable()
+        for error in damaged:
+            raise error
         logged = {entry["charge"] for entry in self._home.log.entries() if entry.get("charge")}
         if lost := logged - {charge.id for charge in charges}:
             raise FedsurvError(
                 f"the charge {lost.pop()} is in the audit log but not in {self._folder}; restore it"
             )
-        return sorted(charges, key=lambda charge: charge.made)
+        return charges
+
+    def readable(self) -> tuple[list[Charge], list[Damaged]]:
+        charges, damaged = read_records(self._folder.glob("*.json"), Charge, REMEDY)
+        return sorted(charges, key=lambda charge: charge.made), list(damaged.values())
 
     def upload(self, charge: str) -> bytes:
-        upload = read_json(self._path(charge), Charge).upload
+        upload = read_record(self._path(charge), Charge, REMEDY).upload
         assert upload
         return upload.encode()
 
@@ -80,6 +90,24 @@ class Ledger:
             self._charge(run, study, cohort, None)
         if not any(entry.get("charge") == run for entry in self._home.log.entries()):
             self._home.log.append("charged", study=study.name, study_hash=study.hash, run=run, charge=run)
+
+    def charge_forgotten(self, epsilon: float, delta: float) -> Charge:
+        """For what was spent after the backup that this home was restored from."""
+        charge = Charge(
+            format=2,
+            id=secrets.token_hex(8),
+            made=datetime.now(UTC),
+            study_name="Charges lost with a restored backup",
+            question="",
+            patients="",
+            layout="",
+            epsilon=epsilon,
+            delta=delta,
+            private=True,
+            upload=None,
+        )
+        write_atomically(self._path(charge.id), charge.model_dump_json(), private=True)
+        return charge
 
     def _path(self, charge: str) -> Path:
         return self._folder / f"{charge}.json"

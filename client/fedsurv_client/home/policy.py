@@ -1,13 +1,15 @@
 """The site's own limits. Nothing that the coordinator sends can lift them."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomlkit
 from pydantic import Field, StrictBool, StrictFloat, StrictInt, field_validator, model_validator
 
+from fedsurv.errors import InputError
 from fedsurv.privacy.small_numbers import Count, Limits, PatientsPerTerm
 from fedsurv.protocol.plan import FEWEST_MASKED_SITES, Plan
-from fedsurv.schema import Schema
+from fedsurv.schema import Schema, reread
 from fedsurv.study.methods import METHODS
 
 VALIDATE = "validate"
@@ -15,7 +17,7 @@ USES = (*METHODS, VALIDATE)
 
 
 class Policy(Schema):
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     methods: list[str] = Field(
         default=list(USES),
         description=f"The methods that a study may use, and {VALIDATE} for scoring a model with exact sums.",
@@ -53,7 +55,14 @@ class Policy(Schema):
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        """In format 1, which a file without ``format`` has, any method of exact sums allows validation."""
+        """In format 1, which a file without ``format`` has, any method of exact sums allows validation.
+
+        Format 3 has every key, so that a file that is cut short cannot fall back on a default.
+        """
+        if keys.get("format") == 3 and (lacking := [key for key in cls.model_fields if key not in keys]):
+            raise ValueError(f"it lacks {', '.join(lacking)}, so it may have been cut short")
+        if keys.get("format") == 2:
+            return keys | {"format": 3}
         if keys.get("format", 1) != 1:
             return keys
         methods = keys.get("methods")
@@ -63,7 +72,7 @@ class Policy(Schema):
             and any(each not in ("syndsurv", "syndsurv-joint") for each in methods)
         ):
             keys = keys | {"methods": [*methods, VALIDATE]}
-        return keys | {"format": 2}
+        return keys | {"format": 3}
 
     @field_validator("methods")
     @classmethod
@@ -78,7 +87,9 @@ class Policy(Schema):
 
     def to_toml(self) -> str:
         document = tomlkit.document()
-        document.add(tomlkit.comment("This site's limits. A change takes effect at the next message."))
+        document.add(
+            tomlkit.comment("This site's limits. A change takes effect at the next message. Keep every key.")
+        )
         for key, value in self.model_dump().items():
             if description := Policy.model_fields[key].description:
                 document.add(tomlkit.nl()).add(tomlkit.comment(description))
@@ -112,3 +123,14 @@ class Policy(Schema):
             for name, (total, limit) in totals.items()
             if total > limit * (1 + 1e-9)
         ]
+
+
+def load_policy(path: Path) -> Policy:
+    remedy = "Mend it, or restore it from a backup. `fedsurv-site policy` prints one with the defaults."
+    try:
+        policy = reread(path, Policy)
+    except InputError as error:
+        raise InputError(f"{error}\n{remedy}") from error
+    if policy.model_fields_set == {"format"}:
+        raise InputError(f"{path} sets no limit, so it may have been emptied. {remedy}")
+    return policy

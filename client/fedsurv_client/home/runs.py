@@ -4,7 +4,6 @@ Storing a total uses its step up, before anything is computed. A reply is stored
 then only ever resent. So no step is answered twice and no mask covers two values, after a crash either.
 """
 
-from pathlib import Path
 from typing import Literal
 
 from fedsurv.coordination.checkpoints import Checkpoints
@@ -12,11 +11,15 @@ from fedsurv.files import write_atomically
 from fedsurv.locks import SharedLock
 from fedsurv.protocol.messages import Hello, Opening, Share
 from fedsurv.protocol.refusals import Refusal
-from fedsurv.schema import Schema, read_json
+from fedsurv.schema import Schema
 from fedsurv_client.home.home import Home
+from fedsurv_client.home.records import read_record, read_records
 
 FOLDER = "runs"
 STATE_FILE = "state.json"
+REMEDY = (
+    "That run cannot go on. Leave the file, which keeps its id from being used again, and start a new run."
+)
 
 
 class Answer(Schema):
@@ -42,7 +45,7 @@ class RunRecord:
 
     def state(self) -> RunState | None:
         path = self.folder / STATE_FILE
-        return read_json(path, RunState) if path.is_file() else None
+        return read_record(path, RunState, REMEDY) if path.is_file() else None
 
     def save(self, state: RunState) -> None:
         write_atomically(self.folder / STATE_FILE, state.model_dump_json(), private=True)
@@ -50,10 +53,7 @@ class RunRecord:
 
 def forget_totals(home: Home, plan_hash: str, *, but: str | None = None) -> None:
     """Of the runs of a plan that can no longer go on. Their state stays, so that no run id is used again."""
-    for state in _states(home):
-        if state.parent.name != but and read_json(state, RunState).opening.plan == plan_hash:
-            Checkpoints(state.parent).discard()
-
-
-def _states(home: Home) -> list[Path]:
-    return [totals.with_name(STATE_FILE) for totals in (home.path / FOLDER).glob("*/checkpoints")]
+    for totals in (home.path / FOLDER).glob("*/checkpoints"):
+        states, damaged = read_records([totals.with_name(STATE_FILE)], RunState)
+        if totals.parent.name != but and (damaged or states[0].opening.plan == plan_hash):
+            Checkpoints(totals.parent).discard()

@@ -18,6 +18,7 @@ from fedsurv.coordination.job import Job
 from fedsurv.errors import FedsurvError, InputError, Stopped
 from fedsurv.link.dialler import SHORTEST_WAIT, Answerer, answer_requests, keep_dialling
 from fedsurv.link.listener import LinkGrid, listening_address
+from fedsurv.link.proxy import proxy_for
 from fedsurv.link.roster import Card, key_id, split_address
 from fedsurv.locks import only_process
 from fedsurv.output.run_folder import run_into
@@ -73,6 +74,7 @@ class Peer:
             raise InputError(
                 f"every peer needs an address, and {unreachable[0]!r} was made without `init --address`"
             )
+        plan.check_in_date()
         approval = Approvals(home).find(plan.hash)
         if not approval:
             raise InputError("this study is not approved here; run `fedsurv-site approve` first")
@@ -85,6 +87,8 @@ class Peer:
         )
         self._home = home
         self._proxy = proxy
+        for card in roster.cards:  # so that a proxy that is given wrongly is said at once
+            proxy_for(card.address or "", proxy)
         self._listen = listen or listening_address(home.card.address or "")
         self._gate = Gate(home, self._exchange)
         self._stopping = threading.Event()
@@ -165,7 +169,7 @@ class Peer:
     def _dial(self, card: Card, own_port: int) -> None:
         """A peer dials itself too, so its own share passes through the same gate and log."""
         address = card.address or ""
-        proxy = self._proxy
+        proxy = proxy_for(address, self._proxy)
         if card == self._home.card:
             listens_everywhere = split_address(self._listen)[0] in ("::", "0.0.0.0")
             address = f"127.0.0.1:{own_port}" if listens_everywhere else self._listen

@@ -13,6 +13,7 @@ from fedsurv.protocol.refusals import PROTOCOL_1_CODE, Refusal
 from fedsurv.version import __version__
 
 Parsed = TypeVar("Parsed")
+CLOCK_MARGIN_SECONDS = 12 * 3600
 
 
 class NoReply(FedsurvError):
@@ -51,7 +52,8 @@ class Exchange:
         """``parse`` raises ValueError for a reply that must not be used."""
         waiting = {self.nodes[name]: name for name in self.recipients if name in self.nodes}
         absent = set(self.recipients)
-        messages = [Message(content, node, STEP, group_id=self.group) for node in waiting]
+        ttl = self.deadline + CLOCK_MARGIN_SECONDS  # a SuperLink drops a message after this
+        messages = [Message(content, node, STEP, ttl=ttl, group_id=self.group) for node in waiting]
         for reply in self.grid.send_and_receive(messages, timeout=self.deadline) if messages else ():
             name = waiting.pop(reply.metadata.src_node_id, None)
             if name is None:  # a SuperLink answers in its own name for a node that it has lost

@@ -1,7 +1,8 @@
 """The settings that both ends of the link need."""
 
+from fedsurv.study.limits import MAX_MESSAGE_BYTES
+
 SERVICE, METHOD = "fedsurv.Link", "Session"
-MAX_MESSAGE_BYTES = 256 * 2**20
 
 OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),

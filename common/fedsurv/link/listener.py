@@ -1,10 +1,12 @@
 """The listening end of the link: a Flower Grid whose sites dial in."""
 
+import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
@@ -12,7 +14,7 @@ import grpc
 from cryptography import x509
 from flwr.app import Message
 
-from fedsurv.errors import DeadEnd, FedsurvError
+from fedsurv.errors import DeadEnd, FedsurvError, InputError
 from fedsurv.link import wire
 from fedsurv.link.channel import METHOD, OPTIONS, SERVICE
 from fedsurv.link.keys import Credentials
@@ -21,6 +23,9 @@ from fedsurv.link.roster_grid import RosterGrid
 from fedsurv.protocol.messages import FINAL
 from fedsurv.protocol.refusals import Refusal, Refused
 
+log = logging.getLogger(__name__)
+
+Call = Callable[[str, bytes], bytes]
 WATCH_SECONDS = 0.2
 CLOSING_SECONDS = 2.0
 
@@ -37,7 +42,10 @@ class _Mailbox:
 
 
 class LinkGrid(RosterGrid):
-    """``identify`` gives the name behind a certificate, or None. ``watch`` is called while waiting."""
+    """``identify`` gives the name behind a certificate, or None. ``watch`` is called while waiting.
+
+    ``calls`` answer what a site asks by itself, given its name and request. They may raise InputError.
+    """
 
     def __init__(
         self,
@@ -47,6 +55,7 @@ class LinkGrid(RosterGrid):
         identify: Callable[[x509.Certificate], str | None],
         watch: Callable[[], None] = lambda: None,
         on_change: Callable[[str, bool], None] = lambda name, connected: None,
+        calls: Mapping[str, Call] | None = None,
     ) -> None:
         super().__init__(names)
         self._identify, self._watch, self._on_change = identify, watch, on_change
@@ -55,12 +64,16 @@ class LinkGrid(RosterGrid):
         self._mailboxes = {name: _Mailbox(threading.Condition(lock)) for name in self.names.values()}
         self._replies: dict[str, Message] = {}
 
-        handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_stream_rpc_method_handler(self._session)
-        # A site that reconnects briefly has two streams.
-        streams = 2 * len(self.names) + 8
+        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+            method: grpc.unary_unary_rpc_method_handler(partial(self._call, answer))
+            for method, answer in (calls or {}).items()
+        }
+        handlers[METHOD] = grpc.stream_stream_rpc_method_handler(self._session)
+        # A site that reconnects briefly has two streams, and it may make a call beside them.
+        streams = 3 * len(self.names) + 32
         self._server = grpc.server(
             ThreadPoolExecutor(streams),
-            [grpc.method_handlers_generic_handler(SERVICE, {METHOD: handler})],
+            [grpc.method_handlers_generic_handler(SERVICE, handlers)],
             options=[*OPTIONS, ("grpc.so_reuseport", 0)],
             maximum_concurrent_rpcs=streams,
         )
@@ -136,16 +149,29 @@ class LinkGrid(RosterGrid):
             mailbox.done = True
             mailbox.changed.notify_all()
 
+    def _name_behind(self, certificate: x509.Certificate, context: grpc.ServicerContext) -> str:
+        name = self._identify(certificate)
+        if name is None:
+            context.abort(
+                grpc.StatusCode.PERMISSION_DENIED, "this certificate is revoked or not on the roster"
+            )
+        return name
+
+    def _call(self, answer: Call, request: bytes, context: grpc.ServicerContext) -> bytes:
+        name = self._name_behind(_certificate_of(context), context)
+        try:
+            return answer(name, request)
+        except InputError as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except (FedsurvError, OSError) as error:
+            log.error("Could not answer site %r: %s", name, error)
+            context.abort(grpc.StatusCode.INTERNAL, "the coordinator could not read or write its own records")
+
     def _session(self, replies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        peer: Any = context.auth_context()
-        certificate = x509.load_pem_x509_certificate(peer["x509_pem_cert"][0])
+        certificate = _certificate_of(context)
 
         def identified() -> str:
-            name = self._identify(certificate)
-            if name is None:
-                context.abort(
-                    grpc.StatusCode.PERMISSION_DENIED, "this certificate is revoked or not on the roster"
-                )
+            name = self._name_behind(certificate, context)
             if name not in self._mailboxes:
                 context.abort(grpc.StatusCode.UNAVAILABLE, "this site is not part of the current run")
             return name
@@ -191,6 +217,11 @@ class LinkGrid(RosterGrid):
                     mailbox.request = None
                     self._replies[request.metadata.message_id] = reply
                     self._arrived.notify_all()
+
+
+def _certificate_of(context: grpc.ServicerContext) -> x509.Certificate:
+    peer: Any = context.auth_context()
+    return x509.load_pem_x509_certificate(peer["x509_pem_cert"][0])
 
 
 def listening_address(address: str) -> str:

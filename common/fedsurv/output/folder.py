@@ -11,6 +11,7 @@ from fedsurv.coordination.uploads import StoredUpload, store_upload
 from fedsurv.csv_files import write_csv
 from fedsurv.errors import InputError
 from fedsurv.files import check_new_folder, write_atomically
+from fedsurv.progress import Progress, silent
 from fedsurv.report import REPORT_FILE
 from fedsurv.report.page import render_report
 from fedsurv.results.illustrations import illustrate
@@ -30,17 +31,20 @@ def check_unused(out: Path) -> None:
         raise InputError(f"{out} cannot be written: {error.strerror}") from error
 
 
-def write_output(out: Path, results: Results) -> None:
+def write_output(out: Path, results: Results, progress: Progress = silent) -> None:
     """``results.json`` comes last: a folder that has it is complete."""
     study = results.study
     results.fit.model.save(out / "model")
-    tables = build_tables(results)
+    tables = build_tables(results, progress)
+    progress("Report", 0, 2)
     for name, table in tables.items():
         write_csv(out / f"{name}.csv", table)
     if synthetic := results.fit.synthetic:
         _write_synthetic(out, study, synthetic, results.finished.releases)
+    progress("Report", 1, 2)
     write_atomically(out / REPORT_FILE, render_report(results, tables, illustrate(results)))
     write_atomically(out / RESULTS_FILE, summary(results).to_json())
+    progress("Report", 2, 2)
 
 
 def _write_synthetic(out: Path, study: Study, synthetic: Synthetic, releases: dict[str, str]) -> None:

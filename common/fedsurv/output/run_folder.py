@@ -1,5 +1,6 @@
 """The output folder of a real run, which can be resumed."""
 
+import json
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +14,7 @@ from fedsurv.coordination.checkpoints import Checkpoints
 from fedsurv.coordination.exchange import SiteRefused
 from fedsurv.coordination.job import Job
 from fedsurv.errors import DeadEnd, FedsurvError, InputError, Stopped
-from fedsurv.files import write_atomically
+from fedsurv.files import remove_partial_files, write_atomically
 from fedsurv.link.roster import Roster
 from fedsurv.locks import only_process
 from fedsurv.output.folder import check_unused, write_output
@@ -21,7 +22,7 @@ from fedsurv.protocol.messages import RunId
 from fedsurv.protocol.refusals import Refusal
 from fedsurv.results.results import Results, Transport
 from fedsurv.results.summary import RESULTS_FILE
-from fedsurv.schema import Schema, read_json
+from fedsurv.schema import Schema, read_json, read_text
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ def run_into(
     once_written: Callable[[], None] = lambda: None,
 ) -> Results | None:
     """None if the run had finished already."""
-    job.plan.check_sites(len(job.sites))
+    job.plan.check_roster(len(job.sites))
     if not (out / RUN_FILE).is_file():
         check_unused(out)
         if resume and transport not in ("peers", "files"):
@@ -66,6 +67,7 @@ def run_into(
     elif not resume:
         raise InputError(f"{out} holds a run already; add --resume to go on with it, or give a new folder")
     with only_process(out / LOCK_FILE, f"another coordinator is using {out}"):
+        remove_partial_files(out)
         begun = read_json(out / RUN_FILE, _Run)
         if begun.plan != job.plan.hash:
             raise InputError(f"the run in {out} was begun with another study or model")
@@ -106,7 +108,7 @@ def _check_can_go_on(out: Path, begun: _Run, job: Job, roster: Roster) -> None:
 def _run_and_write(out: Path, job: Job, run: Callable[[Job], Finished], transport: Transport) -> Results:
     try:
         results = Results(run(job), transport)
-        write_output(out, results)
+        write_output(out, results, job.progress)
     except (InputError, DeadEnd):
         raise
     except (FedsurvError, OSError) as error:
@@ -119,3 +121,11 @@ def _run_and_write(out: Path, job: Job, run: Callable[[Job], Finished], transpor
         advice = "Run the same command to go on." if resumes else "Go on with --resume."
         raise FedsurvError(f"{error}\nWhat has arrived is kept in {out}. {advice}") from error
     return results
+
+
+def sites_of_run(out: Path) -> tuple[str, list[str]]:
+    """The id of the finished run in ``out``, and the sites that took part in it."""
+    sites = json.loads(read_text(out / RESULTS_FILE))["sites"]
+    return read_json(out / RUN_FILE, _Run).id, [
+        each["name"] for each in sites if each["missing_from_step"] != 1
+    ]

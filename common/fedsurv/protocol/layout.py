@@ -1,7 +1,7 @@
 """A typed reply as one vector, and back. A reply is arrays and floats, in dataclasses and dicts."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,10 +31,23 @@ def unflatten(blank: Reply, values: Floats) -> Reply:
     return filled
 
 
+def named_parts(reply: Any, name: str = "") -> Iterator[tuple[str, Floats]]:
+    """The arrays of ``flatten`` in turn, each with its dotted name."""
+    if isinstance(reply, dict) or dataclasses.is_dataclass(reply):
+        parts = dict(sorted(reply.items())) if isinstance(reply, dict) else _fields(reply)
+        for key, part in parts.items():
+            yield from named_parts(part, f"{name}.{key}".removeprefix("."))
+    else:
+        yield name, np.ravel(reply)
+
+
+def _fields(reply: Any) -> dict[str, Any]:
+    return {field.name: getattr(reply, field.name) for field in dataclasses.fields(reply)}
+
+
 def _rebuild(reply: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(reply, dict):
         return {key: _rebuild(reply[key], change) for key in sorted(reply)}
     if dataclasses.is_dataclass(reply) and not isinstance(reply, type):
-        fields = dataclasses.fields(reply)
-        return type(reply)(*(_rebuild(getattr(reply, field.name), change) for field in fields))
+        return type(reply)(*(_rebuild(part, change) for part in _fields(reply).values()))
     return change(reply)

@@ -81,8 +81,17 @@ class Plan(Schema):
             return False
         return self.fewest_sites(sites) == sites >= FEWEST_MASKED_SITES
 
-    def check_sites(self, sites: int) -> None:
+    def check_roster(self, sites: int) -> None:
         """Raises InputError if no policy could allow the plan with a roster of this size."""
+        if (self.min_sites or 0) > sites:
+            raise InputError(f"method.min_sites is {self.min_sites}, but the number of sites is {sites}")
+        self.check_masks(sites)
+
+    def check_in_date(self) -> None:
+        if self.study.about.has_expired:
+            raise InputError(f"the study expired after {self.study.about.expires}, as its [about] says")
+
+    def check_masks(self, sites: int) -> None:
         if self.joint and not self.is_masked(sites):
             cause = (
                 f"there {'is 1 site' if sites == 1 else f'are {sites} sites'}"

@@ -23,6 +23,14 @@ class Disclosure:
     summed: ClassVar[bool] = False  # otherwise it is about one site, and no mask hides it
 
 
+def sentences(parent: type[Disclosure] = Disclosure) -> dict[str, str]:
+    """Of every kind that has been imported."""
+    found = {parent.kind: parent.sentence} if hasattr(parent, "kind") else {}
+    for child in parent.__subclasses__():
+        found |= sentences(child)
+    return found
+
+
 class Handshake(Disclosure):
     kind = "query.hello"
     sentence = (

@@ -31,6 +31,8 @@ class Refusal(IntEnum):
     FINISHED = 120
     OVERTAKEN = 121
     SMALL_CHANGE = 122
+    EXPIRED = 123
+    RESTORED = 124
 
     @property
     def reason(self) -> str:
@@ -45,14 +47,14 @@ class Refusal(IntEnum):
 
 _REASONS = {
     Refusal.FAILED: "it could not work out its reply; the cause is in the site's own output",
-    Refusal.NOT_APPROVED: "it has not approved this exact study or validation, or has withdrawn",
+    Refusal.NOT_APPROVED: "it has not approved this exact study or validation, or has declined or withdrawn",
     Refusal.BAD_REQUEST: "the message is not a request, or has something extra in it",
     Refusal.BAD_REPLY: "it sent something other than its own reply to the request",
     Refusal.POLICY: "its policy does not allow this",
     Refusal.OTHER_RUN: "its approval went to another run; resume that one, or ask the site to approve again",
     Refusal.OTHER_PARTICIPANTS: "it approved another roster; it must join the current one and approve again",
     Refusal.ANSWERED: "it has already answered this step, and only resends that reply",
-    Refusal.STORAGE: "it could not read or write its own records; its disk may be full",
+    Refusal.STORAGE: "it could not read or write its own records; `fedsurv-site doctor` there says why",
     Refusal.OVERFLOW: "its sums are too large or not finite, as when a fit diverges",
     Refusal.OTHER_PROTOCOL: "it speaks another protocol",
     Refusal.OTHER_SETTINGS: (
@@ -69,6 +71,11 @@ _REASONS = {
     Refusal.STOPPED: "the analysis stops at the last total, for a reason that every party can work out",
     Refusal.FINISHED: "it has finished this run, and has deleted its totals",
     Refusal.OVERTAKEN: "it has taken part in a run that this one was not compared with; start a new one",
+    Refusal.EXPIRED: "the study has expired, and its approval with it",
+    Refusal.RESTORED: (
+        "its home is older than its own last report of it, as after restoring a backup; "
+        "`fedsurv-site doctor` there says what to do"
+    ),
     Refusal.SMALL_CHANGE: (
         "its sums are not masked, and differ from an earlier run's by a few patients; it can keep the same "
         "patients, or approve with --allow-small-change"

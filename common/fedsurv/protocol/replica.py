@@ -5,9 +5,11 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
+from fedsurv.errors import InputError
 from fedsurv.protocol.analysis import Analysis, Run
 from fedsurv.protocol.messages import Opening, Total, Welcome
 from fedsurv.protocol.step import Step
+from fedsurv.study.limits import MAX_MESSAGE_BYTES, NUMBER_BYTES
 
 Result = TypeVar("Result")
 
@@ -15,7 +17,7 @@ Result = TypeVar("Result")
 class Replica(Generic[Result]):
     def __init__(self, analysis: Analysis[Result], opening: Opening, run: Run) -> None:
         self.plan = analysis.plan
-        self.plan.check_sites(len(run.sites))
+        self.plan.check_masks(len(run.sites))
         self.sites = run.sites
         self.masked = self.plan.is_masked(len(run.sites))
         self.number = 0  # of the step that is due, and so of the totals that it has had
@@ -77,4 +79,11 @@ class Replica(Generic[Result]):
         self._quotas.subtract(type(query) for query in queries)
         if min(self._quotas.values()) < 0:
             raise RuntimeError("the analysis asks for more than it declares")
-        self.step = Step(queries)
+        step = Step(queries)
+        # A grid that the study names, or many sites, can make more of a reply than the study alone shows.
+        if (size := step.total_size(len(self.sites)) * NUMBER_BYTES) > 0.99 * MAX_MESSAGE_BYTES:
+            raise InputError(
+                f"the total of {', '.join(step.kinds)} would take {size / 2**20:,.0f} MB, which is more than "
+                "can be sent; use fewer covariates, levels or points of the grid"
+            )
+        self.step = step

@@ -45,6 +45,9 @@ class Step:
     def kinds(self) -> list[str]:
         return [query.kind for query in self.queries]
 
+    def total_size(self, contributors: int) -> int:
+        return self._added_size + contributors * self._own_size
+
     def compute(self, site: Site) -> tuple[Digits, Digits]:
         """The site's sums, and its own figures."""
         parts = {True: [np.zeros(0)], False: [np.zeros(0)]}
@@ -70,7 +73,7 @@ class Step:
         return sorted(own), total.tobytes() + b"".join(own[name] for name in sorted(own))
 
     def take_apart(self, total: bytes, contributors: list[str]) -> Parts:
-        digits = fixed_point.from_bytes(total, self._added_size + len(contributors) * self._own_size)
+        digits = fixed_point.from_bytes(total, self.total_size(len(contributors)))
         if digits[self._added_size - 1].any():
             raise ValueError("its zero is not zero")
         own = digits[self._added_size :].reshape(len(contributors), self._own_size, DIGITS)

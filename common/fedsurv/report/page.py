@@ -1,12 +1,11 @@
 """Filling the report's template. Its sections follow TRIPOD+AI."""
 
-import jinja2
-import numpy as np
 import pandas as pd
 
 from fedsurv.analyses import analysis_of
 from fedsurv.report import estimates, plots
 from fedsurv.report.fidelity import MAX_PANELS, fidelity_figures
+from fedsurv.report.filling import fill
 from fedsurv.report.genes import top_genes
 from fedsurv.results.cohort_table import LEFT_OUT, WITHHELD
 from fedsurv.results.illustrations import Illustrations
@@ -19,16 +18,7 @@ SITES_PER_TABLE = 5
 
 
 def render(template: str, **values: object) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(count="{:,}".format, number=_number, p=_p_value, g="{:g}".format)
-    shared = {"metric_labels": METRIC_LABELS, "versions": versions()}
-    return environment.get_template(template).render(**shared, **values)
+    return fill(template, metric_labels=METRIC_LABELS, versions=versions(), **values)
 
 
 def render_report(results: Results, tables: dict[str, pd.DataFrame], illustrations: Illustrations) -> str:
@@ -89,11 +79,3 @@ def _in_pages(cohort: pd.DataFrame) -> list[list[list[str]]]:
     ]
     pages = [[columns[0], *sites[at : at + SITES_PER_TABLE]] for at in range(0, len(sites), SITES_PER_TABLE)]
     return [[list(row) for row in zip(*page, strict=True)] for page in pages]
-
-
-def _number(value: float, pattern: str = ".3f") -> str:
-    return "n/a" if np.isnan(value) else format(value, pattern)
-
-
-def _p_value(p: float) -> str:
-    return "<0.001" if p < 0.001 else _number(p)

@@ -11,6 +11,7 @@ from fedsurv.analyses.assessment.performance import Performance
 from fedsurv.analyses.fitting import Fit
 from fedsurv.models.importance import permutation_importance
 from fedsurv.models.model import Model
+from fedsurv.progress import Progress, silent
 from fedsurv.results.cohort_table import cohort_table
 from fedsurv.results.flow import flow_tables
 from fedsurv.results.results import Results
@@ -21,7 +22,7 @@ from fedsurv.tables.cohort import Cohort
 ALL_SITES = "All sites"
 
 
-def build_tables(results: Results) -> dict[str, pd.DataFrame]:
+def build_tables(results: Results, progress: Progress = silent) -> dict[str, pd.DataFrame]:
     assessment = results.assessment
     tables = {
         "coefficients": coefficients(results.fit),
@@ -38,7 +39,7 @@ def build_tables(results: Results) -> dict[str, pd.DataFrame]:
             {"gene": [model.study.genes[at] for at in model.design.dropped_genes]}
         )
     elif at_hand := results.rows_at_hand:
-        tables["importance"] = importance(results.fit.model, at_hand)
+        tables["importance"] = importance(results.fit.model, at_hand, progress)
     if results.rehearsal:
         tables["splits"] = pd.DataFrame(
             {"split": split, "arm": arm, **scores}
@@ -109,8 +110,8 @@ def gene_table(model: Model) -> pd.DataFrame:
     return genes.sort_values("coef", key=abs, ascending=False, kind="stable")
 
 
-def importance(model: Model, cohort: Cohort) -> pd.DataFrame:
-    falls = permutation_importance(model, cohort, seed=0)
+def importance(model: Model, cohort: Cohort, progress: Progress = silent) -> pd.DataFrame:
+    falls = permutation_importance(model, cohort, seed=0, progress=progress)
     columns = {
         "covariate": list(model.study.covariates),
         "importance": falls.mean(axis=0),

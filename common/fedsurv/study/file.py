@@ -7,6 +7,7 @@ from typing import Any
 
 from fedsurv.errors import InputError
 from fedsurv.schema import checked, read_text, toml_keys
+from fedsurv.study.limits import check_limits
 from fedsurv.study.methods import METHODS
 from fedsurv.study.study import Study
 
@@ -24,7 +25,17 @@ def load_study(path: Path, overrides: Sequence[str] | None = None) -> Study:
     if isinstance(expression, dict) and isinstance(expression.get("genes"), str):
         lines = read_text(path.parent / expression["genes"]).splitlines()
         expression["genes"] = [line.strip() for line in lines if line.strip()]
-    return checked(keys, Study, f"{path} with --set" if overrides else path)
+    source = f"{path} with --set" if overrides else path
+    study = checked(keys, Study, source)
+    check_limits(study, source)
+    return study
+
+
+def study_text(study: Study) -> str:
+    """A file that loads to the same hash."""
+    import tomlkit
+
+    return tomlkit.dumps(study.model_dump(exclude_defaults=True))
 
 
 def _parse_override(override: str) -> dict[str, Any]:

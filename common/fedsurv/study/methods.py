@@ -80,6 +80,10 @@ class _Method(Schema):
     def check_size(self, columns: int, terms: int) -> None:
         """Raise ValueError if the study is too large for these settings."""
 
+    def largest_reply(self, columns: int, terms: int) -> int:
+        """About how many numbers of 16 bytes it holds."""
+        return 6 * terms  # a fit for each fold, and one for all
+
 
 class _Settings(_Method):
     model: str = "cox"
@@ -120,6 +124,10 @@ class Synthesis(_Settings):
             raise ValueError(f"method.rows times the number of columns must be at most {MAX_UPLOAD_CELLS:,}")
         if self.interactions and terms > MAX_INTERACTING_TERMS:
             raise ValueError(f"method.interactions takes at most {MAX_INTERACTING_TERMS} terms, not {terms}")
+
+    def largest_reply(self, columns: int, terms: int) -> int:
+        """An upload is text. Beside its rows it has second moments, and a matrix for each of three probes."""
+        return self.rows * columns + 5 * terms**2
 
     @property
     def release_settings(self) -> dict[str, Any]:
@@ -180,6 +188,9 @@ class Rounds(_Settings):
     def settings_in_force(self) -> dict[str, Any]:
         return super().settings_in_force() | {"learning_rate": self.local_rate}
 
+    def largest_reply(self, columns: int, terms: int) -> int:
+        return MODELS[self.model].weights_per_term * terms
+
     @property
     def default_rates(self) -> Rates:
         rates = MODELS[self.model].rates
@@ -238,6 +249,9 @@ class ExactCox(_Settings):
     @property
     def tie_rule(self) -> Ties:
         return self.ties
+
+    def largest_reply(self, columns: int, terms: int) -> int:
+        return 4 * terms**2  # the information, and three matrices for the diagnostics
 
 
 class AdFed(_Method):

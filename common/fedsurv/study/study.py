@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from fedsurv.errors import InputError
 from fedsurv.schema import Schema
+from fedsurv.study.about import About
 from fedsurv.study.columns import Categorical, Covariates, Expression, Outcome
 from fedsurv.study.methods import Method
 
@@ -18,6 +19,7 @@ DEFAULT_CURVES, DEFAULT_CURVE_LEVELS = 4, 6
 class Study(Schema):
     format: Literal[1] = 1
     name: Annotated[str, Field(min_length=1, max_length=200)]
+    about: About = Field(default=About(), exclude_if=lambda about: about == About())
     missing: Literal["drop", "impute"] = "drop"
     curves_by: tuple[str, ...] | None = None
     outcome: Outcome
@@ -38,6 +40,11 @@ class Study(Schema):
             if column
         ]
         return [*self.covariates, *optional, outcome.event]
+
+    @property
+    def term_count(self) -> int:
+        """Of the covariates, without the genes."""
+        return sum(len(c.levels) - 1 if isinstance(c, Categorical) else 1 for c in self.covariates.values())
 
     @property
     def strata(self) -> dict[int, int]:
@@ -80,8 +87,8 @@ class Study(Schema):
         return sorted({0.0, self.outcome.horizon, self.outcome.max_time})
 
     def settings_in_force(self) -> dict[str, Any]:
-        """Every key, with each default worked out. The genes are left out, since the hash covers them."""
-        settings = self.model_dump(mode="json", exclude={"expression": {"genes"}})
+        """Every key, with each default worked out. The hash alone covers ``about`` and the genes."""
+        settings = self.model_dump(mode="json", exclude={"about": True, "expression": {"genes"}})
         settings["curves_by"] = [list(self.covariates)[position] for position in self.groupings]
         return settings | {"method": self.method.settings_in_force()}
 
@@ -141,7 +148,6 @@ class Study(Schema):
             raise ValueError("outcome.entry is set, but only the cox method handles delayed entry")
         if self.stratum_count > MAX_STRATA or 0 < len(self.strata) == len(self.covariates):
             raise ValueError(f"method.strata must leave a covariate, and make at most {MAX_STRATA} strata")
-        terms = sum(len(c.levels) - 1 if isinstance(c, Categorical) else 1 for c in self.covariates.values())
-        method.check_size(len(self.columns), terms)
+        method.check_size(len(self.columns), self.term_count)
         self._level_counts(self.curves_by or ())
         return self

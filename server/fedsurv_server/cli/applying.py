@@ -75,6 +75,7 @@ def importance(
     from fedsurv import load_model
     from fedsurv.csv_files import write_csv
     from fedsurv.files import check_new_file
+    from fedsurv.progress import progress_bars
     from fedsurv.results import tables
     from fedsurv.tables.expression import Source
     from fedsurv.tables.intake import read_cohort
@@ -83,9 +84,9 @@ def importance(
     model = load_model(model_folder)
     if model.genes:
         raise InputError("for an expression study, genes.csv ranks the genes")
-    falls = tables.importance(
-        model, read_cohort(model.study, Source(table, mapping=mapping), may_upload=False).cohort
-    )
+    cohort = read_cohort(model.study, Source(table, mapping=mapping), may_upload=False).cohort
+    with progress_bars() as progress:
+        falls = tables.importance(model, cohort, progress)
     if falls.empty:
         raise InputError(f"{table} has too few events for a C-index")
     write_csv(out, falls)

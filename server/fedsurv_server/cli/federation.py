@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from fedsurv_server.cli.options import FederationArgument
+from fedsurv.errors import InputError
+from fedsurv_server.cli.options import FederationArgument, ListenOption
 
 app = Typer(help="Enrol the sites that may connect.", no_args_is_help=True)
 
@@ -80,10 +81,35 @@ def revoke(folder: FederationArgument, name: NameArgument) -> None:
     print(f"Revoked {name!r}. The roster has changed, so send every other site a new invitation.")
 
 
+@app.command()
+def move(
+    folder: FederationArgument,
+    address: Annotated[str, Option(metavar="HOST:PORT", help="Where sites will reach the coordinator now.")],
+) -> None:
+    """Give the coordinator another address. The roster and its approvals stay valid."""
+    from fedsurv_server.federation.registry import Federation
+
+    Federation(folder).move(address)
+    print(
+        f"The address is now {address}. Send every site a new invitation, since it dials the old one until "
+        "it joins."
+    )
+
+
+@app.command()
+def listen(folder: FederationArgument, listen: ListenOption = None) -> None:
+    """Answer connection tests and hand out reports between runs, until stopped. It gives way to a run."""
+    from fedsurv_server.deployment import listen_between_runs
+    from fedsurv_server.federation.registry import Federation
+
+    listen_between_runs(Federation(folder), listen)
+
+
 @app.command(name="list")
 def list_sites(folder: FederationArgument) -> None:
-    """Show the sites, their fingerprints and when their certificates expire."""
+    """Show the sites, their fingerprints, when their certificates expire and when each was last seen."""
     from fedsurv.link.roster import expiry, has_expired
+    from fedsurv_server.federation.desk import Desk
     from fedsurv_server.federation.registry import Federation
 
     federation = Federation(folder)
@@ -91,6 +117,15 @@ def list_sites(folder: FederationArgument) -> None:
     for member in federation.members:
         state = "expired" if has_expired(member.certificate) else "expires"
         state = "revoked" if member.revoked else f"{state} {expiry(member.certificate):%Y-%m-%d}"
-        print(f"  {member.card.fingerprint}  {state:<18}  {member.card.name}")
+        try:
+            seen = Desk(federation).last_seen(member.card)
+            last = (
+                f"last seen {seen.time:%Y-%m-%d %H:%M} UTC, on release {seen.release}"
+                if seen
+                else "never seen"
+            )
+        except InputError as error:
+            last = " ".join(str(error).splitlines())
+        print(f"  {member.card.fingerprint}  {state:<18}  {member.card.name}: {last}")
     if any(not member.revoked for member in federation.members):
         print(f"Roster fingerprint: {federation.roster.fingerprint}")

@@ -10,4 +10,7 @@ OutOption = Annotated[Path, Option(metavar="DIR", help="A new or empty folder fo
 SeedOption = Annotated[
     int, Option(min=0, max=2**32, metavar="S", help="Fixes splits and training, but never the privacy noise.")
 ]
+ListenOption = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Where to listen, if not on the federation's own port.")
+]
 FederationArgument = Annotated[Path, Argument(metavar="FED", help="The federation's folder.")]

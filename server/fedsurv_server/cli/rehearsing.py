@@ -104,7 +104,7 @@ def simulate(
     rows = Source(table, matrix, mapping).read(study, [*study.columns, *options.columns])
     with progress_bars() as progress:
         results = rehearse(study, rows, options, progress, sites_policy)
-    write_output(out, results)
+        write_output(out, results, progress)
     print_results(results, out)
 
 

@@ -9,7 +9,7 @@ from fedsurv.command import (
     SetOption,
     StudyArgument,
 )
-from fedsurv_server.cli.options import FederationArgument, ModelArgument, OutOption, SeedOption
+from fedsurv_server.cli.options import FederationArgument, ListenOption, ModelArgument, OutOption, SeedOption
 
 app = Typer()
 PANEL = "Run with real sites"
@@ -18,10 +18,10 @@ ResumeOption = Annotated[
     bool, Option("--resume", help="Go on with the run in the output folder, if there is one.")
 ]
 DeadlineOption = Annotated[
-    float, Option(min=1, max=365 * DAY, metavar="SECONDS", help="How long to wait for each reply.")
-]
-ListenOption = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="Where to listen, if not on the federation's own port.")
+    float,
+    Option(
+        min=1, max=365 * DAY, metavar="SECONDS", help="How long to wait for approval, and for each reply."
+    ),
 ]
 
 

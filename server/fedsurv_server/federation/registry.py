@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Literal
 
 from cryptography import x509
-from filelock import FileLock
 from pydantic import ValidationError
 
 from fedsurv.errors import InputError
-from fedsurv.files import check_new_folder, write_atomically
+from fedsurv.files import check_new_folder, remove_partial_files, write_atomically
 from fedsurv.link.keys import Credentials, certificate_text, key_text, read_key
 from fedsurv.link.roster import (
     Address,
@@ -23,6 +22,7 @@ from fedsurv.link.roster import (
     key_id,
     split_address,
 )
+from fedsurv.locks import SharedLock
 from fedsurv.schema import Schema, explain, read_json
 from fedsurv_server.federation.certificates import Authority
 
@@ -49,6 +49,12 @@ class _Register(Schema):
         return {member.card.link_key: member.card.name for member in self.members if not member.revoked}
 
     @cached_property
+    def roster(self) -> Roster:
+        return Roster(
+            authority=self.authority, cards=[each.card for each in self.members if not each.revoked]
+        )
+
+    @cached_property
     def revoked(self) -> set[str]:
         """A name that was enrolled again, with a new key, is not among them."""
         return {member.card.name for member in self.members} - set(self.names_by_key.values())
@@ -58,7 +64,8 @@ class Federation:
     def __init__(self, path: Path) -> None:
         if not (path / REGISTER_FILE).is_file():
             raise InputError(f"{path} is not a federation; make one with `fedsurv federation init`")
-        self._path, self._lock = path, FileLock(path / "federation.lock")
+        self.path = path
+        self._lock = SharedLock(path / "federation.lock")
         self._cached: tuple[tuple[int, ...], _Register] | None = None
 
     @staticmethod
@@ -90,10 +97,8 @@ class Federation:
     @property
     def roster(self) -> Roster:
         if not self._current:
-            raise InputError(f"{self._path} has no site yet; add one with `fedsurv federation enrol`")
-        return Roster(
-            authority=self._register.authority, cards=[member.card for member in self._current.values()]
-        )
+            raise InputError(f"{self.path} has no site yet; add one with `fedsurv federation enrol`")
+        return self._register.roster
 
     def enrol(self, card: Card, lifetime: timedelta) -> None:
         with self._lock:
@@ -117,6 +122,18 @@ class Federation:
     def revoke(self, name: str) -> None:
         with self._lock:
             self._replace(name, self._member(name).model_copy(update={"revoked": True}))
+
+    def move(self, address: str) -> None:
+        """The roster does not hold the address, so approvals stay valid."""
+        try:
+            split_address(address)
+        except ValueError as error:
+            raise InputError(f"--address: {error}") from error
+        with self._lock:
+            self._write(self._register.model_copy(update={"address": address}))
+
+    def card(self, name: str) -> Card:
+        return self._member(name).card
 
     def invitation(self, name: str) -> Invitation:
         certificate = self._member(name).certificate
@@ -143,10 +160,10 @@ class Federation:
     @property
     def _register(self) -> _Register:
         """Read again whenever the file changes, so that a revocation reaches a running coordinator."""
-        status = (self._path / REGISTER_FILE).stat()
+        status = (self.path / REGISTER_FILE).stat()
         version = (status.st_ino, status.st_mtime_ns, status.st_size)
         if not self._cached or self._cached[0] != version:
-            self._cached = version, read_json(self._path / REGISTER_FILE, _Register)
+            self._cached = version, read_json(self.path / REGISTER_FILE, _Register)
         return self._cached[1]
 
     @property
@@ -159,7 +176,7 @@ class Federation:
         return self._current[name]
 
     def _authority(self) -> Authority:
-        key = read_key(self._path / KEY_FILE)
+        key = read_key(self.path / KEY_FILE)
         return Authority(key, x509.load_pem_x509_certificate(self._register.authority.encode()))
 
     def _certified(self, card: Card, lifetime: timedelta) -> Member:
@@ -174,5 +191,8 @@ class Federation:
         self._save([changed if member == self._member(name) else member for member in self.members])
 
     def _save(self, members: list[Member]) -> None:
-        register = self._register.model_copy(update={"members": members})
-        write_atomically(self._path / REGISTER_FILE, register.model_dump_json(indent=2))
+        self._write(self._register.model_copy(update={"members": members}))
+
+    def _write(self, register: _Register) -> None:
+        remove_partial_files(self.path, ".*")
+        write_atomically(self.path / REGISTER_FILE, register.model_dump_json(indent=2))

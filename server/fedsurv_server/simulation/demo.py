@@ -57,7 +57,7 @@ def run_demo(out: Path | None) -> None:
         print(f"{method} on FLCHAIN, with {SITES} site processes over mutual TLS", file=sys.stderr)
         with progress_bars() as progress:
             results = simulate(demo_study(method), table, SplitOptions(sites=SITES, network=True), progress)
-        write_output(out / method, results)
+            write_output(out / method, results, progress)
         print_notices(results)
         metrics[method], costs[method] = results.metrics["federated"], results.cost
     print_metrics(metrics | {arm: results.metrics[arm] for arm in ("pooled", "isolated")}, costs)

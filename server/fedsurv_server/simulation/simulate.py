@@ -19,7 +19,6 @@ from fedsurv.protocol.site import Rows
 from fedsurv.results.labels import METRIC_LABELS
 from fedsurv.results.rehearsal import Rehearsal, Scores, Split, SplitOptions
 from fedsurv.results.results import Results
-from fedsurv.schema import read_toml
 from fedsurv.stats.censoring import own_status
 from fedsurv.stats.curves import Curves
 from fedsurv.stats.metrics import score
@@ -31,7 +30,7 @@ from fedsurv.tables.expression import SMALLEST_BATCH
 from fedsurv.tables.intake import Tally, validate_cohort
 from fedsurv.tables.table import Table
 from fedsurv_client.answering.rehearsal import Part
-from fedsurv_client.home.policy import Policy
+from fedsurv_client.home.policy import Policy, load_policy
 from fedsurv_server.app import run_job
 from fedsurv_server.simulation.in_process import in_process
 from fedsurv_server.simulation.peers import run_peers
@@ -42,7 +41,7 @@ DEFAULT_POLICY = Policy()
 
 
 def read_policy(path: Path | None) -> Policy:
-    return read_toml(path, Policy) if path else DEFAULT_POLICY
+    return load_policy(path) if path else DEFAULT_POLICY
 
 
 def simulate(
@@ -61,6 +60,7 @@ def simulate(
         if len(splitter) > 1:
             progress("Splits", number, len(splitter))
         split, seed = splitter.split(number), options.seed + number
+        Plan(study=study).check_roster(len(split.sites))
         held_out = {} if number else split.held_out
         finished = federate(
             study, split.sites, seed, held_out, intake.tally, options.network, progress, policy
@@ -120,7 +120,6 @@ def federate(
     policy: Policy = DEFAULT_POLICY,
 ) -> Finished:
     plan = Plan(study=study)
-    plan.check_sites(len(cohorts))
     parts = cast(study, cohorts, held_out, tally, policy)
     job = Job(plan, list(parts), seed, progress, among_peers=network and plan.among_peers)
     if job.among_peers:
