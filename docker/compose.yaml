@@ -62,6 +62,8 @@ services:
 
   site-3:
     <<: *site
+    image: localhost/fedsurv-site-slim
+    build: {context: .., dockerfile: docker/Dockerfile, target: client-slim}
     command: [site-3]
     volumes: ["./rehearsal:/rehearsal:ro", "exchange:/exchange", "data-3:/data:ro", "home-3:/var/lib/fedsurv"]
 

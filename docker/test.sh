@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds both images and runs the compose studies to their reports.
+# Builds the images, runs the compose studies to their reports, and sets up two site folders side by side.
 # Without a Docker engine this needs root, podman with its DNS helper (aardvark-dns, or dnsname under CNI),
 # podman-compose, runc and debootstrap.
 set -euo pipefail
@@ -12,6 +12,7 @@ if docker info >/dev/null 2>&1; then
     engine=(docker)
     build_options=()
     compose() { docker compose --project-name "$project" --profile adfed "$@"; }
+    in_folder() { (cd "$1" && shift && docker compose "$@"); }
 else
     # These settings let podman work in a sandbox too, where it has no registry and may not raise limits.
     export CONTAINERS_CONF="$scratch/containers.conf"
@@ -31,12 +32,32 @@ else
         --ulimit nofile=1024:1024 --ulimit nproc=1024:1024)
     # The bridge lives in a network namespace of its own.
     compose() { unshare --net sh -c 'ip link set lo up && exec podman-compose "$@"' - -p "$project" "$@"; }
+    in_folder() { (cd "$1" && shift && unshare --net podman-compose "$@"); }
 fi
 
 "${engine[@]}" build "${build_options[@]}" -f Dockerfile --target server -t localhost/fedsurv ..
 "${engine[@]}" build "${build_options[@]}" -f Dockerfile --target client -t localhost/fedsurv-site ..
+"${engine[@]}" build "${build_options[@]}" -f Dockerfile --target client-slim -t localhost/fedsurv-site-slim ..
+size=$("${engine[@]}" image inspect --format '{{.Size}}' localhost/fedsurv-site-slim)
+echo "The slim image has $((size / 1000000)) MB."
+test "$size" -le 1200000000
 "${engine[@]}" run --rm --network none --entrypoint python localhost/fedsurv-site \
     -c 'import os, torch; assert os.getuid() != 0 and torch.version.cuda is None'
+
+# Two federations at one hospital: taking one folder down leaves both homes as they were.
+export IMAGE=localhost/fedsurv-site-slim
+folders=("$scratch/$project-a" "$scratch/$project-b")
+for folder in "${folders[@]}"; do
+    mkdir -m 777 "$folder" "$folder"/{state,data,exchange}
+    cp ../deploy/site/compose.yaml "$folder"
+    in_folder "$folder" run --rm -T admin init home --name "$(basename "$folder")" --out /exchange/site.request
+done
+in_folder "${folders[1]}" down --volumes
+for folder in "${folders[@]}"; do
+    in_folder "$folder" run --rm -T admin log home | grep -q "created.*$(basename "$folder")"
+    in_folder "$folder" down
+    "${engine[@]}" run --rm --network none -v "$folder/state:/state" --entrypoint rm "$IMAGE" -r /state/home
+done
 
 # A copy, so that the test leaves nothing in results/.
 mkdir -p "$scratch/docker/results"
@@ -49,4 +70,4 @@ grep -q 'at 3 sites\|across 3 sites' results/*/report.html
 compose down
 compose up --no-build enroller peer-1 peer-2 peer-3
 grep -q '"transport": "peers"' results/adfed-*/results.json
-echo "The containers ran both studies to a report."
+echo "The containers ran both studies to a report, one of them with the slim image."

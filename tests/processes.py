@@ -24,11 +24,12 @@ LOADED_ONCE = [
 ]
 
 
-def cli(program, *arguments, status=0, typed=""):
+def cli(program, *arguments, status=0, typed="", environment=None):
     """Run a command in this process, which saves importing its libraries each time."""
     out, err = io.StringIO(), io.StringIO()
     patched = mock.patch.multiple(sys, argv=[program, *map(str, arguments)], stdin=io.StringIO(typed))
-    with patched, mock.patch("signal.signal"), redirect_stdout(out), redirect_stderr(err):
+    direct = mock.patch.dict(os.environ, user_environment() | (environment or {}), clear=True)
+    with patched, direct, mock.patch("signal.signal"), redirect_stdout(out), redirect_stderr(err):
         try:
             MAINS[program]()
         except SystemExit as stopped:

@@ -1,5 +1,6 @@
 """An HTTP CONNECT proxy on loopback, which can delay traffic, or go silent without closing anything."""
 
+import base64
 import queue
 import socket
 import threading
@@ -8,7 +9,10 @@ from contextlib import suppress
 
 
 class Relay:
-    def __init__(self, allowed_port, round_trip=0.0):
+    def __init__(self, allowed_port, round_trip=0.0, login=None, leads_to=None):
+        """``login`` is the user:password that it wants. With ``leads_to`` it connects to that port instead."""
+        self._login = login and b"Basic " + base64.b64encode(login.encode())
+        self._target = "127.0.0.1", leads_to or allowed_port
         self._delay = round_trip / 2
         self._listener, self._allowed = socket.create_server(("127.0.0.1", 0)), f"127.0.0.1:{allowed_port}"
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -33,9 +37,10 @@ class Relay:
             while True:
                 client, _ = self._listener.accept()
                 try:
-                    assert client.recv(4096).startswith(f"CONNECT {self._allowed} ".encode())
-                    server = socket.create_connection(self._allowed.split(":"))
+                    server = self._connect(client)
                 except OSError:
+                    server = None
+                if not server:
                     client.close()
                     continue
                 client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
@@ -44,6 +49,14 @@ class Relay:
                 for ends in ((client, server), (server, client)):
                     ends[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _connect(self, client):
+        request = client.recv(4096)
+        if not request.startswith(f"CONNECT {self._allowed} ".encode()):
+            return client.sendall(b"HTTP/1.1 403 Forbidden\r\n\r\n")
+        if self._login and self._login + b"\r\n" not in request:
+            return client.sendall(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n")
+        return socket.create_connection(self._target)
 
     def _pump(self, source, sink):
         """Reading goes on while earlier bytes wait, so the delay does not limit the bandwidth."""

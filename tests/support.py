@@ -1,6 +1,7 @@
 """Generated patients and small helpers. No test needs a real cohort."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from fedsurv.study import Study
 from fedsurv.tables.intake import validate_cohort
 from fedsurv.tables.table import Table
 
+ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 TRUE_COEFFICIENTS = {"age": 0.04, "marker": 0.15, "stage=II": 0.4, "stage=III": 0.9, "treated=1": -0.5}
 
@@ -83,6 +85,10 @@ def cohort_of(study, frame):
 
 def dealt(study, frame, sites=3):
     return {f"site{n}": cohort_of(study, frame.iloc[n::sites]) for n in range(sites)}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def user_environment():

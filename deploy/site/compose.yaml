@@ -1,33 +1,36 @@
 # A hospital's site. It listens on no port. docs/install.md has the steps.
-name: fedsurv-site
+# Each federation gets a folder with a name of its own. The home is in state/, which no compose command deletes.
+x-site: &site
+  image: ${IMAGE:-localhost/fedsurv-site}
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges"]
 
 services:
   site:
-    image: localhost/fedsurv-site
+    <<: *site
     restart: unless-stopped
-    read_only: true
-    tmpfs: [/tmp]
-    cap_drop: [ALL]
-    security_opt: ["no-new-privileges"]
-    environment:
-      - https_proxy
+    environment: &proxy [https_proxy, HTTPS_PROXY, no_proxy, NO_PROXY]
     volumes:
-      - home:/var/lib/fedsurv
+      - ./state:/var/lib/fedsurv
 
-  # For every other command: docker compose run --rm admin ...
+  # For most other commands: docker compose run --rm admin ...
   # Only this one sees the patients' table, and it has no network.
   admin:
-    image: localhost/fedsurv-site
+    <<: *site
     profiles: [admin]
     network_mode: none
-    read_only: true
-    tmpfs: [/tmp]
-    cap_drop: [ALL]
-    security_opt: ["no-new-privileges"]
     volumes:
-      - home:/var/lib/fedsurv
+      - ./state:/var/lib/fedsurv
       - ./data:/data:ro
       - ./exchange:/exchange
 
-volumes:
-  home: {}
+  # For those that need the line, doctor and report: docker compose run --rm online ...
+  online:
+    <<: *site
+    profiles: [admin]
+    environment: *proxy
+    volumes:
+      - ./state:/var/lib/fedsurv
+      - ./exchange:/exchange

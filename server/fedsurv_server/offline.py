@@ -51,7 +51,10 @@ def receive(roster: Roster, job: Job, files: list[Path], out: Path) -> Results |
 
 def _add(uploads: dict[str, StoredUpload], stored: StoredUpload) -> None:
     if uploads.setdefault(stored.site, stored).upload != stored.upload:
-        raise InputError(f"the site {stored.site!r} has two different uploads here, and only one can be used")
+        raise InputError(
+            f"the site {stored.site!r} has two different uploads here. To use the new one, give it with the "
+            "other sites' files and a new folder"
+        )
 
 
 def fit_again(job: Job, earlier: Path, out: Path) -> Results:

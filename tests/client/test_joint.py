@@ -85,7 +85,7 @@ def test_an_approved_run_keeps_its_budget_from_other_studies(consortium):
     consortium.approve(method("syndsurv-joint", epsilon=2.0))
     for name in ("syndsurv", "syndsurv-joint"):
         other = consortium.new_file(method(name, epsilon=1.5))
-        assert "counting 1 approved and not yet run" in consortium.approve_at("site0", other, status=2).err
+        assert "approved and not yet run ('trial')" in consortium.approve_at("site0", other, status=2).err
 
 
 def test_a_site_without_budget_refuses_before_any_other_is_charged(consortium):

@@ -11,9 +11,10 @@ from consortium import ROWS, method
 from fedsurv import __version__
 from fedsurv.link import listener
 from fedsurv.privacy import fixed_point
+from fedsurv.study import load_study
 from processes import cli
 from relay import Relay
-from support import STUDY, cohort_of, design_matrix, patients, study_with
+from support import STUDY, cohort_of, design_matrix, patients, study_with, wait_until
 
 
 def results(out):
@@ -79,9 +80,9 @@ def test_uploads_arrive_one_by_one_and_validation_is_approved_apart(consortium, 
         consortium.approve_at(name, study, "--validate", out / "model")
     consortium.sites()
     validate = ("fedsurv", "validate", consortium.federation, study)
-    assert "not approved" in consortium.start(
-        *validate, tmp_path / "other/model", "--out", tmp_path / "no"
-    ).ends(1)
+    other = consortium.start(*validate, tmp_path / "other/model", "--out", tmp_path / "no")
+    other.says("has not approved it yet")
+    other.crash()
     consortium.start(*validate, out / "model", "--out", tmp_path / "scored").ends()
     scored = results(tmp_path / "scored")
     assert scored["validation"]["rows"] == "all"
@@ -89,10 +90,43 @@ def test_uploads_arrive_one_by_one_and_validation_is_approved_apart(consortium, 
     assert len(pd.read_csv(tmp_path / "scored/validation.csv").site.unique()) == 4
 
 
+def test_a_run_offers_its_study_and_waits_for_a_slow_site(consortium, tmp_path):
+    text = method("cox").replace("[outcome]", '[about]\npurpose = "Does stage matter?"\n\n[outcome]')
+    study, out, home = consortium.new_file(text), tmp_path / "out", consortium.homes["site1"]
+    listener = consortium.start("fedsurv", "federation", "listen", consortium.federation)
+    listener.says("Listening on")
+    sites = consortium.sites()
+    sites["site1"].says("No run is under way")
+    for name in ("site0", "site2"):
+        consortium.approve_at(name, study)
+    coordinator = consortium.coordinator(study, out)
+    coordinator.says("'site1' (it has been offered the study, and has not approved it yet)")
+    assert "waits for a decision\n  Does stage matter?" in cli("fedsurv-site", "offers", home).out
+    assert "'trial' waits for a decision" in cli("fedsurv-site", "status", home).out
+    copy = consortium.new_file(cli("fedsurv-site", "offers", home, "trial").out)
+    assert load_study(copy).hash == load_study(study).hash
+    assert "request" not in [entry["event"] for entry in consortium.log("site1")]
+    assert "Purpose: Does stage matter?" in consortium.approve_at("site1", "trial").out
+    assert "Report: 2 of 2" in coordinator.ends()
+    assert "which has finished" in cli("fedsurv-site", "status", home).out
+    assert not list(home.glob("cohorts/*"))
+    assert "site1: last seen 20" in cli("fedsurv", "federation", "list", consortium.federation).out
+
+    wait_until(lambda: listener.output.count("Listening on") == 2)
+    cli("fedsurv-site", "report", home, "trial", "--out", tmp_path / "fetched.html")
+    assert (tmp_path / "fetched.html").read_text().endswith((out / "report.html").read_text())
+    assert "Does stage matter?" in (out / "report.html").read_text()
+
+    again = consortium.coordinator(study, tmp_path / "again")
+    again.says("'site1' (its approval went to another run")
+
+
 def test_a_refusal_ends_the_run_at_once_and_it_resumes_after_approval(consortium, tmp_path):
     study, out = consortium.new_file(method("cox")), tmp_path / "out"
-    consortium.site("site1")
-    assert "site 'site1' refused: it has not approved" in consortium.coordinator(study, out).ends(1)
+    site, coordinator = consortium.site("site1"), consortium.coordinator(study, out)
+    site.says("waits for a decision")
+    cli("fedsurv-site", "decline", consortium.homes["site1"], "trial")
+    assert "site 'site1' refused: it has not approved" in coordinator.ends(1)
     assert "--resume" in consortium.coordinator(study, out).ends(2)
     assert "another `fedsurv-site run`" in consortium.site("site1").ends(1)
     for name in consortium.homes:
@@ -173,10 +207,8 @@ def test_no_patients_value_and_no_sites_own_sum_is_in_what_the_coordinator_recei
     study = consortium.new_file(method("cox", ties="breslow"))
     frame.astype(str).assign(age=note).to_csv(consortium.tables["site0"], index=False)
     assert note in consortium.approve_at("site0", study, status=2).err
-    assert (
-        note
-        not in cli("fedsurv", "run", consortium.federation, study, "--out", tmp_path / "bad", status=1).err
-    )
+    run = ("fedsurv", "run", consortium.federation, study, "--deadline", 1)
+    assert note not in cli(*run, "--out", tmp_path / "bad", status=1).err
     assert not any(note.encode() in file.read_bytes() for file in consortium.homes["site0"].rglob("*.*"))
     assert all(site.poll() is None for site in sites.values())
 

@@ -14,6 +14,7 @@ import typer.main
 import fedsurv.analyses  # noqa: F401  (defines the queries)
 from fedsurv.protocol.query import Disclosure
 from fedsurv.study import Study
+from fedsurv.study.about import About
 from fedsurv.study.columns import Expression, Numeric, Outcome
 from fedsurv.study.methods import METHODS
 from fedsurv.tables.mapping import Mapping
@@ -22,15 +23,10 @@ from fedsurv_client.home.policy import Policy
 from fedsurv_server.cli import app as server_app
 from genes import expression_study, samples
 from processes import Process, cli
-from support import free_port
+from support import ROOT, blocks, free_port
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "deploy/flower-app/README.md"]
 SITES = ("North", "South", "West")
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 class Reader:
@@ -180,7 +176,7 @@ def test_the_example_study_and_mapping_fit_the_demo_table(tmp_path):
 @pytest.mark.parametrize(
     ("page", "schemas"),
     [
-        ("study-file.md", [Study, Outcome, Numeric, Expression, *METHODS.values()]),
+        ("study-file.md", [Study, About, Outcome, Numeric, Expression, *METHODS.values()]),
         ("site-guide.md", [Policy]),
         ("tables.md", [Mapping]),
     ],

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedsurv.errors import FedsurvError, InputError
+from fedsurv.errors import FedsurvError, InputError, some_of
 from fedsurv.models.model import Model
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.site import Rows
@@ -135,19 +135,25 @@ def _price(home: Home, plan: Plan, cohort: Cohort, redraw: bool) -> tuple[Charge
     return None, _afford(home, plan)
 
 
+def reserved(home: Home) -> list[Plan]:
+    """The joint runs that are approved, and can still be charged."""
+    approvals = Approvals(home)
+    return [
+        each.plan
+        for each in approvals.all()
+        if each.plan.joint and not (Ledger(home).has(each.run) or approvals.ending_of(each))
+    ]
+
+
 def _afford(home: Home, plan: Plan) -> str:
     """Joint runs that are approved and not charged yet count too, so that their budget is still there."""
     method = plan.synthesis
     assert method
-    ledger = Ledger(home)
     policy = home.policy
-    waiting = [
-        approval.plan.joint
-        for approval in Approvals(home).all()
-        if approval.plan.joint and approval.plan != plan and not ledger.has(approval.run)
-    ]
-    epsilon, delta = spent([*ledger.charges(), *waiting, method])
-    counting = f", counting {len(waiting)} approved and not yet run" if waiting else ""
+    waiting = [each for each in reserved(home) if each != plan]
+    epsilon, delta = spent([*Ledger(home).charges(), *(each.joint for each in waiting if each.joint), method])
+    names = some_of([each.study.name for each in waiting])
+    counting = f", counting what is approved and not yet run ({names})" if waiting else ""
     if objections := policy.overspending(epsilon, delta):
         refusal = (
             f"{home.path / 'policy.toml'} does not allow this {'run' if plan.joint else 'upload'}{counting}:"

@@ -78,6 +78,7 @@ def record(
 @app.command(rich_help_panel=PANEL)
 def budget(home: HomeArgument) -> None:
     """Show the privacy budget: every charge, and what is left."""
+    from fedsurv_client.approving.approve import reserved
     from fedsurv_client.home.home import Home
     from fedsurv_client.home.ledger import Ledger, spent
 
@@ -91,6 +92,9 @@ def budget(home: HomeArgument) -> None:
         )
         run = f", for the joint run {charge.id[:12]}" if charge.question and not charge.upload else ""
         print(f"{charge.made:%Y-%m-%d %H:%M}  {charge.study_name!r}: {cost}{run}")
+    for plan in reserved(site):
+        if plan.joint:
+            print(f"Kept free for {plan.study.name!r}, which has yet to run: epsilon {plan.joint.epsilon:g}")
     epsilon, delta = spent(ledger.charges())
     policy = site.policy
     print(

@@ -14,7 +14,7 @@ from fedsurv.link.roster import expiry, key_id
 from fedsurv.locks import is_held
 from fedsurv_client.home import runs
 from fedsurv_client.home.approvals import Approvals
-from fedsurv_client.home.history import history_damage
+from fedsurv_client.home.history import history_damage, history_key
 from fedsurv_client.home.home import LINK_KEY, LOCK, Home
 from fedsurv_client.home.ledger import Ledger
 from fedsurv_client.home.records import Damaged, read_records
@@ -63,7 +63,14 @@ def damaged_records(home: Home) -> list[str]:
         ),
     )
     frozen = [partial(approvals.frozen_rows, each) for each in live]
-    return list(dict.fromkeys([*map(str, damaged), *faults(home.log.verify, Ledger(home).charges, *frozen)]))
+    return list(
+        dict.fromkeys(
+            [
+                *map(str, damaged),
+                *faults(home.log.verify, lambda: _check_history_key(home), Ledger(home).charges, *frozen),
+            ]
+        )
+    )
 
 
 def certificate_warning(home: Home) -> str | None:
@@ -94,6 +101,11 @@ def check_disk(home: Home) -> None:
         raise FedsurvError(f"{home.path} cannot be written: {error.strerror}. {remedy}") from error
     if (free := shutil.disk_usage(home.path).free) < FEWEST_FREE_BYTES:
         raise FedsurvError(f"The disk of {home.path} is full, with {free // 10**6} MB left; free some space.")
+
+
+def _check_history_key(home: Home) -> None:
+    if any(home.path.glob("history/*")):
+        history_key(home)
 
 
 def _check_lock(home: Home) -> None:

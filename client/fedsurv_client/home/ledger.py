@@ -89,7 +89,14 @@ class Ledger:
             self.require_room(study, run)
             self._charge(run, study, cohort, None)
         if not any(entry.get("charge") == run for entry in self._home.log.entries()):
-            self._home.log.append("charged", study=study.name, study_hash=study.hash, run=run, charge=run)
+            self._home.log.append(
+                "charged",
+                study=study.name,
+                study_hash=study.hash,
+                run=run,
+                charge=run,
+                **study.method.model_dump(include={"epsilon", "delta"}),
+            )
 
     def charge_forgotten(self, epsilon: float, delta: float) -> Charge:
         """For what was spent after the backup that this home was restored from."""

@@ -78,4 +78,7 @@ def _drowned_terms(study: Study, estimates: Estimates) -> list[str]:
         which = "any term"
     elif len(names) > MOST_NAMED:
         which += f" and {len(names) - MOST_NAMED} more terms"
-    return [f"The privacy noise leaves nothing to say about the effect of {which}."]
+    return [
+        f"The privacy noise leaves nothing to say about the effect of {which}. More patients or a larger "
+        "epsilon would help, and so would typical bounds and a max_time that fit the patients more closely."
+    ]

@@ -10,10 +10,12 @@ from fedsurv.coordination.uploads import StoredUpload
 from fedsurv.errors import InputError
 from fedsurv.link.roster import Hex, Roster, sign
 from fedsurv.protocol.messages import Hash, Release
-from fedsurv.schema import Schema, read_json
+from fedsurv.schema import Schema, read_json, read_text
 from fedsurv.study import Study
 from fedsurv.synthesis.upload import parse_upload
 from fedsurv.version import __version__
+
+UPLOAD_FILE_MARK = '"statement"'
 
 
 class Statement(Schema):
@@ -50,7 +52,10 @@ def read_upload_file(path: Path, study: Study, roster: Roster) -> StoredUpload:
     try:
         file = read_json(path, UploadFile)
     except InputError as error:
-        raise InputError(f"{error}\nGive the whole file that `fedsurv-site export` wrote.") from error
+        cause = str(error) if UPLOAD_FILE_MARK in read_text(path)[:100] else f"{path} is no signed upload"
+        raise InputError(
+            f"{cause}. Give the whole file that `fedsurv-site export` wrote, and no preview"
+        ) from error
     statement = file.statement
     site = statement.site
     card = next((card for card in roster.cards if card.name == site), None)

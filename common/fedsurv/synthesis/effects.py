@@ -1,5 +1,6 @@
 """The effects that the released scores show: shrunk to label patients with, and unshrunk with intervals."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,16 +8,18 @@ import numpy as np
 
 from fedsurv.arrays import Bools, Floats
 from fedsurv.stats.life_table import Z_95
-from fedsurv.synthesis.equations import Equations, Population, pooled_equations, variance_ratios
+from fedsurv.synthesis.equations import Equations, Population, events_error, pooled_equations, variance_ratios
 from fedsurv.synthesis.labeller import Effect, Labeller
+from fedsurv.synthesis.life_table import INTERVALS
 from fedsurv.synthesis.network import Dependence
 from fedsurv.synthesis.statistics import LINEAR_SCORES, ScoreName
 from fedsurv.synthesis.unit_scale import UnitScale
 
-NEWTON_STEPS = 8
+NEWTON_STEPS = 12
 WHOLE_STEPS = 3
 # In the standard deviation of the log hazard.
 LARGEST_STEP = 1.0
+SWING = 0.2
 SMALLEST_STEP = 0.02
 SMALLEST_SHARE_OF_ERROR = 0.25
 # The prior on a standardised effect is Student's t: most are small, and a few may be large.
@@ -37,11 +40,12 @@ DEGREES_OF_FREEDOM: dict[Effect, float] = {
 }
 FADING_SD = 0.4
 # An unshrunk estimate starts from a fit under a wider prior. In its last step, one only keeps it solvable.
-WIDE_SCALE: dict[Effect, float] = EFFECT_SCALE | {"linear": 1.5}
+WIDE_SCALE: dict[Effect, float] = EFFECT_SCALE | {"linear": 1.5, "censoring": 1.5}
 FLAT_SD: dict[Effect, float] = {"linear": 100.0, "censoring": 1.0, "drifting": 0.08}
 CORRELATED_ERRORS = 3  # the mean square of a product of two normal errors is up to this times theirs
 LARGEST_VARIANCE_ERROR = 0.5  # relative, in a term that gets an estimate
 LARGEST_TELLING_ERROR = 0.35  # per standard deviation; the interval then spans a factor of four
+LARGEST_ERROR = 1.0  # likewise; beyond it the equations are far from linear over the interval
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class Estimates:
     @property
     def drowned(self) -> Bools:
         """The terms whose interval could not tell a strong effect from none."""
-        return np.asarray(~(self.se * self.sd < LARGEST_TELLING_ERROR))
+        return np.asarray(~((self.se * self.sd < LARGEST_TELLING_ERROR) | (abs(self.coef) > Z_95 * self.se)))
 
 
 def fit_labeller(
@@ -82,18 +86,22 @@ def fit_labeller(
     prior_scale = _by_coefficient(labeller, prior)
     freedom = _by_coefficient(labeller, DEGREES_OF_FREEDOM)
     sample = np.concatenate([each.units[: 1 + 3000 // len(populations)] for each in populations])
-    features = list(labeller.features(sample).values())
+    features = labeller.features(sample)
     for number in range(NEWTON_STEPS):
         current = labeller.coefficients
         information, gradient = _normal(pooled_equations(labeller, populations, names, dependence))
         evidence = gradient + information @ current
         mean, variance = _posterior(information, evidence, prior_scale, freedom, _fading(labeller))
-        steps = labeller.with_coefficients(mean - current).effects.values()
-        length = np.sqrt(sum((each @ step).var() for each, step in zip(features, steps, strict=True)))
+        steps = labeller.with_coefficients(mean - current).effects
+        lengths = {kind: float((features[kind] @ step).std()) for kind, step in steps.items()}
         # The variance grows with the effects, so under heavy noise whole steps would swing to and fro.
-        shortening = max(1 if number < WHOLE_STEPS else 2, length / LARGEST_STEP)
-        labeller = labeller.with_coefficients(current + (mean - current) / shortening)
-        if length < max(SMALLEST_STEP, SMALLEST_SHARE_OF_ERROR * np.sqrt(variance[: len(scale)].sum())):
+        least = 1 if number < WHOLE_STEPS or lengths.get("censoring", 0) > SWING else 2
+        shortening = {kind: max(least, length / LARGEST_STEP) for kind, length in lengths.items()}
+        labeller = labeller.with_coefficients(
+            current + (mean - current) / _by_coefficient(labeller, shortening)
+        )
+        error = np.sqrt(variance[: len(scale)].sum())
+        if math.hypot(*lengths.values()) < max(SMALLEST_STEP, SMALLEST_SHARE_OF_ERROR * error):
             break
     return Posterior(labeller, variance)
 
@@ -112,7 +120,8 @@ def unshrunk_effects(
     V has the sampling error and the noise in every release. What the step leaves is the error in b times
     that in the correlations C, and its variance is added: 3 var(correlation) * trace(var b) * C^-2. The step
     and the errors are divided by each term's released variance over its drawn one, since J is too. That
-    ratio's own error widens the interval, by half as much as in Fieller's (1954).
+    ratio's own error, and that in the number of events, widens the interval by half as much as in
+    Fieller's (1954).
     """
     names: tuple[ScoreName, ...] = (*LINEAR_SCORES, "drifting")
     shrunk = fit_labeller(populations, scale, dependence, names, WIDE_SCALE)
@@ -125,11 +134,36 @@ def unshrunk_effects(
     inflation = (np.linalg.inv(dependence.correlation) ** 2).sum(axis=0)
     left_over = CORRELATED_ERRORS * dependence.error * shrunk.variance[:terms].sum() * inflation
     ratio, ratio_error = variance_ratios(populations)
+    ratio_error = np.hypot(ratio_error, ratio * events_error(populations))
     ratio = np.where(ratio_error < LARGEST_VARIANCE_ERROR * ratio, ratio, np.nan)
-    coef = labeller.effects["linear"] + (covariance @ gradient)[:terms] / ratio
-    se = np.sqrt((np.diag(covariance)[:terms] + left_over) / (ratio**2 - (Z_95 * ratio_error) ** 2 / 2))
+    means = _mean_over_time(labeller, populations)
+    coef = means @ labeller.coefficients + means @ covariance @ gradient / ratio
+    variance = ((means @ covariance) * means).sum(axis=1) + left_over
+    se = np.sqrt(variance / (ratio**2 - (Z_95 * ratio_error) ** 2 / 2))
     sd = labeller.sd * scale.span
-    return Estimates(coef / sd, se / sd, sd)
+    known = np.where(se < LARGEST_ERROR, 1, np.nan)
+    return Estimates(known * coef / sd, known * se / sd, sd)
+
+
+def _mean_over_time(labeller: Labeller, populations: Sequence[Population]) -> Floats:
+    """Return the matrix (terms, coefficients) that gives each effect's mean over the events.
+
+    As in Cox's model, an event counts by the term's variance then. So a time at which a group is no longer
+    followed says nothing of its effect.
+    """
+    terms = len(labeller.scale)
+    blocks = {kind: np.zeros((terms, len(each))) for kind, each in labeller.effects.items()}
+    blocks["linear"] = np.eye(terms)
+    if "drifting" in blocks:
+        information = np.full((INTERVALS, terms), 1e-9)
+        for population in populations:
+            features = labeller.features(population.units)
+            tables = labeller.life_tables(features, population.margins.outcomes)
+            events = tables.cell_shares()[:, :INTERVALS].T * population.margins.size / len(population.units)
+            values = features["linear"]
+            information += events @ values**2 - (events @ values) ** 2 / (events.sum(axis=1)[:, None] + 1e-9)
+        blocks["drifting"] = np.diag(labeller.lateness @ information / information.sum(axis=0))
+    return np.hstack(list(blocks.values()))
 
 
 def _without_effects(

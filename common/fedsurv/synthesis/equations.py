@@ -18,6 +18,7 @@ from fedsurv.synthesis.statistics import Catalogue, Released, ScoreName, unpack_
 
 # The relative error in an expected score that comes from the shape of the drawn covariates.
 MODEL_ERROR = 0.03
+CENSORING_ERROR = 0.005
 LARGEST_HAZARD_ERROR = 0.3  # in an interval's log hazard, which is smoothed
 UNSEEN_CORRELATION = 0.15  # the standard deviation of one that nothing was released about
 
@@ -188,6 +189,9 @@ def pooled_equations(
         expected[at] += weights * own_expected
         jacobian[at] += weights[:, None] * own.jacobian
         variance[np.ix_(at, at)] += np.outer(weights, weights) * own.variance
+    for (_, is_of_censoring), at in places.items():
+        # Whether the last few of a group are still followed decides much, so this score is matched closely.
+        expected[at] *= CENSORING_ERROR / MODEL_ERROR if is_of_censoring else 1
     # An error that scales all effects widens an interval, but is no reason to shrink them further.
     variance += (MODEL_ERROR**2 + unshrunk * dependence.sd_error) * np.outer(expected, expected)
     variance += MODEL_ERROR**2 * np.diag(expected**2)
@@ -224,6 +228,13 @@ def variance_ratios(populations: Sequence[Population]) -> tuple[Floats, Floats]:
     return 1 + variance * evidence, np.sqrt(variance)
 
 
+def events_error(populations: Sequence[Population]) -> float:
+    """Return the relative standard error in the number of events, which every slope is proportional to."""
+    tables = [population.released.life_table for population in populations]
+    events = sum(sum(table.values[:INTERVALS]) for table in tables)
+    return float(np.sqrt(INTERVALS * sum(table.noise**2 for table in tables)) / max(events, 1e-9))
+
+
 def _by_interval(parts: Floats) -> Floats:
     """From (patients, INTERVALS * PARTS) to sums (patients, INTERVALS)."""
     return np.asarray(parts @ np.repeat(np.eye(INTERVALS), PARTS, axis=0))
@@ -233,20 +244,20 @@ def _slopes(refined: LifeTable, weighted: Floats) -> list[Floats]:
     """Return the derivatives of each patient's mean score in the log rates of events and of censoring.
 
     ``weighted`` is each outcome's probability times its score. Both results have shape (patients, INTERVALS).
-    A derivative is the mean of the score times that of the log likelihood: exit - rate * time at risk.
+    A derivative is the mean of the score times that of the outcome's log probability. In a part with the
+    rate r that is r / (exp(r) - 1) for an exit, -r for passing it, and a fraction of -r for the other exit.
     """
     events, censorings = np.split(weighted[:, :-1], 2, axis=1)
-    exits = events + censorings
-    at_risk = (
-        weighted.sum(axis=1, keepdims=True)
-        - np.cumsum(exits, axis=1)
-        + events / 2
-        + censorings * refined.timing
-    )
-    censoring_rate = -np.log1p(-np.minimum(refined.censoring, 0.99))
+    passing = weighted.sum(axis=1, keepdims=True) - np.cumsum(events + censorings, axis=1)
+    hazard = np.clip(refined.hazard, 1e-9, 30)
+    censoring = np.clip(-np.log1p(-np.minimum(refined.censoring, 1 - 1e-12)), 1e-9, 30)
     return [
-        _by_interval(events - np.minimum(refined.hazard, 2) * at_risk),
-        _by_interval(censorings - np.minimum(censoring_rate, 2) * at_risk),
+        _by_interval(events * hazard / np.expm1(hazard) - hazard * (passing + censorings * refined.timing)),
+        _by_interval(
+            censorings * censoring / np.expm1(censoring)
+            - censoring * passing
+            - np.minimum(censoring, 2) * events / 2
+        ),
     ]
 
 

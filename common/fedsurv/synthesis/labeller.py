@@ -10,7 +10,7 @@ from fedsurv.synthesis.life_table import INTERVALS, LifeTable
 from fedsurv.synthesis.probes import products
 from fedsurv.synthesis.unit_scale import UnitScale
 
-BASELINE_STEPS = 3
+BASELINE_STEPS = 4
 
 Effect = Literal["linear", "censoring", "curved", "drifting", "interacting"]
 
@@ -68,8 +68,11 @@ class Labeller:
         at_risk = np.ones(patients)
         for interval in range(INTERVALS):
             at_risk /= at_risk.sum()
-            for risk, target in zip(rates[:, interval], targets[:, interval], strict=True):
-                risk *= _baseline(risk, target, at_risk)
+            hazard, censoring = rates[:, interval]
+            censoring *= _baseline(censoring, targets[1, interval], at_risk)
+            # Those who leave early in the interval count for less of its events.
+            exposure = at_risk * (1 + np.expm1(-censoring) * (1 - overall.timing[interval]))
+            hazard *= _baseline(hazard, targets[0, interval], exposure / exposure.sum())
             at_risk *= np.exp(-np.minimum(rates[:, interval].sum(axis=0), 50))
         return LifeTable(rates[0].T, -np.expm1(-rates[1].T), overall.timing)
 

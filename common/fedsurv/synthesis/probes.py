@@ -7,11 +7,13 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from fedsurv.arrays import Bools, Floats
 from fedsurv.schema import Schema
+from fedsurv.stats.timegrid import interval_of
 from fedsurv.synthesis.life_table import CELLS, INTERVALS, cell_of
 from fedsurv.synthesis.unit_scale import UnitScale
 
 # Wide bounds, which no honest site reaches, so that a damaged upload cannot overflow the fit.
 LARGEST = 1e12
+STEEPEST_INTERVAL = 1.5  # its cumulative hazard
 Sum = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 Share = Annotated[float, Field(ge=-1, le=1)]
 Width = Annotated[float, Field(ge=1e-3, le=LARGEST)]
@@ -56,7 +58,11 @@ class WorkingFit(Schema):
 
     def residuals(self, units: Floats, time: Floats, event: Bools, edges: Floats) -> Floats:
         """Return ``bounded_residuals``. The outcomes broadcast against (patients, 1)."""
-        cumulative = np.interp(time, edges, np.append(0, np.cumsum(self.hazard)))
+        reached = np.append(0, np.cumsum(self.hazard))
+        interval = interval_of(time, edges)
+        # Where most who enter an interval have the event, the life table does not tell how soon they have it.
+        coarse = np.array(self.hazard)[interval] > STEEPEST_INTERVAL
+        cumulative = np.where(coarse, reached[interval] + 1, np.interp(time, edges, reached))
         if any(self.coef):
             log_risk = np.nan_to_num(units - self.centre) @ self.coef
             cumulative = cumulative * np.exp(np.clip(log_risk, -20, 20))[:, None]

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from fedsurv import load_model
+from fedsurv.study import Categorical
 from fedsurv.synthesis.forecast import too_small
 from fedsurv.synthesis.generator import Generator
 from fedsurv.synthesis.release import release_statistics
@@ -53,22 +54,43 @@ def test_noise_that_drowns_the_effects_is_named(study_file, table_file, tmp_path
     done, table = simulated(study_file, table_file, tmp_path / "out", f"name={name}", "epsilon=0.05")
     assert "The sites are too small for 5 terms at epsilon = 0.05" in done.err
     assert "nothing to say about the effect of any term" in (tmp_path / "out/report.html").read_text()
-    assert not (table.p < 0.01).any()
+    assert table.p.isna().all()
     assert table.model_coef.notna().all()
     assert json.loads((tmp_path / "out/results.json").read_text())["privacy"]["differentially_private"]
 
 
 def test_each_remedy_for_small_sites_ends_the_warning():
-    study = study_with("syndsurv", epsilon=0.5)
+    def warnings(rows, name="syndsurv", epsilon=1.0, levels=20):
+        study = study_with(name, epsilon=epsilon)
+        sites = list(dealt(study, patients(rows), 8).values())
+        stage = Categorical(levels=tuple(range(levels)))
+        return too_small(study.model_copy(update={"covariates": study.covariates | {"stage": stage}}), sites)
 
-    def warnings(study, rows):
-        return too_small(study, list(dealt(study, patients(rows), 8).values()))
+    [warning] = warnings(1600)
+    remedies = (
+        "syndsurv-joint; epsilon = 2, if the sites' policies allow it; at most 14 terms; about 1.5 times as"
+    )
+    assert remedies in warning
+    assert not warnings(1600, "syndsurv-joint")
+    assert not warnings(1600, epsilon=2.0)
+    assert not warnings(1600, levels=12)
+    assert not warnings(2400)
 
-    [warning] = warnings(study, 720)
-    remedies = "syndsurv-joint; epsilon = 1; at most 3 terms; about 1.5 times as many patients at each site."
-    assert warning.endswith(remedies)
-    fewer = study.model_copy(update={"covariates": dict(list(study.covariates.items())[1:3])})
-    assert not warnings(study_with("syndsurv-joint", epsilon=0.5), 720)
-    assert not warnings(study_with("syndsurv", epsilon=1.0), 720)
-    assert not warnings(fewer, 720)
-    assert not warnings(study, 1080)
+
+@pytest.mark.parametrize(
+    ("rate", "treated_leave_by", "horizon"),
+    [(1 / 1000, 600, 1000), (1 / 10, 6000, 6)],
+    ids=["one arm is followed briefly", "all events come early"],
+)
+def test_awkward_follow_up_leaves_no_bias(rate, treated_leave_by, horizon):
+    study, scores = study_with("syndsurv-joint", epsilon=3.0), []
+    study = study.model_copy(update={"outcome": study.outcome.model_copy(update={"horizon": horizon})})
+    for seed in range(4):
+        frame, random = patients(6000, seed), np.random.default_rng(seed + 50)
+        death = random.exponential(1 / rate / np.exp(0.7 * frame.treated + 0.04 * (frame.age - 60)))
+        leaves = random.uniform(0, np.where(frame.treated, treated_leave_by, 6000))
+        frame = frame.assign(days=np.minimum(death, leaves), status=np.where(death < leaves, "dead", "alive"))
+        totals = release_statistics(study, list(dealt(study, frame).values()), 3)
+        estimates = Generator(study, [totals], random).hazard_ratios()
+        scores.append(((estimates.coef - [0.04, 0, 0, 0, 0.7]) / estimates.se)[[0, 4]])
+    assert (abs(np.mean(scores, axis=0)) < 1.5).all()
