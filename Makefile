@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Without cached bytecode, each of the many processes of a test or benchmark compiles the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-wheel test-git test-containers bench
+.PHONY: install demo test test-wheel test-git test-containers bench sbom
 
 install: $(VENV)/installed
 
@@ -24,6 +24,15 @@ test-wheel test-git: test-%:
 
 test-containers:
 	docker/test.sh
+
+# Of a fresh environment, so that the tools for tests are not in it.
+sbom: $(VENV)/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt cyclonedx-bom
+	$(PYTHON) -m venv --clear --without-pip build/environment
+	$(BIN)/pip --python build/environment install --quiet --no-compile --constraint constraints.txt .
+	$(BIN)/cyclonedx-py environment build/environment --pyproject pyproject.toml --output-reproducible \
+		--output-file build/sbom.json
+	rm -r build/environment
 
 # One thread per process, since all parties share this machine. ONLY="cox delay" picks some rows.
 bench: $(VENV)/installed-for-tests

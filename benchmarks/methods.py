@@ -28,10 +28,10 @@ ARMS: dict[str, dict[str, object]] = {
 
 def one_split(data: Path, cohort: str, split: Split, seed: int, only: str) -> list[dict[str, object]]:
     arms = list(bounds(study_of(data, cohort), split, seed))
-    pooled = fit_central(
-        study_of(data, cohort, model="deephit"), Cohort.join(list(split.sites.values())), seed
-    )
-    arms.append({"arm": "pooled, DeepHit", **scored(pooled.model, split.test)})
+    if re.search(only, "pooled, DeepHit"):
+        rows = Cohort.join(list(split.sites.values()))
+        pooled = fit_central(study_of(data, cohort, model="deephit"), rows, seed)
+        arms.append({"arm": "pooled, DeepHit", **scored(pooled.model, split.test)})
     for arm, method in ARMS.items():
         if not re.search(only, arm):
             continue

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 class Relay:
     def __init__(self, allowed_port, round_trip=0.0, login=None, leads_to=None):
-        """``login`` is the user:password that it wants. With ``leads_to`` it connects to that port instead."""
+        """``login`` is the user:password that it wants. With ``leads_to`` it connects to that port."""
         self._login = login and b"Basic " + base64.b64encode(login.encode())
         self._target = "127.0.0.1", leads_to or allowed_port
         self._delay = round_trip / 2

@@ -125,7 +125,7 @@ def test_preview_shows_a_sites_own_sums_before_approval(consortium, tmp_path, na
     assert consortium.log("site0") == before
     if name == "cox":
         frame = pd.read_csv(table)
-        events = shares[(shares["query"] == "query.counts") & shares.part.str.endswith("fine.events")]
+        events = shares[(shares["query"] == "query.counts") & shares.part.str.endswith(".events")]
         assert events.value.sum() == ((frame.status == "dead") & (frame.days <= 3000)).sum()
 
 
@@ -343,7 +343,9 @@ def test_the_services_restart_and_no_folder_shares_a_home():
 
 SLIM = """
 import sys
-sys.modules.update(dict.fromkeys(sys.argv.pop(1).split()))
+from importlib.machinery import PathFinder
+lacking, find = sys.argv.pop(1).split(), PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name in lacking else find(name, *rest)
 from fedsurv_client.cli import main
 main()
 """

@@ -1,4 +1,4 @@
-"""What ``doctor``, ``run`` and ``status`` say of a line or a home that does not work, against mocks on loopback."""
+"""What ``doctor``, ``run`` and ``status`` say of a line or a home that fails, against mocks on loopback."""
 
 import json
 import re
