@@ -8,6 +8,7 @@ from fedsurv.errors import InputError
 from fedsurv.protocol.query import sentences
 from fedsurv.report.filling import fill
 from fedsurv.version import __version__
+from fedsurv_client.home.audit_log import Entry
 from fedsurv_client.home.decisions import Decision
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.ledger import Ledger
@@ -51,10 +52,20 @@ def record_page(home: Home, name: str) -> str:
         labels=EVENTS,
         charges={charge.id: charge for charge in Ledger(home).readable()[0]},
         decisions=decisions,
+        shown=_shown_once(events, decisions),
         blocks=_blocks,
         runs=runs,
         sentences=sentences(),
     )
+
+
+def _shown_once(events: list[Entry], decisions: dict[str, Decision]) -> list[tuple[Entry, Decision]]:
+    """The text of each approval, without repeats. If there is none, that of the last refusal."""
+    decided = [(each, decisions[each["decision"]]) for each in events if "decision" in each]
+    approved = {
+        str(decision.shown): (each, decision) for each, decision in decided if each["event"] == "approved"
+    }
+    return list(approved.values()) or decided[-1:]
 
 
 def _blocks(lines: list[str]) -> list[tuple[bool, list[str]]]:

@@ -87,7 +87,7 @@ def _who_and_what(plan: Plan, intake: Intake, rows: Rows, sites: int) -> list[st
         *_covariates(study),
         *further,
         *([f"They are read through this site's mapping: {mapping}"] if mapping != "{}" else []),
-        "The patients are all those in the table that was given. These counts stay here:",
+        "The patients are all those in the table that was given, but for any that are left out here:",
         *(line if line.startswith("WARNING") else f"- {line}" for line in counts),
         *([f"- {len(rows.held_out):,} Held out for validation"] if len(rows.held_out) else []),
         *(f"WARNING: {warning} This takes the other sites to be like this one." for warning in forecast),
@@ -125,21 +125,24 @@ def _what_leaves(plan: Plan, sites: int, min_cell: int) -> list[str]:
         made_up = f"It has {plan.upload.rows:,} made-up patients, who resemble the real ones as a group."
         return [f"The coordinator alone is sent one upload. {made_up}", *own, results]
     if plan.is_masked(sites):
-        heading = f"Sums over patients leave masked, so that {seer} sees only totals over all sites:"
+        heading = f"These leave masked, so that {seer} sees only totals over all sites:"
     else:
-        heading = f"Sums over patients leave UNMASKED, so that {seer} sees this site's own:"
+        heading = f"These leave UNMASKED, so that {seer} sees this site's own:"
     alone = (
         "This leaves about this site alone, and none of it is about a patient:"
         if plan.joint
         else f"This leaves about this site alone. Its figures have no count below {min_cell} other than zero:"
     )
     return [
-        f"No patient's row leaves. {heading}",
+        "No patient's row leaves, and no name, date or id. What leaves is counts, and sums over patients "
+        "from which the model and its accuracy are worked out. A mask is a random number that hides this "
+        "site's sum, and cancels only when all sites' sums are added.",
+        heading,
         *summed,
         alone,
         *own,
         "Every site of the roster sees all that, and the totals too. This site works out each question from "
-        "the study and the totals, and is never sent one. `fedsurv-site preview` shows what it would put in.",
+        "the study and the totals, and is never sent one. The command preview shows what it would put in.",
         results,
     ]
 
@@ -179,8 +182,8 @@ def _by_group_size(plan: Plan, policy: Policy, allow_small_change: bool) -> list
         "can hold small counts. So there is no mathematical guarantee, and the protection is weaker than "
         "under the methods that spend a privacy budget. It is weaker still if the coordinator also runs "
         "one of the sites.",
-        f"No result gives a count below {floor} other than zero. Curves are on {grid}, with points left out "
-        f"until {floor} events or none lie between two.",
+        f"The floor is {floor} patients: no result gives a count below that other than zero. Curves are on "
+        f"{grid}, with points left out until {floor} events or none lie between two.",
         f"The run stops if its patients or their outcomes differ from an earlier run's by fewer than "
         f"{floor}, at all sites together. If two runs differ only in whether this site takes part, their "
         "difference is this site's own sums, small counts included. That is allowed only if it has at least "
