@@ -26,6 +26,8 @@ from fedsurv_client.home.home import Home
 from fedsurv_client.home.records import Damaged, read_record, read_records
 from fedsurv_client.home.runs import RunRecord, RunState, forget_totals
 
+# These are written only under the lock. A user may keep other folders in a home.
+LOCKED_FOLDERS = ("approvals", "cohorts", "decisions", "history", "ledger", "models", "offers", "runs")
 REMEDY = "Approve that study again, or withdraw it."
 
 
@@ -182,7 +184,9 @@ class Approvals:
 
     def tidy(self) -> None:
         """Delete the rows that no run can use any more, and whatever a killed writer left."""
-        remove_partial_files(self._home.path)
+        remove_partial_files(self._home.path, ".*")
+        for folder in LOCKED_FOLDERS:
+            remove_partial_files(self._home.path / folder)
         needed = {approval.id for approval in self.all() if not self.ending_of(approval)}
         for rows in self._home.path.glob("cohorts/*.safetensors"):
             if rows.stem not in needed:
