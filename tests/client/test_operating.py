@@ -56,6 +56,7 @@ def test_the_approval_is_in_plain_words(consortium):
         "Ethics approval: not stated",
         "'status' is 'dead'",
         "is weaker",
+        "also after a withdrawal",
     ):
         assert part in exact
     assert "at most 74% sure" in noisy  # e / (1 + e), rounded up
@@ -74,6 +75,7 @@ def test_the_record_has_each_decision_what_left_and_the_logs_hash(consortium, tm
         ("declined", getpass.getuser()),
         ("declined", "The data office"),
         ("approved", "The officer <on duty>"),
+        ("withdrawn", getpass.getuser()),
     ]
 
     site(consortium, "record", "trial", "--out", tmp_path / "record.html")

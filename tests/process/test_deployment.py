@@ -126,7 +126,7 @@ def test_a_refusal_ends_the_run_at_once_and_it_resumes_after_approval(consortium
     site, coordinator = consortium.site("site1"), consortium.coordinator(study, out)
     site.says("waits for a decision")
     cli("fedsurv-site", "decline", consortium.homes["site1"], "trial")
-    assert "site 'site1' refused: it has not approved" in coordinator.ends(1)
+    assert "site 'site1' refused: it has declined" in coordinator.ends(1)
     assert "--resume" in consortium.coordinator(study, out).ends(2)
     assert "another `fedsurv-site run`" in consortium.site("site1").ends(1)
     for name in consortium.homes:

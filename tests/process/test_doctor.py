@@ -224,13 +224,29 @@ def test_a_home_from_an_old_backup_is_noticed_and_pays_what_it_forgot(consortium
         shutil.rmtree(home)
         shutil.copytree(tmp_path / "behind", home)
         assert "`fedsurv-site recover`" in doctor(consortium)
-        assert "forgotten epsilon 2" in cli("fedsurv-site", "recover", home).out
+        assert "forgotten epsilon 2" in cli("fedsurv-site", "recover", home, "--yes").out
         doctor(consortium, status=0)
     assert "Spent: epsilon 4 of 3" in cli("fedsurv-site", "budget", home).out
     assert not list(home.glob("approvals/*"))
+    cli("fedsurv-site", "record", home, study, "--out", tmp_path / "record.html")
+    assert "more may have left" in (tmp_path / "record.html").read_text()
+
+
+def test_a_backup_that_lacks_only_an_offer_is_no_alarm(consortium, tmp_path):
+    home = consortium.homes["site0"]
+    consortium.approve_at("site0", consortium.new_file(STUDY))
+    shutil.copytree(home, tmp_path / "backup")
+    site = consortium.site("site0")
+    coordinator = consortium.coordinator(consortium.new_file(method("cox")), tmp_path / "out")
+    coordinator.says("has not approved it yet")
+    site.crash()
+    shutil.rmtree(home)
+    shutil.copytree(tmp_path / "backup", home)
+    doctor(consortium, status=0)
 
 
 def test_a_position_that_the_site_never_signed_blocks_nothing(consortium):
+    consortium.approve_at("site0", consortium.new_file(STUDY))
     with listening(consortium):
         doctor(consortium, status=0)
         [held] = consortium.federation.glob("sites/*.json")

@@ -18,6 +18,8 @@ from fedsurv_client.home.home import Home
 from fedsurv_client.home.restoring import compare_with, require_up_to_date, signed_position
 
 LARGEST_CLOCK_ERROR_SECONDS = 300
+# A backup that lacks only such entries is as good as the home.
+HARMLESS_TO_FORGET = ("created", "joined", "offered", "declined", "request", "refusal", "fetched")
 
 
 class Route:
@@ -63,7 +65,8 @@ class Contact:
         # A home that is behind, or whose log is damaged, must not replace the evidence of that.
         with suppress(FedsurvError):
             require_up_to_date(self._home)
-            if self._home.log.end().hash != self._handed_over:
+            log = self._home.log
+            if log.end().hash != self._handed_over and log.last_event() not in HARMLESS_TO_FORGET:
                 position = signed_position(self._home)
         notice = self._greet(Greeting(position=position, holdup=holdup, known_offer=self.known_offer))
         if position:

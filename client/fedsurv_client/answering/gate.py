@@ -22,6 +22,7 @@ from fedsurv_client.answering.steps import NeighboursByStep, Steps
 from fedsurv_client.home.approvals import Approval, Approvals
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.ledger import Ledger
+from fedsurv_client.home.offers import Offers
 from fedsurv_client.home.restoring import Restored, require_up_to_date
 
 Details = dict[str, object]  # for the audit log
@@ -99,7 +100,8 @@ class Gate:
             approval = self._approvals.find(opening.plan)
             if not approval or (made_under and made_under.source != approval.source):
                 self._steps = None  # with its copy of the rows
-                raise Refused(Refusal.NOT_APPROVED)
+                declined = Offers(self._home).answer_to(opening.run) == "declined"
+                raise Refused(Refusal.DECLINED if declined else Refusal.NOT_APPROVED)
             self._check(approval, opening)
             yield approval
 

@@ -84,7 +84,7 @@ def approve(
             allow_small_change=allow_small_change,
             decision=Decision(by=by, shown=shown),
         )
-        Offers(home).set_declined(plan.study.name, False)
+        Offers(home).set_answer(plan.study.name, None)
 
 
 def decline(home: Home, plan: Plan, decision: Decision) -> None:
@@ -93,7 +93,7 @@ def decline(home: Home, plan: Plan, decision: Decision) -> None:
         home.log.append("declined", **about_plan(plan), **decision.store(home))
         offers = Offers(home)
         if (offered := offers.named(plan.study.name)) and offered.plan == plan:
-            offers.set_declined(plan.study.name, True)
+            offers.set_answer(plan.study.name, "declined")
 
 
 def rows_of(home: Home, plan: Plan, intake: Intake) -> Rows:

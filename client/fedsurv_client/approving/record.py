@@ -12,7 +12,7 @@ from fedsurv_client.home.audit_log import Entry
 from fedsurv_client.home.decisions import Decision
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.ledger import Ledger
-from fedsurv_client.home.log_summary import RunSummary, add_to_runs, with_names
+from fedsurv_client.home.log_summary import RunSummary, add_to_runs, gap_warning, with_names
 
 EVENTS = {
     "offered": "Offered by the coordinator",
@@ -23,15 +23,20 @@ EVENTS = {
     "fetched": "Report fetched",
     "withdrawn": "Withdrawn",
     "expired": "Expired",
+    "recovered": "Home recovered from an old backup, which withdrew every approval",
 }
 
 
 def record_page(home: Home, name: str) -> str:
     runs: dict[str, RunSummary] = {}
     events = []
+    gaps: list[str] = []
     with home.lock:
         end = home.log.verify()
         for entry in with_names(home.log.entries()):
+            gaps += filter(None, [gap_warning(entry)])
+            if entry["event"] == "recovered":
+                events.append(entry)
             if entry.get("study") == name:
                 add_to_runs(runs, entry)
                 if entry["event"] in EVENTS:
@@ -48,6 +53,7 @@ def record_page(home: Home, name: str) -> str:
         made=datetime.now(UTC),
         release=__version__,
         end=end,
+        gaps=gaps,
         events=events,
         labels=EVENTS,
         charges={charge.id: charge for charge in Ledger(home).readable()[0]},

@@ -38,6 +38,7 @@ def summarise(
             *_protection(plan, sites, home.policy, allow_small_change),
             f"Privacy cost: {cost}",
         ],
+        "What is kept here, and for how long": _what_is_kept(plan),
         "Where it goes": [
             f"This covers one run with these sites, and what leaves goes to {receiver}:",
             *(f"- {line.strip()}" for line in invitation.roster.describe().splitlines()[:-1]),
@@ -144,6 +145,24 @@ def _what_leaves(plan: Plan, sites: int, min_cell: int) -> list[str]:
         "Every site of the roster sees all that, and the totals too. This site works out each question from "
         "the study and the totals, and is never sent one. The command preview shows what it would put in.",
         results,
+    ]
+
+
+def _what_is_kept(plan: Plan) -> list[str]:
+    rows = (
+        "No patient's row is copied. The upload is kept for good, so that it can be sent again at no cost."
+        if plan.upload
+        else "A copy of those columns is kept in the site's home, until the run ends or the approval does."
+    )
+    hashes = (
+        "Keyed hashes of each patient's id, outcome and covariates are kept for good, also after a "
+        "withdrawal, so that later runs can be compared with this one. They never leave. Whoever has the "
+        "home can test whether a known patient is among them, so they are pseudonymous patient data."
+    )
+    return [
+        rows,
+        *([] if plan.synthesis else [hashes]),
+        "This text, the decision and the log are kept for good.",
     ]
 
 

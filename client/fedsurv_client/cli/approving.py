@@ -58,9 +58,7 @@ def offers(
     held = Offers(site)
     for offered in held.all():
         study = offered.plan.study
-        state = (
-            "waits for a decision" if held.holdup(offered) else "declined" if offered.declined else "decided"
-        )
+        state = held.state(offered)
         print(
             f"{offered.received:%Y-%m-%d %H:%M}  {study.name!r} ({study.hash[:12]}), "
             f"{offered.plan.purpose}: {state}"
@@ -219,17 +217,20 @@ def audit(
 
 
 @app.command(rich_help_panel=PANEL)
-def withdraw(home: HomeArgument, study: NamedStudyArgument, overrides: SetOption = None) -> None:
+def withdraw(
+    home: HomeArgument, study: NamedStudyArgument, by: ByOption = None, overrides: SetOption = None
+) -> None:
     """Withdraw every approval under a study's name, at once. Nothing is refunded."""
     from fedsurv_client.approving.naming import name_of
     from fedsurv_client.home.approvals import Approvals
+    from fedsurv_client.home.decisions import decider
     from fedsurv_client.home.home import Home
     from fedsurv_client.home.offers import Offers
 
     site = Home(home)
     name = name_of(study, overrides)
     with site.lock:
-        if not (purposes := Approvals(site).withdraw(name)):
+        if not (purposes := Approvals(site).withdraw(name, by=decider(by and argument_text(by)))):
             raise InputError(f"no study named {name!r} is approved")
-        Offers(site).set_declined(name, True)
+        Offers(site).set_answer(name, "withdrawn")
     print(f"Withdrawn from {name!r}: {', '.join(purposes)}. Its frozen rows are deleted.")

@@ -87,13 +87,20 @@ def policy() -> None:
 
 
 @app.command(rich_help_panel=PANEL)
-def recover(home: HomeArgument, by: ByOption = None) -> None:
+def recover(
+    home: HomeArgument, yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False, by: ByOption = None
+) -> None:
     """Let a home that was restored from an old backup answer again, with the budget that it forgot."""
     from fedsurv_client.home import restoring
     from fedsurv_client.home.decisions import decider
     from fedsurv_client.home.home import Home
 
-    epsilon, delta = restoring.recover(Home(home), decider(by and argument_text(by)))
+    def confirm(consequences: str) -> None:
+        print(consequences)
+        if not (yes or typer.confirm("Recover?")):
+            raise FedsurvError("nothing was changed")
+
+    epsilon, delta = restoring.recover(Home(home), decider(by and argument_text(by)), confirm)
     print(
         f"Charged the forgotten epsilon {epsilon:g} and delta {delta:g}, and withdrew every approval. Check "
         "policy.toml, which is the backup's too. This site no longer knows the patients of its runs since "

@@ -1,6 +1,7 @@
 """The commands that show a home's records."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -39,7 +40,14 @@ def log(
 ) -> None:
     """Show every decision, request, refusal and reply, and then sum up each run."""
     from fedsurv_client.home.home import Home
-    from fedsurv_client.home.log_summary import RunSummary, add_to_runs, entry_line, run_lines, with_names
+    from fedsurv_client.home.log_summary import (
+        RunSummary,
+        add_to_runs,
+        entry_line,
+        gap_warning,
+        run_lines,
+        with_names,
+    )
 
     audit_log = Home(home).log
     if (verify or only_runs) and verify + only_runs + as_json + follow > 1:
@@ -51,6 +59,8 @@ def log(
     runs: dict[str, RunSummary] = {}
     for entry in with_names(audit_log.follow() if follow else audit_log.entries()):
         add_to_runs(runs, entry)
+        if warning := gap_warning(entry):
+            print(f"WARNING: {warning}", file=sys.stderr)
         if not only_runs:
             print(json.dumps(entry) if as_json else entry_line(entry), flush=follow)
     for line in () if as_json else run_lines(runs):

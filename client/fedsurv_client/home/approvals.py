@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -94,50 +95,37 @@ class Approvals:
     ) -> None:
         """``source`` is the rows to freeze, or the charge whose upload is to be sent."""
         try:
-            self._grant(plan, roster, source, mapping, model, allow_small_change, decision)
+            identifier = secrets.token_hex(8)
+            self._forget_unused([plan.hash])
+            approval = Approval(
+                format=2,
+                id=identifier,
+                approved=datetime.now(UTC),
+                task=plan,
+                settings=plan.settings,
+                roster=roster,
+                charge=source if isinstance(source, str) else None,
+                rows=self._freeze(identifier, source) if isinstance(source, Rows) else None,
+                patients=len(source.training) if isinstance(source, Rows) else None,
+                mapping=mapping,
+                allows_small_change=allow_small_change,
+            )
+            if model:
+                model.save(self._model_path(identifier))
+            self._home.log.append(
+                "approved",
+                **about_plan(plan),
+                **(decision.store(self._home) if decision else {}),
+                settings=plan.settings_hash,
+                roster=roster,
+                charge=approval.charge,
+                rows=approval.rows,
+                mapping=mapping.digest(),
+                allows_small_change=allow_small_change,
+            )
+            self._save(approval)
         finally:
             self.tidy()
-
-    def _grant(
-        self,
-        plan: Plan,
-        roster: str,
-        source: Rows | str,
-        mapping: Mapping,
-        model: Model | None,
-        allow_small_change: bool,
-        decision: Decision | None,
-    ) -> None:
-        identifier = secrets.token_hex(8)
-        for unused in (each for each in self.all() if each.plan.hash == plan.hash and not each.run):
-            self._digests_path(unused.id).unlink(missing_ok=True)
-        approval = Approval(
-            format=2,
-            id=identifier,
-            approved=datetime.now(UTC),
-            task=plan,
-            settings=plan.settings,
-            roster=roster,
-            charge=source if isinstance(source, str) else None,
-            rows=self._freeze(identifier, source) if isinstance(source, Rows) else None,
-            patients=len(source.training) if isinstance(source, Rows) else None,
-            mapping=mapping,
-            allows_small_change=allow_small_change,
-        )
-        if model:
-            model.save(self._model_path(identifier))
-        self._home.log.append(
-            "approved",
-            **about_plan(plan),
-            **(decision.store(self._home) if decision else {}),
-            settings=plan.settings_hash,
-            roster=roster,
-            charge=approval.charge,
-            rows=approval.rows,
-            mapping=mapping.digest(),
-            allows_small_change=allow_small_change,
-        )
-        self._save(approval)
 
     def give_to_run(self, approval: Approval, opening: Opening, step: int) -> None:
         """That may be a run which an earlier approval of the same rows began."""
@@ -157,7 +145,7 @@ class Approvals:
             forget_totals(self._home, opening.plan, but=opening.run)
         self._save(approval.model_copy(update={"run": opening.run}))
 
-    def withdraw(self, name: str | None) -> list[str]:
+    def withdraw(self, name: str | None, by: str) -> list[str]:
         """By the study's name, so that it works even if the file has been edited since. None is every study.
 
         It returns what each approval was for.
@@ -175,7 +163,7 @@ class Approvals:
                 for task in damaged
                 if name is None or names.get(task, name) == name
             }
-        self._end("withdrawn", {task: about for task, (about, _) in ending.items()})
+        self._end("withdrawn", {task: about | {"by": by} for task, (about, _) in ending.items()})
         return [purpose for _, purpose in ending.values()]
 
     def end_expired(self) -> None:
@@ -205,8 +193,7 @@ class Approvals:
 
     def _end(self, event: str, approvals: dict[str, dict[str, object]]) -> None:
         # They are removed first, so that a full disk cannot block that.
-        for unused in (each for each in self.all() if each.plan.hash in approvals and not each.run):
-            self._digests_path(unused.id).unlink(missing_ok=True)
+        self._forget_unused(approvals)
         for task in approvals:
             self._path(task).unlink()
             forget_totals(self._home, task)
@@ -216,6 +203,12 @@ class Approvals:
                 self._home.log.append(event, **about)
         except (OSError, FedsurvError) as error:
             raise FedsurvError(f"the study is {event}, but the log could not record that: {error}") from error
+
+    def _forget_unused(self, plans: Collection[str]) -> None:
+        """The hashes that fedsurv 0.1.0 kept with an approval count as history only if a run used it."""
+        for approval in self.all():
+            if approval.plan.hash in plans and not approval.run:
+                self._digests_path(approval.id).unlink(missing_ok=True)
 
     def _names_in_the_log(self) -> dict[str, str]:
         names = {}

@@ -23,7 +23,7 @@ Entry = dict[str, Any]
 
 
 FOLLOW_SECONDS = 0.5
-LONGEST_ENTRY = 2**20
+LONGEST_ENTRY = 2**16
 
 
 class LogDamaged(FedsurvError):
@@ -79,10 +79,18 @@ class AuditLog:
 
     def passes_through(self, size: int, last_hash: str) -> bool:
         """Whether the log once ended there. That line's hash covers all before it."""
+        return hashlib.sha256(self._line_before(size)).hexdigest() == last_hash
+
+    def last_event(self) -> str:
+        try:
+            return str(json.loads(self._line_before(self.end().size))["event"])
+        except (ValueError, KeyError, TypeError):
+            raise LogDamaged(f"{self.path} was changed at its end") from None
+
+    def _line_before(self, size: int) -> bytes:
         with self._open("rb") as file:
             start = file.seek(max(size - LONGEST_ENTRY, 0))
-            lines = file.read(size - start).splitlines(keepends=True)
-        return bool(lines) and hashlib.sha256(lines[-1]).hexdigest() == last_hash
+            return b"".join(file.read(size - start).splitlines(keepends=True)[-1:])
 
     def follow(self) -> Iterator[Entry]:
         """Every entry, and then each new one, for ever."""

@@ -67,7 +67,7 @@ def history_key(home: Home) -> bytes:
             )
         write_atomically(path, secrets.token_bytes(KEY_BYTES), private=True)
     if len(key := path.read_bytes()) != KEY_BYTES:
-        raise Damaged(path, REMEDY)
+        raise Damaged(path)
     return key
 
 

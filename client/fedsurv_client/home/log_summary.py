@@ -49,6 +49,15 @@ def add_to_runs(runs: dict[str, RunSummary], entry: Entry) -> None:
     run.tells_masks &= "queries" in entry or shared
 
 
+def gap_warning(entry: Entry) -> str | None:
+    if entry["event"] != "restored":
+        return None
+    return (
+        f"On {entry['time'][:10]} this home was found to be from an old backup. Its log lacks entries that "
+        "it once had, so more may have been decided and more may have left than is shown here."
+    )
+
+
 def entry_line(entry: Entry) -> str:
     details = {
         key: value for key, value in entry.items() if key not in ("time", "event", "previous") and value

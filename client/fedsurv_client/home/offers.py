@@ -21,13 +21,15 @@ from fedsurv_client.home.runs import RunRecord
 
 MOST_KEPT = 20
 
+No = Literal["declined", "withdrawn"]
+
 
 class Offered(Schema):
     format: Literal[1]
     received: datetime
     run: RunId
     plan: Plan
-    declined: bool = False  # or withdrawn from; the run is then told so, and does not wait
+    answer: No | None = None  # the run is then told so, and does not wait
 
 
 class Offers:
@@ -64,15 +66,25 @@ class Offers:
             self._save(offered)
         return offered
 
-    def set_declined(self, name: str, declined: bool) -> None:
+    def set_answer(self, name: str, answer: No | None) -> None:
         """Call it with the home's lock held."""
-        if (offered := self.named(name)) and offered.declined != declined:
-            self._save(offered.model_copy(update={"declined": declined}))
+        if (offered := self.named(name)) and offered.answer != answer:
+            self._save(offered.model_copy(update={"answer": answer}))
+
+    def answer_to(self, run: str) -> No | None:
+        return next((each.answer for each in self.all() if each.run == run), None)
+
+    def state(self, offered: Offered) -> str:
+        """In words."""
+        approvals = Approvals(self._home)
+        approval = next((each for each in approvals.all() if each.plan == offered.plan), None)
+        if approval and approval.run in (None, offered.run):
+            return "approved, and its run has ended" if approvals.ending_of(approval) else "approved"
+        return offered.answer or ("waits for a decision" if self.holdup(offered) else "no longer approved")
 
     def holdup(self, offered: Offered) -> Holdup | None:
         """None if the run can be answered, be it with a refusal."""
-        current = self.named(offered.plan.study.name)
-        if current and current.run == offered.run and current.declined:
+        if self.answer_to(offered.run):
             return None
         try:
             approval = Approvals(self._home).find(offered.plan.hash)

@@ -4,6 +4,7 @@ The site signs its log's position and gives it to the coordinator, who hands the
 cannot forge one, and gains nothing but what it always could by keeping it back.
 """
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -75,14 +76,17 @@ def require_up_to_date(home: Home) -> None:
         raise Restored(home, position)
 
 
-def recover(home: Home, by: str) -> tuple[float, float]:
+def recover(home: Home, by: str, confirm: Callable[[str], None]) -> tuple[float, float]:
     """End every approval, which may have been used or withdrawn. Charge and return the forgotten budget."""
+    if not (position := _open_gap(home)):
+        raise InputError(f"{home.path} is not known to be behind; `fedsurv-site doctor` asks the coordinator")
+    confirm(
+        f"On {position.time:%Y-%m-%d} this site had spent epsilon {position.epsilon:g}. What the backup "
+        f"lacks of that is charged, and every approval is withdrawn ({len(Approvals(home).all())} in all). "
+        "Restoring a newer backup would lose nothing."
+    )
     with home.lock:
-        if not (position := _open_gap(home)):
-            raise InputError(
-                f"{home.path} is not known to be behind; `fedsurv-site doctor` asks the coordinator"
-            )
-        Approvals(home).withdraw(None)
+        Approvals(home).withdraw(None, by)
         ledger = Ledger(home)
         # What was charged since the backup was restored is no part of the signed amount.
         epsilon, delta = spent([each for each in ledger.charges() if each.made <= position.time])

@@ -72,8 +72,9 @@ def _connect(address: str, proxy: Proxy | None) -> socket.socket:
             cause = f"The proxy at {first} does not answer. Check its host and port."
         elif isinstance(error, ConnectionRefusedError):
             cause = (
-                f"The port at {first} is closed. That is usual between runs. {ASK_TO_LISTEN}; "
-                "if it stays closed, a firewall rejects the connection."
+                f"The port at {first} is closed. That is usual between runs. {ASK_TO_LISTEN}; if it stays "
+                "closed, a firewall rejects the connection, or the coordinator has moved and you need a "
+                "new invitation."
             )
         else:
             cause = (
@@ -123,6 +124,11 @@ def _certificate_at(connection: socket.socket, address: str) -> x509.Certificate
     try:
         with context.wrap_socket(connection, server_hostname=split_address(address)[0]) as secured:
             return x509.load_der_x509_certificate(secured.getpeercert(binary_form=True) or b"")
+    except TimeoutError:
+        raise _Found(
+            f"{address} takes the connection and then stays silent. The coordinator may hang, so ask it to "
+            "restart; or else a firewall drops TLS to that port."
+        ) from None
     except (OSError, ValueError):
         raise _Found(
             f"Something answers at {address}, but does not complete a TLS handshake. Check the address with "

@@ -15,7 +15,7 @@ class Proxy:
     authorisation: str = field(default="", repr=False)  # the header's value
 
     @staticmethod
-    def parse(url: str) -> "Proxy":
+    def parse(url: str, source: str) -> "Proxy":
         """All before the last @ is the user and the password, so these need no escaping but of %."""
         user, _, address = url.removeprefix("http://").rpartition("@")
         address = address.removesuffix("/")
@@ -25,14 +25,14 @@ class Proxy:
         except ValueError:
             valid = False
         if not valid:
-            raise InputError("the proxy must be given as http://HOST:PORT or http://USER:PASSWORD@HOST:PORT")
+            raise InputError(f"{source} must be given as http://HOST:PORT or http://USER:PASSWORD@HOST:PORT")
         return Proxy(address, f"Basic {base64.b64encode(unquote_to_bytes(user)).decode()}" if user else "")
 
 
 def proxy_for(address: str, option: str | None) -> Proxy | None:
     """``--proxy`` always holds. Without it ``https_proxy`` does, unless ``no_proxy`` names the host."""
     if option:
-        return Proxy.parse(option)
+        return Proxy.parse(option, "--proxy")
     url = request.getproxies_environment().get("https")
     exempt = request.proxy_bypass_environment(address)  # type: ignore[attr-defined]
-    return Proxy.parse(url) if url and not exempt else None
+    return Proxy.parse(url, "https_proxy in the environment") if url and not exempt else None

@@ -33,6 +33,7 @@ class Refusal(IntEnum):
     SMALL_CHANGE = 122
     EXPIRED = 123
     RESTORED = 124
+    DECLINED = 125
 
     @property
     def reason(self) -> str:
@@ -47,7 +48,7 @@ class Refusal(IntEnum):
 
 _REASONS = {
     Refusal.FAILED: "it could not work out its reply; the cause is in the site's own output",
-    Refusal.NOT_APPROVED: "it has not approved this exact study or validation, or has declined or withdrawn",
+    Refusal.NOT_APPROVED: "it has not approved this exact study or validation, or has withdrawn",
     Refusal.BAD_REQUEST: "the message is not a request, or has something extra in it",
     Refusal.BAD_REPLY: "it sent something other than its own reply to the request",
     Refusal.POLICY: "its policy does not allow this",
@@ -71,6 +72,7 @@ _REASONS = {
     Refusal.STOPPED: "the analysis stops at the last total, for a reason that every party can work out",
     Refusal.FINISHED: "it has finished this run, and has deleted its totals",
     Refusal.OVERTAKEN: "it has taken part in a run that this one was not compared with; start a new one",
+    Refusal.DECLINED: "it has declined this study. Its reason is not sent, so ask it",
     Refusal.EXPIRED: "the study has expired, and its approval with it",
     Refusal.RESTORED: (
         "its home is older than its own last report of it, as after restoring a backup; "
