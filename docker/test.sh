@@ -46,15 +46,16 @@ test "$size" -le 1200000000
 
 # Two federations at one hospital: taking one folder down leaves both homes as they were.
 export IMAGE=localhost/fedsurv-site-slim
+# Debian's podman-compose cannot run a service without a network, so `site` stands in for `admin`.
 folders=("$scratch/$project-a" "$scratch/$project-b")
 for folder in "${folders[@]}"; do
     mkdir -m 777 "$folder" "$folder"/{state,data,exchange}
     cp ../deploy/site/compose.yaml "$folder"
-    in_folder "$folder" run --rm -T admin init home --name "$(basename "$folder")" --out /exchange/site.request
+    in_folder "$folder" run --rm --no-deps -T site init home --name "$(basename "$folder")" --out /tmp/request
 done
 in_folder "${folders[1]}" down --volumes
 for folder in "${folders[@]}"; do
-    in_folder "$folder" run --rm -T admin log home | grep -q "created.*$(basename "$folder")"
+    in_folder "$folder" run --rm --no-deps -T site log home | grep "created.*$(basename "$folder")"
     in_folder "$folder" down
     "${engine[@]}" run --rm --network none -v "$folder/state:/state" --entrypoint rm "$IMAGE" -r /state/home
 done

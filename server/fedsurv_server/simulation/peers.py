@@ -39,7 +39,7 @@ def run_peers(job: Job, parts: dict[str, Part]) -> Finished:
         for name, home in homes.items():
             write_atomically(home.path / "invite", federation.invitation(name).model_dump_json())
             home.join(home.path / "invite")
-            limits = parts[name].policy.model_dump(exclude={"methods", "allow_unmasked"})
+            limits = parts[name].policy.model_dump(exclude={"format", "methods", "allow_unmasked"})
             policy = Policy(allow_unmasked=not job.plan.is_masked(len(parts)), **limits)
             write_atomically(home.path / POLICY, policy.to_toml())
             Approvals(home).grant(
