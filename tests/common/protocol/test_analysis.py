@@ -10,6 +10,7 @@ from fedsurv.analyses.census.points import PointQuery
 from fedsurv.analyses.census.selection import LevelQuery
 from fedsurv.analyses.exact_cox import ExactCoxAnalysis, NewtonQuery
 from fedsurv.analyses.rounds import FedAvgAnalysis
+from fedsurv.analyses.syndsurv_joint import NoisyQuery
 from fedsurv.protocol.analysis import together
 from fedsurv.protocol.layout import flatten, unflatten
 from fedsurv.protocol.plan import Plan
@@ -76,7 +77,7 @@ def test_a_run_asks_all_that_its_approval_lists(name):
     sent = federate(study, dealt(study, patients(600)), 0).traffic.replies["site0"]
     quotas = analysis_of(Plan(study=study)).quotas()
     assert set(sent) == set(quotas) - {PointQuery}  # there is no earlier run
-    until_done = (NewtonQuery, LevelQuery, DifferenceQuery, PointQuery)
+    until_done = (NewtonQuery, LevelQuery, DifferenceQuery, PointQuery, NoisyQuery)
     assert all(sent[kind].messages == quota for kind, quota in quotas.items() if kind not in until_done)
 
 

@@ -11,7 +11,7 @@ from support import STUDY
         ("method.epsilom=1", "method.epsilom: unknown key"),
         ("method.epsilon=0", "epsilon must be at least"),
         ("method.epsilon=nan", "method.epsilon"),
-        ("method.name=sgd", "name must be one of syndsurv, fedavg"),
+        ("method.name=sgd", "name must be one of syndsurv, syndsurv-joint, fedavg"),
         ("method.model=forest", "choose from cox"),
         ("outcome.horizon=4000", "horizon must not be later than max_time"),
         ('outcome.censored_values=["dead"]', "'dead' is listed twice"),

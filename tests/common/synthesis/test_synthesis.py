@@ -34,9 +34,9 @@ def cox(frame):
     return CoxPHFitter().fit(rows, "t", "e").params_
 
 
-@both_methods
-def test_large_sites_keep_hazard_ratios_curves_and_a_skewed_marginal(name):
-    study, real = study_with(name), patients(12_000)
+@pytest.mark.parametrize(("name", "epsilon"), [("syndsurv", 1.0), ("syndsurv-joint", 2.0)])
+def test_large_sites_keep_hazard_ratios_curves_and_a_skewed_marginal(name, epsilon):
+    study, real = study_with(name, epsilon=epsilon), patients(12_000)
     synthetic = synthetic_frame(study, real)
     error = (cox(synthetic) - pd.Series(TRUE_COEFFICIENTS)) * design_matrix(real).std()
     assert error.abs().max() < 0.08
