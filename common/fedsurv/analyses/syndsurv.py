@@ -61,8 +61,8 @@ def fit_synthetic(
     if not cohort.event.any():
         raise FedsurvError("the synthetic patients have no events, so no model can be fitted")
     central = fit_central(study, cohort, seed, clip=bool(drawn))
-    linear = central.model.coefficients() is not None and not (study.classifies or method.interactions)
-    unshrunk = generator.hazard_ratios() if generator and linear else None
+    # Where a lasso selects terms, it is the model's own coefficients that are wanted.
+    unshrunk = generator.hazard_ratios() if generator and method.model == "cox" and not method.lasso else None
     progress("Fitting", 1, 1)
     notices = _drowned_terms(study, unshrunk) if unshrunk else []
     return Fit(central.model, central.losses, notices, central.tuned, synthetic=synthetic, unshrunk=unshrunk)
