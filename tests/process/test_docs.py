@@ -154,6 +154,7 @@ def test_the_adfed_page_leads_to_one_model_at_every_peer(reader, tmp_path):
         peer.next_block()
     for peer in peers:
         peer.started[0].ends()
+        assert not list(peer.folder.glob("home/cohorts/*"))
         assert peer.finished
     assert len({(peer.folder / "results/genes.csv").read_text() for peer in peers}) == 1
 

@@ -31,7 +31,7 @@ from fedsurv.report.terminal import print_results
 from fedsurv_client.answering.gate import Gate
 from fedsurv_client.home.approvals import Approvals
 from fedsurv_client.home.home import Home
-from fedsurv_client.home.runs import forget_totals
+from fedsurv_client.home.runs import RunRecord, forget_totals
 from fedsurv_client.peer.board import Board
 from fedsurv_client.peer.neighbours import Neighbourhood
 from fedsurv_client.peer.sharing import Sharing
@@ -55,7 +55,7 @@ def run_peer(
     ):
         job = replace(peer.job, progress=progress)
         results = run_into(
-            out, job, home.invitation.roster, peer.run, "peers", resume=True, once_written=peer.linger
+            out, job, home.invitation.roster, peer.run, "peers", resume=True, once_written=peer.finish
         )
     if results:
         print_results(results, out)
@@ -132,12 +132,22 @@ class Peer:
         try:
             finished = self._adder.run()
         except Stopped:
-            self.linger()  # the others need the last total, to stop for the same reason
+            self.finish(Refusal.STOPPED)  # the others need the last total, to stop for the same reason
             raise
         grid.push_messages(self._adder.asks(self._others, DONE, 0))
         return finished
 
-    def linger(self) -> None:
+    def finish(self, ending: Refusal = Refusal.FINISHED) -> None:
+        """The approval is used up, so its rows and totals go."""
+        self._linger()
+        record = RunRecord(self._home, self.job.run)
+        with self._home.lock:
+            if (state := record.state()) and not state.refusal:
+                record.save(state.model_copy(update={"refusal": ending, "answer": None}))
+            forget_totals(self._home, self.job.plan.hash)
+            Approvals(self._home).tidy()
+
+    def _linger(self) -> None:
         """Stay until the others have every total, since they may have nobody else to fetch it from."""
         if not (adder := self._adder):
             return
@@ -154,8 +164,6 @@ class Peer:
             if not untold and self._board.done >= set(self._others):
                 break
             time.sleep(0.05)
-        with self._home.lock:
-            forget_totals(self._home, self.job.plan.hash)
 
     @property
     def _others(self) -> list[str]:

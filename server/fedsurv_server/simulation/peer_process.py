@@ -23,7 +23,7 @@ def main(path: Path, seed: int) -> None:
         peer = Peer(home, approval.plan, seed, DEADLINE, proxy=None, listen=None)
         with peer:
             peer.run(replace(peer.job, out=path / RUN_FOLDER))
-            peer.linger()
+            peer.finish()
     except FedsurvError as error:
         sys.exit(f"Error at a peer: {error}")
 
