@@ -1,4 +1,4 @@
-"""Generated patients, and what R's survival package gives for them. reference/make.R writes both."""
+"""Generated patients, and what R's survival package gives for them. The scripts in reference/ write both."""
 
 from pathlib import Path
 
@@ -9,7 +9,8 @@ REFERENCE = Path(__file__).with_name("reference")
 PATIENTS = pd.read_csv(REFERENCE / "patients.csv")
 R = {
     (row.case, row.what): np.array(row.value.split(), float)
-    for row in pd.read_csv(REFERENCE / "survival.csv", dtype=str).itertuples()
+    for name in ("survival", "plans")
+    for row in pd.read_csv(REFERENCE / f"{name}.csv", dtype=str).itertuples()
 }
 
 

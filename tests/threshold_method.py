@@ -22,7 +22,7 @@ SWEPT = np.array([-4.0, 7.0])  # standard deviations
 def recovered_rows(colluder, *, understate, directions, tolerance=0.005):
     """How many of the honest sites' rows are guessed to within ``tolerance`` in every term."""
     true_sd = _bend_moments(colluder, understate)
-    census = colluder.replica.step.queries[0].census
+    census = colluder.replica.step.queries[0].sample
     attack = _against_adfed if colluder.plan.among_peers else _against_fedavg
     if understate < 1:  # the counts fix an indicator's scale, so the numbers get the whole length
         directions = directions * [term.level is None for term in census.design.terms]
@@ -74,9 +74,7 @@ def _against_adfed(colluder, scale_over_sd, directions):
         [query] = colluder.replica.step.queries
         sweep = np.array_split(np.linspace(*SWEPT, 40 * per_direction), per_direction)[number % per_direction]
         wanted = _aimed(adfed.confined, directions[number // per_direction], scale_over_sd, sweep)
-        reach = abs(query.start) + query.candidates.learning_rate * 1.99 * np.sqrt(
-            query.census.counts.patients
-        )
+        reach = abs(query.start) + query.candidates.learning_rate * 1.99 * np.sqrt(query.sample.patients)
         wanted = wanted / np.maximum((abs(wanted) / reach).max(axis=1, keepdims=True), 1)
         colluder.advance(colluder.forged([replace(sums, weights=wanted * sums.patients[:, None, None])]))
         [query], [sums] = colluder.replica.step.queries, colluder.answers(colluder.collect())

@@ -4,9 +4,9 @@ import functools
 import hashlib
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from fedsurv.errors import InputError
 
@@ -27,6 +27,22 @@ class Schema(BaseModel):
 
 
 Stored = TypeVar("Stored", bound=Schema)
+
+
+def unless_set(default: Any = None) -> Any:
+    """A key that is written only where it is used, so that adding it ends no approval of other studies."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
+def _as_one_line(text: str) -> str:
+    """An offered study comes from outside, and a control character could rewrite what a terminal shows."""
+    text = " ".join(text.split())
+    if not text.isprintable():
+        raise ValueError("it holds a character that cannot be printed")
+    return text
+
+
+Line = Annotated[str, AfterValidator(_as_one_line)]
 
 
 def explain(error: ValidationError) -> list[str]:

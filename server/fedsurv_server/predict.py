@@ -33,6 +33,7 @@ def predict_file(
     out: Path,
     id_column: str | None = None,
     given: float | None = None,
+    intervals: bool = False,
 ) -> list[str]:
     """Survival is of those who are event-free at the time ``given``. Gives notes for the user."""
     check_new_file(out)
@@ -45,15 +46,24 @@ def predict_file(
     if given is not None and times is None and given > at[0]:
         raise InputError(f"--from {given:g} is after the horizon, {at[0]:g}; give later --times")
     changes = [_changes(model, each) for each in what_if]
-    table = source.read(model.study, [*model.study.covariates, *([id_column] if id_column else [])])
+    table = source.read(model.study, [*model.inputs, *([id_column] if id_column else [])])
     values = _for_every_row(model.values_of(table), table)
     since = "" if given is None else f"_from_{given:.12g}"
 
     def columns(rows: Floats, suffix: str) -> dict[str, Floats]:
-        risk, survival = model.predict_values(rows, at, given)
-        return {f"risk{suffix}": risk} | {
-            f"survival_{time:.12g}{since}{suffix}": chance
-            for time, chance in zip(at, survival.T, strict=True)
+        predicted = model.predict_values(rows, at, given)
+        chances = {"survival": {"": predicted.survival}}
+        if predicted.incidence is not None:
+            chances["incidence"] = {"": predicted.incidence}
+        if intervals:
+            bounds = model.intervals(rows, at, given)
+            for name, own in chances.items():
+                own |= dict(zip(("_lower", "_upper"), bounds[name], strict=True))
+        return {f"risk{suffix}": predicted.risk} | {
+            f"{name}_{time:.12g}{since}{suffix}{bound}": chance[:, place]
+            for name, own in chances.items()
+            for place, time in enumerate(at)
+            for bound, chance in own.items()
         }
 
     predictions = columns(values, "")
@@ -110,7 +120,7 @@ def _changes(model: Model, what_if: str) -> tuple[int, dict[str, float]]:
     """``COLUMN`` for each of its levels, or ``COLUMN=VALUE,VALUE``."""
     covariates = model.study.covariates
     column, _, listed = (what_if, "", "") if what_if in covariates else what_if.partition("=")
-    if column not in covariates:
+    if column not in model.inputs:
         raise InputError(f"--what-if: {column!r} is not among the model's covariates")
     covariate = covariates[column]
     cells = [cell.strip() for cell in listed.split(",")]

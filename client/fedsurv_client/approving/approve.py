@@ -48,7 +48,7 @@ def approve(
     rows = rows_of(home, plan, intake)
 
     def review() -> tuple[Sections, Charge | None]:
-        home.require_allowed(plan, len(rows.training))
+        home.require_allowed(plan, rows.training.patients)
         if plan.upload:
             stored, cost = _price(home, plan, rows.training, redraw)
         elif plan.joint:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fedsurv.errors import InputError
-from fedsurv.models import learner_for
+from fedsurv.models import learner_of
 from fedsurv.protocol.plan import Plan
 
 
@@ -23,7 +23,8 @@ def naming_the_full_image() -> Iterator[None]:
 def require_libraries(plan: Plan) -> None:
     with naming_the_full_image():
         if not plan.synthesis:
-            learner_for(plan.study.method.model)
+            for study in plan.study.each_analysis().values():
+                learner_of(study)
         elif plan.synthesis.generator == "paper":
             for library in ("DataSynthesizer", "xgboost"):
                 importlib.import_module(library)

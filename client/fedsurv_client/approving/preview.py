@@ -1,19 +1,19 @@
 """What a site's own shares would hold, before masks, found by running the analysis on its rows alone."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from fedsurv.analyses import analysis_of
+from fedsurv.analyses.alone import run_alone
 from fedsurv.csv_files import csv_text
 from fedsurv.errors import FedsurvError, InputError
 from fedsurv.files import check_new_file, write_atomically
 from fedsurv.link import wire
 from fedsurv.models.model import Model
 from fedsurv.protocol.analysis import Run
-from fedsurv.protocol.layout import flatten, named_parts, unflatten
+from fedsurv.protocol.layout import named_parts
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.query import Query
 from fedsurv.protocol.site import Rows, Site
@@ -73,42 +73,32 @@ def _own_shares(home: Home, plan: Plan, rows: Rows, model: Model | None) -> tupl
     In a real run the questions follow from all sites' totals, so the values differ.
     """
     masked = plan.is_masked(len(home.invitation.roster.cards))
-    frames = []
-    stop = None
-    try:
-        for query, reply in _first_replies(home, plan, rows, model):
-            about = {"query": query.kind, "holds": query.sentence, "masked": masked and query.summed}
-            frames += [
-                pd.DataFrame({**about, "part": part, "position": range(len(values)), "value": values})
-                for part, values in named_parts(reply)
-            ]
-    except FedsurvError as error:
-        if not frames:
-            raise
-        stop = str(error)
-    return pd.concat([frame for frame in frames if len(frame)], ignore_index=True), stop
-
-
-def _first_replies(
-    home: Home, plan: Plan, rows: Rows, model: Model | None
-) -> Iterator[tuple[Query[Any], Any]]:
     wire.quieten()
     policy = home.policy
     site = Site(home.card.name, rows, policy.limits, policy.min_cell)
     # The noise of a share depends on the number of sites.
     sites = home.invitation.roster.names if plan.joint else [site.name]
-    procedure = analysis_of(plan).procedure(Run(sites, 0, model, site_limits={site.name: site.limits}))
-    seen: set[object] = set()
-    answers: Any = None
-    while True:
-        try:
-            queries = procedure.send(answers)
-        except StopIteration:
-            return
-        answers = []
-        for query in queries:
-            reply = unflatten(query.blank(), flatten(query.compute(site)))
-            answers.append(reply if query.summed else {site.name: reply})
-            if plan.joint or query.kind not in seen:
-                seen.add(query.kind)
-                yield query, reply
+    frames: list[pd.DataFrame] = []
+    seen = set()
+
+    def keep(query: Query[Any], reply: Any) -> None:
+        if plan.joint or query.kind not in seen:
+            seen.add(query.kind)
+            about = {"query": query.kind, "holds": query.sentence, "masked": masked and query.summed}
+            frames.extend(
+                pd.DataFrame({**about, "part": part, "position": range(len(values)), "value": values})
+                for part, values in named_parts(reply)
+            )
+
+    stop = None
+    try:
+        run_alone(
+            analysis_of(plan).procedure(Run(sites, 0, model, site_limits={site.name: site.limits})),
+            site,
+            keep,
+        )
+    except FedsurvError as error:
+        if not frames:
+            raise
+        stop = str(error)
+    return pd.concat([frame for frame in frames if len(frame)], ignore_index=True), stop

@@ -9,8 +9,10 @@ from fedsurv.privacy.gaussian import colluders
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.site import Rows
 from fedsurv.study import Numeric, Study
+from fedsurv.study.columns import label_of
 from fedsurv.study.methods import Synthesis
 from fedsurv.study.models import MODELS
+from fedsurv.study.words import in_words
 from fedsurv.synthesis.forecast import too_small
 from fedsurv.tables.intake import Intake
 from fedsurv_client.home.decisions import Sections
@@ -33,6 +35,7 @@ def summarise(
     return {
         **the_study(plan),
         "Who and what is analysed": _who_and_what(plan, intake, rows, sites),
+        **_analyses(plan),
         "What leaves, and who sees it": _what_leaves(plan, sites, home.policy.min_cell),
         "How the patients are protected": [
             *_protection(plan, sites, home.policy, allow_small_change),
@@ -61,6 +64,10 @@ def the_study(plan: Plan) -> Sections:
         else f"It fits {MODELS[method.model].description} to the patients of all sites, by the method "
         f"{method.name}."
     )
+    if study.analyses:
+        purpose = (
+            f"It makes {len(study.analyses)} analyses of the patients of all sites, which are listed below."
+        )
     about = [f"{label}: {text or 'not stated'}" for label, text in study.about.labelled().items()]
     return {f"Study {study.name!r}": [purpose, *about]}
 
@@ -70,6 +77,16 @@ def _who_and_what(plan: Plan, intake: Intake, rows: Rows, sites: int) -> list[st
     outcome = study.outcome
     time = repr(outcome.time) if outcome.time else f"from {outcome.start!r} to {outcome.end!r}"
     further = [
+        *(
+            [f"- A competing event: {outcome.event!r} is {' or '.join(map(repr, outcome.competing_values))}"]
+            if outcome.competing_values
+            else []
+        ),
+        *(
+            ["- A patient can have several rows, each an interval of their follow-up"]
+            if outcome.rows == "intervals"
+            else []
+        ),
         *([f"- Entry into the study: {outcome.entry!r}"] if outcome.entry else []),
         *(
             [f"- {outcome.id!r}, to know a patient again. It is kept only as a keyed hash"]
@@ -95,16 +112,30 @@ def _who_and_what(plan: Plan, intake: Intake, rows: Rows, sites: int) -> list[st
     ]
 
 
+def _analyses(plan: Plan) -> Sections:
+    study = plan.study
+    if not (study.analyses or study.method.formula or study.method.where or study.method.censor_at):
+        return {}
+    lines = [f"{name or 'The analysis'}: {in_words(each)}" for name, each in study.each_analysis().items()]
+    if any(each.method.where for each in study.each_analysis().values()):
+        lines.append(
+            "Read each condition. It should name a kind of patient, and not describe a person. An analysis "
+            "is skipped if its patients are few, or differ by few from another's."
+        )
+    return {"The analyses": lines}
+
+
 def _covariates(study: Study) -> list[str]:
     lines = []
-    for column, covariate in study.covariates.items():
+    for at, (column, covariate) in enumerate(study.covariates.items()):
         if isinstance(covariate, Numeric):
             values = "a number from {:g} to {:g}".format(*covariate.range)
         elif len(covariate.levels) > MOST_LEVELS:
             values = f"one of {len(covariate.levels)} values"
         else:
             values = f"one of {', '.join(map(repr, covariate.levels))}"
-        lines.append(f"- {column!r}, {values}")
+        shown = label_of(study.covariates, at, with_unit=True)
+        lines.append(f"- {column!r}{f' ({shown})' * (shown != column)}, {values}")
     return lines
 
 
@@ -112,7 +143,7 @@ def _what_leaves(plan: Plan, sites: int, min_cell: int) -> list[str]:
     summed: list[str] = []
     own: list[str] = []
     for disclosure, quota in analysis_of(plan).quotas().items():
-        how_often = "once" if quota == 1 else f"up to {quota} rounds"
+        how_often = "once" if quota == 1 else f"up to {quota:,} times"
         (summed if disclosure.summed else own).append(f"- {disclosure.sentence} ({how_often})")
     seer = "each peer" if plan.among_peers else "the coordinator"
     results = (
@@ -222,8 +253,11 @@ def _settings(plan: Plan) -> str:
         key: settings["outcome"][key] for key in ("max_time", "horizon", "grid")
     }
     shown = {key: value for key, value in shown.items() if value is not None}
+    if plan.study.missing == "multiple":
+        shown["imputations"] = plan.study.imputations
     if not plan.synthesis:
         shown["curves_by"] = settings["curves_by"]
     if not plan.model:
         shown |= {key: value for key, value in settings["method"].items() if value is not None}
-    return ", ".join(tomlkit.dumps(shown).splitlines())
+    own = {name: keys for name, keys in plan.study.analyses.items() if keys}
+    return ", ".join(filter(None, tomlkit.dumps(shown | ({"analyses": own} if own else {})).splitlines()))

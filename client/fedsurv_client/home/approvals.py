@@ -106,7 +106,7 @@ class Approvals:
                 roster=roster,
                 charge=source if isinstance(source, str) else None,
                 rows=self._freeze(identifier, source) if isinstance(source, Rows) else None,
-                patients=len(source.training) if isinstance(source, Rows) else None,
+                patients=source.training.patients if isinstance(source, Rows) else None,
                 mapping=mapping,
                 allows_small_change=allow_small_change,
             )

@@ -21,6 +21,7 @@ from fedsurv.protocol.history import (
     SIZE_TOPIC,
     TRAINED_ON,
     History,
+    Key,
     OwnCounts,
     Part,
     Point,
@@ -28,12 +29,11 @@ from fedsurv.protocol.history import (
     RunNotes,
     Trait,
     covariate_topic,
-    members,
 )
 from fedsurv.protocol.messages import EarlierRun, RunId
 from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.protocol.site import Rows
-from fedsurv.schema import Schema
+from fedsurv.schema import Schema, unless_set
 from fedsurv.tables.cohort import Cohort
 from fedsurv_client.home.approvals import Approval, Approvals
 from fedsurv_client.home.home import Home
@@ -55,6 +55,7 @@ class _Entry(Schema):
     outcome: list[str]
     notes: RunNotes
     own_counts: OwnCounts = {}  # noqa: RUF012  (pydantic copies it)
+    groups: int = unless_set(0)
 
 
 def history_key(home: Home) -> bytes:
@@ -77,6 +78,8 @@ def history_damage(home: Home) -> list[Damaged]:
     for entry in entries:
         try:
             _patients_at(home.path / FOLDER / f"{entry.run}.patients")
+            if entry.groups:
+                _groups_at(home.path / FOLDER / f"{entry.run}.groups")
         except Damaged as error:
             found.append(error)
     return found
@@ -86,6 +89,14 @@ def _patients_at(path: Path) -> tuple[Patients, Bools, Ints]:
     try:
         arrays = safetensors.numpy.load(path.read_bytes())
         return Patients(arrays["keys"], arrays["traits"]), arrays["parts"], arrays["values"]
+    except (FileNotFoundError, KeyError, safetensors.SafetensorError) as error:
+        raise Damaged(path, REMEDY) from error
+
+
+def _groups_at(path: Path) -> Bools:
+    """(2, groups, patients): the members, and those of them who had the event."""
+    try:
+        return safetensors.numpy.load(path.read_bytes())["groups"]
     except (FileNotFoundError, KeyError, safetensors.SafetensorError) as error:
         raise Damaged(path, REMEDY) from error
 
@@ -103,14 +114,18 @@ class HomeHistory(History):
     ) -> None:
         self.allows_small_change = approval.allows_small_change
         self._home = home
-        self._study = study = approval.plan.study
+        self._study = study = approval.plan.study.cohort
         self._outcome = [study.outcome.time_name, study.outcome.event]
         self._run = run
-        self._rows = rows
+        self._rows = rows.by_patient()
         self._writing = writing
         self._roster = home.invitation.roster.names
         self._masked = approval.plan.is_masked(len(self._roster))
-        self._cohort = Cohort.join([rows.training, rows.held_out]) if len(rows.held_out) else rows.training
+        end = study.outcome.max_time
+        self._cohort = Cohort(self._rows.cohort.values, self._rows.cohort.response.until(end))
+        self._events = np.bincount(
+            rows.cohort.place_of_patient, rows.cohort.response.until(end).event
+        ).astype(np.float64)
         self._patients = functools.cache(self._hashed)
         self._value_counts = functools.cache(
             lambda analysed: value_counts(study, self._cohort, np.frombuffer(analysed, dtype=bool))
@@ -118,7 +133,11 @@ class HomeHistory(History):
 
     def earlier_runs(self) -> list[EarlierRun]:
         runs = [
-            EarlierRun(run=entry.run, sites=tuple(sorted(set(entry.notes.min_cohort) & set(self._roster))))
+            EarlierRun(
+                run=entry.run,
+                sites=tuple(sorted(set(entry.notes.min_cohort) & set(self._roster))),
+                groups=entry.groups,
+            )
             for entry in self._entries()
         ]
         return runs + [UNNAMED] * bool(Approvals(self._home).used_digests())
@@ -127,18 +146,14 @@ class HomeHistory(History):
         if not (self._entry(self._run) or set(self.earlier_runs()) <= set(listed)):
             raise Refused(Refusal.OVERTAKEN)
 
-    def require_apart(self, analysed: Bools, pairs: Bools, floor: int) -> None:
+    def require_apart(self, parts: Bools, pairs: Bools, floor: int) -> None:
         for run in () if self._masked or self.allows_small_change else self.earlier_runs():
             entry = self._entry(run.run)
-            recalled = None if entry and entry.masked else self.recall(run, analysed, floor)
-            if (
-                recalled
-                and is_small(recalled.apart[pairs & self._both_have(analysed, recalled)], floor).any()
-            ):
+            recalled = None if entry and entry.masked else self.recall(run, parts, floor)
+            if recalled and is_small(recalled.apart[pairs & self._both_have(parts, recalled)], floor).any():
                 raise Refused(Refusal.SMALL_CHANGE)
 
-    def recall(self, run: EarlierRun, analysed: Bools, floor: int) -> Recollection | None:
-        parts = members(analysed, len(self._rows.training))
+    def recall(self, run: EarlierRun, parts: Bools, floor: int) -> Recollection | None:
         changed = np.zeros(len(self._study.covariates))
         if not run.run:
             earlier = Approvals(self._home).used_digests()
@@ -151,7 +166,7 @@ class HomeHistory(History):
         then, parts_then, values_then = self._stored(entry)
         apart = self._patients(tuple(entry.covariates)).apart(parts, then, parts_then, floor)
         sizes = parts_then.sum(axis=1, dtype=np.float64)
-        values = self._value_counts(analysed.tobytes())
+        values = self._value_counts(parts[Part.ALL].tobytes())
         for at, column in enumerate(self._study.covariates):
             if column in entry.covariates:
                 moved = values[at] - values_then[entry.covariates.index(column)]
@@ -164,14 +179,14 @@ class HomeHistory(History):
         entry = self._entry(run.run)
         return entry.notes if entry else None
 
-    def begin(self, listed: list[EarlierRun], analysed: Bools, notes: RunNotes, floor: int) -> None:
+    def begin(self, listed: list[EarlierRun], parts: Bools, notes: RunNotes, floor: int) -> None:
         if self._entry(self._run):
             return
-        self.require_apart(analysed, ~BEFORE_SELECTION, floor)  # it may have missed the comparison
+        self.require_apart(parts, ~BEFORE_SELECTION, floor)  # it may have missed the comparison
         covariates = list(self._study.covariates)
         arrays = vars(self._patients(tuple(covariates))) | {
-            "parts": members(analysed, len(self._rows.training)),
-            "values": self._value_counts(analysed.tobytes()),
+            "parts": parts,
+            "values": self._value_counts(parts[Part.ALL].tobytes()),
         }
         entry = _Entry(
             format=1,
@@ -186,6 +201,29 @@ class HomeHistory(History):
             write_atomically(self._path(self._run, "patients"), safetensors.numpy.save(arrays), private=True)
             self._save(entry)
 
+    def groups_apart(self, run: EarlierRun, groups: Bools, floor: int, *, events: bool) -> Floats | None:
+        if not (entry := self._entry(run.run)):
+            return None
+        then, parts_then, _ = self._stored(entry)
+        earlier = parts_then[[Part.TRAINING]] & (then.with_event(self._key()) | (not events))
+        if entry.groups:
+            earlier = np.vstack([earlier, _groups_at(self._path(entry.run, "groups"))[int(events)]])
+        counts = np.full((len(groups), 1 + run.groups, len(Key)), float(floor))
+        now = self._patients(tuple(entry.covariates))
+        counts[:, : len(earlier)] = now.groups_apart(groups, then, earlier[: 1 + run.groups], floor)
+        return counts
+
+    def note_groups(self, listed: list[EarlierRun], patients: Bools, events: Bools) -> None:
+        entry = self._entry(self._run)
+        if not entry or entry.groups or not len(patients):
+            return
+        content = safetensors.numpy.save({"groups": np.array([patients, events])})
+        with self._writing():
+            if not set(self.earlier_runs()) <= set(listed):
+                raise Refused(Refusal.OVERTAKEN)
+            write_atomically(self._path(self._run, "groups"), content, private=True)
+            self._save(entry.model_copy(update={"groups": len(patients)}))
+
     def note_points(self, points: list[Point]) -> None:
         entry = self._entry(self._run)
         if entry and len(points) > len(entry.notes.points):
@@ -195,12 +233,12 @@ class HomeHistory(History):
         if (entry := self._entry(self._run)) and not entry.own_counts:
             self._save(entry.model_copy(update={"own_counts": counts}))
 
-    def too_close(self, analysed: Bools, counts: OwnCounts, min_cell: int) -> set[str]:
+    def too_close(self, parts: Bools, counts: OwnCounts, min_cell: int) -> set[str]:
         close = set()
-        training = members(analysed, len(self._rows.training))[Part.TRAINING]
+        training = parts[Part.TRAINING]
         for run in self.earlier_runs():
             entry = self._entry(run.run)
-            if (entry and not entry.own_counts) or not (recalled := self.recall(run, analysed, min_cell)):
+            if (entry and not entry.own_counts) or not (recalled := self.recall(run, parts, min_cell)):
                 continue
             small = is_small(recalled.apart[TRAINED_ON], min_cell)
             close |= {SIZE_TOPIC} if small[..., Trait.PRESENCE].any() else set()
@@ -218,15 +256,17 @@ class HomeHistory(History):
                 }
         return close
 
-    def _both_have(self, analysed: Bools, recalled: Recollection) -> Bools:
+    def _both_have(self, parts: Bools, recalled: Recollection) -> Bools:
         """For each pair of parts."""
-        now = members(analysed, len(self._rows.training)).sum(axis=1)
+        now = parts.sum(axis=1)
         return np.array([now[part] > 0 and recalled.sizes[then] > 0 for part, then in PAIRS])
 
     def _hashed(self, covariates: tuple[str, ...]) -> Patients:
+        return Patients.of(self._study, self._rows, self._cohort, self._events, covariates, self._key())
+
+    def _key(self) -> bytes:
         with self._home.lock:
-            key = history_key(self._home)
-        return Patients.of(self._study, self._rows, self._cohort, covariates, key)
+            return history_key(self._home)
 
     def _stored(self, entry: _Entry) -> tuple[Patients, Bools, Ints]:
         return _patients_at(self._path(entry.run, "patients"))

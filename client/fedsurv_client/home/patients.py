@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,8 +41,13 @@ class Patients:
     traits: Digests  # (traits, rows)
 
     @staticmethod
-    def of(study: Study, rows: Rows, cohort: Cohort, covariates: tuple[str, ...], key: bytes) -> "Patients":
-        """``cohort`` is all of ``rows``. ``covariates`` may be those of an earlier study."""
+    def of(
+        study: Study, rows: Rows, cohort: Cohort, events: Floats, covariates: tuple[str, ...], key: bytes
+    ) -> "Patients":
+        """``cohort`` is all of ``rows``, and ``events`` each one's number of them.
+
+        ``covariates`` may be those of an earlier study.
+        """
         keys = np.full((len(Key), len(cohort)), UNKNOWN)
         if rows.identities is not None:
             keys[:] = rows.identities.T
@@ -50,12 +56,15 @@ class Patients:
         failed, lost = failed_and_lost(cohort.response, study.outcome.horizon)
         traits = {
             Trait.PRESENCE: np.zeros(len(cohort)),
-            Trait.EVENT: cohort.event,
+            Trait.EVENT: events,
             Trait.STATUS_AT_HORIZON: failed + 2 * lost,
-            Trait.FITTED_OUTCOME: failed if study.classifies else cohort.event,
+            Trait.FITTED_OUTCOME: failed if study.classifies else cohort.response.cause,
             Trait.ENTRY: _in_days(study, np.maximum(cohort.response.entered, 0)),
         }
-        return Patients(keys, np.array([_value_digests(traits[trait] * 1.0, key) for trait in Trait]))
+        return Patients(
+            keys,
+            np.array([_value_digests(np.asarray(traits[trait], dtype=np.float64), key) for trait in Trait]),
+        )
 
     def apart(self, parts: Bools, earlier: "Patients", parts_then: Bools, most: int) -> Floats:
         """In the shape VIEWS, up to ``most``. Both ``parts`` are (parts, rows)."""
@@ -81,6 +90,19 @@ class Patients:
             return counts
 
         return np.array([by_view(parts[now].tobytes(), parts_then[then].tobytes()) for now, then in PAIRS])
+
+    def with_event(self, key: bytes) -> Bools:
+        return np.asarray(self.traits[Trait.EVENT] != _value_digests(np.zeros(1), key))
+
+    def groups_apart(self, groups: Bools, earlier: "Patients", groups_then: Bools, most: int) -> Floats:
+        """(groups, groups then, keys), up to ``most``."""
+        counts = np.full((len(groups), len(groups_then), len(Key)), float(most))
+        near = np.argwhere(abs(groups.sum(axis=1)[:, None] - groups_then.sum(axis=1)) < most)
+        for key, (now, then) in itertools.product(self._shared_keys(earlier), near):
+            counts[now, then, key] = rows_apart(
+                self.keys[key, groups[now]], earlier.keys[key, groups_then[then]], most
+            )
+        return counts
 
     def overlap(self, rows: Bools, earlier: "Patients", rows_then: Bools) -> bool:
         """Whether at least half of the smaller set seems to be in the other."""

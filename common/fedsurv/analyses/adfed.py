@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedsurv.analyses.baseline import baseline_quotas, finish_model
-from fedsurv.analyses.census import Census
 from fedsurv.analyses.fitting import Fit, FromSums
+from fedsurv.analyses.sample import Sample
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.models.linear import Loss, logistic_loss
 from fedsurv.models.logistic import split_intercept, starting_intercept
@@ -107,7 +107,7 @@ class DescentQuery(Sum[DescentSums]):
     kind = "query.descent"
     sentence = "model weights after local training, for each fold and candidate, with their losses"
 
-    census: Census
+    sample: Sample
     start: Floats  # (folds, features + 1, candidates); with one fold, every row is trained on
     columns: Ints | None  # (folds, features), or None for all features
     candidates: Candidates
@@ -131,13 +131,13 @@ class DescentQuery(Sum[DescentSums]):
     def check(self, total: DescentSums) -> None:
         """Among n patients no standardised feature is beyond sqrt(n), nor a gradient beyond twice that."""
         require_counts(np.append(total.patients, total.tempered))
-        self.census.require_patients(total.patients.sum() / max(len(total.patients) - 1, 1))
+        self.sample.require_patients(total.patients.sum() / max(len(total.patients) - 1, 1))
         require(
             np.minimum(total.loss, total.training_loss) >= -1e-6 * total.patients.sum(),
             "a loss is not negative",
         )
-        if self.census.same_sites and not self.free_rounds:
-            counts = self.census.counts
+        if self.sample.census.same_sites and not self.free_rounds:
+            counts = self.sample.census.counts
             per_step = self.candidates.learning_rate * 2 * np.sqrt(counts.patients + counts.held_out)
             reachable = abs(total.mean_weights) <= abs(self.start) + self.steps * per_step
             require(reachable, "the approved optimiser cannot take so long a step")
@@ -147,7 +147,7 @@ class DescentQuery(Sum[DescentSums]):
         weights = total.mean_weights
         threshold = self.candidates.learning_rate * self.candidates.lasso / self.candidates.shrinkage
         coef = np.sign(weights[:, :-1]) * np.maximum(abs(weights[:, :-1]) - threshold, 0)
-        coef = _largest(coef, self.census.limits.most_terms(self.census.counts.patients))
+        coef = _largest(coef, self.sample.limits.most_terms(self.sample.patients))
         weights[:, :-1] = confined(coef, axis=1) + 0.0  # no negative zeros
         move = weights - self.start
         candidates = self.candidates
@@ -162,11 +162,11 @@ class DescentQuery(Sum[DescentSums]):
         return replace(self, start=weights, candidates=candidates, last_move=move)
 
     def _one_round(self, site: Site) -> DescentSums:
-        rows = self.census.rows(site)
-        everything = rows.features(self.census.design)
+        rows = self.sample.rows(site)
+        everything = rows.features(self.sample.design)
         count = len(self.start)
         response = rows.training.response
-        folds = rows.cached(f"{count} folds", self.census, lambda: _folds(self.census.study, response, count))
+        folds = rows.cached(f"{count} folds", self.sample, lambda: _folds(self.sample.study, response, count))
         sums = self.blank()
         for number, (weights, fold) in enumerate(zip(self.start, folds, strict=True)):
             features = everything if self.columns is None else everything[:, self.columns[number]]
@@ -201,16 +201,16 @@ class AdFedAnalysis(FromSums[AdFed]):
             quotas[LatestSums] = rounds
         return quotas | baseline_quotas(self.study)
 
-    def fit(self, run: Run, census: Census) -> Procedure[Fit]:
+    def fit(self, run: Run, sample: Sample) -> Procedure[Fit]:
         method = self.method
         # One plain step from zero gives each feature's gradient.
-        screening = yield from total_of(_first_round(census, FOLDS, None, Candidates.of([(1, 0, 0)]), 1))
+        screening = yield from total_of(_first_round(sample, FOLDS, None, Candidates.of([(1, 0, 0)]), 1))
         strength = abs(screening.mean_weights[:, :-1, 0])
         columns = np.sort(np.argsort(-strength, axis=1, kind="stable")[:, :SCREENED_FEATURES], axis=1)
         lassos = LASSO_SHARES * strength.mean(axis=0).max()
         settings = list(itertools.product(RATES[method.model], RIDGES, lassos.tolist()))
 
-        search = _first_round(census, FOLDS, columns, Candidates.of(settings), method.local_steps)
+        search = _first_round(sample, FOLDS, columns, Candidates.of(settings), method.local_steps)
         search, course = yield from self._rounds(run, "Cross-validation", search, SEARCH_ROUNDS)
         # Without effects the two losses differ too, since smaller risk sets give a lower one.
         overfit = course[-1].overfit - _Round.of(screening).overfit
@@ -218,16 +218,16 @@ class AdFedAnalysis(FromSums[AdFed]):
             int(np.lexsort((course[-1].loss, np.maximum(overfit, MOST_OVERFIT)))[0])
         )
 
-        final = _first_round(census, 1, None, Candidates.of([best]), method.local_steps)
+        final = _first_round(sample, 1, None, Candidates.of([best]), method.local_steps)
         final, course = yield from self._rounds(run, "Rounds", final, method.rounds)
         weights = split_intercept(final.start[0, :, 0])
         if not self.study.classifies:
             del weights["intercept"]
-        notices = census.notices + limit_notices(weights, course[-1].tempered)
+        notices = limit_notices(weights, course[-1].tempered)
         if not weights["coef"].any():
-            notices.append(f"Cross-validation kept none of the {census.design.width:,} features.")
+            notices.append(f"Cross-validation kept none of the {sample.design.width:,} features.")
         return Fit(
-            (yield from finish_model(census, weights)),
+            (yield from finish_model(sample, weights)),
             [float(each.loss[0]) for each in course],
             notices,
             tuned=dict(zip(("learning_rate", "ridge", "lasso"), final.candidates.setting(0), strict=True)),
@@ -249,14 +249,14 @@ class AdFedAnalysis(FromSums[AdFed]):
 
 
 def _first_round(
-    census: Census, folds: int, columns: Ints | None, candidates: Candidates, steps: int
+    sample: Sample, folds: int, columns: Ints | None, candidates: Candidates, steps: int
 ) -> DescentQuery:
     """It starts from no effects, and the log odds of an event by the horizon."""
-    survival = census.grid.overall.survival[census.grid.horizon]
-    features = census.design.width if columns is None else columns.shape[1]
+    survival = sample.grid.overall.survival[sample.grid.horizon]
+    features = sample.design.width if columns is None else columns.shape[1]
     start = np.zeros((folds, features + 1, len(candidates.lasso)))
-    start[:, -1] = starting_intercept(survival, census.counts.patients)
-    return DescentQuery(census, start, columns, candidates, steps)
+    start[:, -1] = starting_intercept(survival, sample.patients)
+    return DescentQuery(sample, start, columns, candidates, steps)
 
 
 def _largest(coef: Floats, most: float) -> Floats:

@@ -1,128 +1,163 @@
-"""The exact Cox model, stratified by site: the same fit as on the pooled rows."""
+"""The exact Cox model: the same fit as on the pooled rows. Under competing risks there is one for each cause."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from fedsurv.analyses.baseline import BaselineQuery, finish_model
-from fedsurv.analyses.census import Census
+from fedsurv.analyses.baseline import PREFIXES, baseline_quotas, finish_model
+from fedsurv.analyses.census.counts import causes_of
 from fedsurv.analyses.fitting import Fit, FromSums
-from fedsurv.arrays import Bools, Floats
-from fedsurv.design.terms import stratum_of
-from fedsurv.errors import InputError
-from fedsurv.protocol.analysis import Procedure, Quotas, Run, together, total_of
-from fedsurv.protocol.query import Sum, require, require_positive_semidefinite
-from fedsurv.protocol.site import Site
-from fedsurv.stats.cox import CoxData, CoxDiagnostics, CoxSums
+from fedsurv.analyses.likelihood import Ascent, Likelihood, likelihood_quotas, maximise
+from fedsurv.analyses.sample import Sample
+from fedsurv.arrays import Bools
+from fedsurv.design.cells import terms_of
+from fedsurv.errors import InputError, some_of
+from fedsurv.models.hazards import COVARIANCE, MEAN, RISE
+from fedsurv.models.model import Model
+from fedsurv.progress import silent
+from fedsurv.protocol.analysis import Procedure, Quotas, Run, together
+from fedsurv.protocol.plan import Plan
+from fedsurv.stats.cox import CoxDiagnostics
 from fedsurv.stats.cox_tests import CoxInference, infer
-from fedsurv.stats.newton import MAX_EVALUATIONS, Newton
+from fedsurv.stats.response import COMPETING, EVENT
 from fedsurv.study import ExactCox
-
-
-@dataclass(frozen=True)
-class NewtonQuery(Sum[CoxSums]):
-    kind = "query.newton"
-    sentence = "the Cox log-likelihood, score and information"
-
-    census: Census
-    coef: Floats
-
-    def blank(self) -> CoxSums:
-        return CoxSums.zeros(len(self.coef))
-
-    def compute(self, site: Site) -> CoxSums:
-        return _cox_data(site, self.census).sums(self.coef)
-
-    def check(self, total: CoxSums) -> None:
-        """Among n patients no standardised feature is beyond sqrt(n)."""
-        patients = self.census.counts.patients
-        events = self.census.counts.events
-        margin = 1e-6 * events
-        least = -np.inf if self.coef.any() else -events * np.log(patients)
-        require(least - margin <= total.log_likelihood <= margin, "a likelihood is a chance")
-        require(abs(total.gradient) <= 2 * events * np.sqrt(patients), "no score is that large")
-        require(np.diag(total.information) <= events * patients, "no information is that large")
-        require_positive_semidefinite(total.information, margin, "the information")
-
-
-@dataclass(frozen=True)
-class DiagnosticsQuery(Sum[CoxDiagnostics]):
-    kind = "query.diagnostics"
-    sentence = "sums of Cox residuals, for robust errors and the proportional hazards test"
-
-    census: Census
-    coef: Floats
-
-    def blank(self) -> CoxDiagnostics:
-        return CoxDiagnostics.zeros(len(self.coef))
-
-    def compute(self, site: Site) -> CoxDiagnostics:
-        return _cox_data(site, self.census).diagnostics(self.coef, self.census.grid.overall.failed_before)
-
-    def check(self, total: CoxDiagnostics) -> None:
-        NewtonQuery(self.census, self.coef).check(total.sums)
-        for matrix in (total.residual_products, total.time_information, total.time_squared_information):
-            require_positive_semidefinite(matrix, 1e-6 * self.census.counts.events, "a sum of squares")
 
 
 class ExactCoxAnalysis(FromSums[ExactCox]):
     paragraph = "exact_cox"
     keeps_its_sites = True  # likelihoods over different sets of sites cannot be compared
 
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        if self.method.contrasts:
+            self._check_contrasts()
+
     def fitting_quotas(self) -> Quotas:
-        return {NewtonQuery: MAX_EVALUATIONS, DiagnosticsQuery: 1, BaselineQuery: 1}
+        study = self.study
+        fits = len(causes_of(study.outcome)) * (study.imputations if study.missing == "multiple" else 1)
+        return likelihood_quotas(fits, by_site=self.method.stratify_by_site) | baseline_quotas(study)
 
-    def fit(self, run: Run, census: Census) -> Procedure[Fit]:
-        patients = census.counts.patients
-        newton = Newton(census.design.width, census.counts.events, self.method.ridge * patients)
-        losses = []
-        while not newton.finished:
-            sums = yield from total_of(NewtonQuery(census, newton.coef))
-            newton.advance(sums)
-            losses.append(-sums.log_likelihood / patients)
-            run.progress("Newton steps", newton.evaluations, newton.evaluations + (not newton.finished))
-        if not newton.estimable.any():
-            aliased = _named(census, ~newton.estimable)
-            raise InputError(f"nothing can be estimated: {aliased} never varies within a risk set")
-        diagnostics, model = yield from together(
-            total_of(DiagnosticsQuery(census, newton.coef)), finish_model(census, {"coef": newton.coef})
+    def fit(self, run: Run, sample: Sample) -> Procedure[Fit]:
+        by_cause = yield from together(*(self._maximise(run, sample, cause) for cause in sample.by_cause))
+        ascents: dict[int, list[Ascent]] = dict(zip(sample.by_cause, by_cause, strict=True))
+        if not (first := ascents[EVENT][0].newton).estimable.any():
+            raise InputError(
+                f"nothing can be estimated: {_named(sample, ~first.estimable)} never varies within a risk set"
+            )
+        weights = ({"coef": np.mean([each.newton.coef for each in own], axis=0)} for own in ascents.values())
+        model, *diagnostics = yield from together(
+            finish_model(sample, *weights),
+            *(together(*(each.diagnostics() for each in own)) for own in ascents.values()),
         )
-        covariate = np.array([term.covariate for term in census.design.terms])
-        inference = infer(newton, diagnostics, covariate, robust=self.method.robust)
-        inference = inference.rescaled(np.divide(model.design.scale, census.design.scale))
-        return Fit(model, losses, census.notices + _notices(census, newton, inference), inference=inference)
-
-
-def _cox_data(site: Site, census: Census) -> CoxData:
-    def prepare() -> CoxData:
-        cohort = census.rows(site).training
-        stratum = stratum_of(census.study, cohort.values)
-        return CoxData(
-            census.rows(site).features(census.design), cohort.response, stratum, census.study.method.tie_rule
+        inferences = {
+            cause: self._infer(sample, cause, own, at_maxima)
+            for (cause, own), at_maxima in zip(ascents.items(), diagnostics, strict=True)
+        }
+        notices = [
+            notice
+            for cause, own in inferences.items()
+            for notice in _notices(sample, cause, own, ascents[cause])
+        ]
+        return Fit(
+            _with_covariances(model, inferences, valid=not sample.has_repeats),
+            [-each / sample.patients for each in ascents[EVENT][0].log_likelihoods],
+            notices + self._general_notices(sample),
+            inference=inferences[EVENT],
+            competing=inferences.get(COMPETING),
         )
 
-    return census.rows(site).cached("cox", census, prepare)
+    def _maximise(self, run: Run, sample: Sample, cause: int) -> Procedure[list[Ascent]]:
+        return together(
+            *(
+                maximise(
+                    Likelihood(sample, cause, table),
+                    self.method.ridge * sample.patients,
+                    run.progress if (cause, table) == (EVENT, 0) else silent,
+                    by_site=self.method.stratify_by_site,
+                )
+                for table in range(sample.tables)
+            )
+        )
+
+    def _infer(
+        self, sample: Sample, cause: int, ascents: list[Ascent], at_maxima: list[CoxDiagnostics]
+    ) -> CoxInference:
+        study = sample.study
+        independent = not (self.method.subdistribution or sample.has_repeats)
+        inference = infer(
+            [(ascent.newton, at) for ascent, at in zip(ascents, at_maxima, strict=True)],
+            [term.effect(list(study.covariates)) for term in sample.design.terms],
+            sample.events(cause),
+            robust=self.method.robust or self.method.subdistribution or study.outcome.rows == "intervals",
+            independent=independent,
+        )
+        if _is_filled_in(sample):
+            return inference.without_errors()
+        return inference.rescaled(np.divide(sample.stored_design.scale, sample.design.scale))
+
+    def _general_notices(self, sample: Sample) -> list[str]:
+        notices = []
+        if _is_filled_in(sample):
+            notices.append(
+                "Missing values were filled with the mean, so there are no intervals or tests: the usual "
+                "ones "
+                'would not hold. missing = "multiple" gives them.'
+            )
+        names = sample.design.names(sample.study.covariates)
+        for name, weights in self.method.contrasts.items():
+            if lacking := [term for term in weights if term not in names]:
+                notices.append(
+                    f"The contrast {name!r} is left empty, since the model has no term {some_of(lacking)}."
+                )
+        return notices
+
+    def _check_contrasts(self) -> None:
+        study = self.study
+        names = [term.name(study.covariates) for term in terms_of(study, study.formula)]
+        for name, weights in self.method.contrasts.items():
+            if unknown := [term for term in weights if term not in names]:
+                raise InputError(
+                    f"the contrast {name!r} names {some_of(unknown)}, but the terms are {some_of(names, 40)}"
+                )
 
 
-def _named(census: Census, terms: Bools) -> str:
-    names = census.design.names(census.study.covariates)
+def _is_filled_in(sample: Sample) -> bool:
+    return sample.is_incomplete and sample.study.missing == "impute"
+
+
+def _with_covariances(model: Model, inferences: dict[int, CoxInference], *, valid: bool) -> Model:
+    """Or else without the rest of what the errors of predictions need."""
+    weights = dict(model.weights)
+    has_errors = valid and all(own.wald for own in inferences.values())
+    for cause, prefix in PREFIXES.items():
+        if not has_errors:
+            weights.pop(prefix + RISE, None)
+            weights.pop(prefix + MEAN, None)
+        elif prefix + RISE in weights:
+            own = inferences[cause].coefficients if cause in inferences else None
+            weights[prefix + COVARIANCE] = own.covariance if own else np.zeros((model.design.width,) * 2)
+    return replace(model, weights=weights)
+
+
+def _named(sample: Sample, terms: Bools) -> str:
+    names = sample.design.names(sample.study.covariates)
     return ", ".join(repr(names[term]) for term in np.flatnonzero(terms))
 
 
-def _notices(census: Census, newton: Newton, inference: CoxInference) -> list[str]:
+def _notices(sample: Sample, cause: int, inference: CoxInference, ascents: list[Ascent]) -> list[str]:
     notices = []
     if inference.aliased.any():
-        aliased = _named(census, inference.aliased)
-        notices.append(f"No estimate for {aliased}: collinear with earlier terms, sites or strata.")
+        notices.append(
+            f"No estimate for {_named(sample, inference.aliased)}: collinear with earlier terms, sites or "
+            "strata."
+        )
     if inference.separated.any():
         notices.append(
-            f"The estimate for {_named(census, inference.separated)} may be infinite (separation). "
+            f"The estimate for {_named(sample, inference.separated)} may be infinite (separation). "
             "Merge levels, or set method.ridge."
         )
-    if not newton.converged:
+    if stuck := [each.newton.evaluations for each in ascents if not each.newton.converged]:
         notices.append(
-            f"Newton's method did not converge in {newton.evaluations} steps, so the estimates may be wrong."
+            f"Newton's method did not converge in {stuck[0]} steps, so the estimates may be wrong."
         )
-    if census.study.missing == "impute" and any(census.counts.tally.missing):
-        notices.append("Missing values were filled with the mean. The intervals do not allow for that.")
-    return notices
+    return notices if cause == EVENT else [f"For the competing event: {notice}" for notice in notices]

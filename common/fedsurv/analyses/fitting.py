@@ -1,15 +1,22 @@
 """What every analysis gives back, and the outline of those that work from sums."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Generic, TypeVar, cast
 
 from fedsurv.analyses.assessment import Assessment, assess, assessment_quotas
+from fedsurv.analyses.assessment.performance import SCORING_QUOTAS, Performance, RiskCountQuery
 from fedsurv.analyses.census import Census, census_quotas, take_census
+from fedsurv.analyses.imputation import Imputations, imputation_quotas, impute
+from fedsurv.analyses.sample import Sample, sample_quotas, take_sample
+from fedsurv.analyses.sample.subgroups import Vetting, vet, vetting_quotas
+from fedsurv.errors import InputError
 from fedsurv.models.model import Model
-from fedsurv.protocol.analysis import Analysis, Procedure, Quotas, Run
+from fedsurv.protocol.analysis import Analysis, Procedure, Quotas, Run, summed, together
+from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.query import Handshake
 from fedsurv.stats.cox_tests import CoxInference
+from fedsurv.study import Study
 from fedsurv.synthesis.effects import Estimates
 from fedsurv.synthesis.statistics import Released
 from fedsurv.synthesis.upload import Upload
@@ -45,12 +52,28 @@ class Fit:
     inference: CoxInference | None = None
     synthetic: Synthetic | None = None
     unshrunk: Estimates | None = None  # of the real patients' effects, from the statistics behind those
+    competing: CoxInference | None = None  # of the competing event's model
 
 
 @dataclass(frozen=True)
 class Findings:
+    """Those of a plan have the fit of its first analysis that was not skipped."""
+
     fit: Fit
-    assessment: Assessment | None  # an upload allows none
+    assessment: Assessment | None  # an upload allows none, and a plan's analyses share one
+    sample: Sample | None = None
+    performance: Performance | None = None  # None if there are too few patients or events to score
+    analyses: dict[str, "Findings"] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)  # with the reason
+
+
+@dataclass(frozen=True)
+class Groundwork:
+    """What all analyses of a run share."""
+
+    census: Census
+    vetting: Vetting
+    imputations: Imputations | None
 
 
 class FromSums(Analysis[Findings], Generic[Method]):
@@ -63,7 +86,7 @@ class FromSums(Analysis[Findings], Generic[Method]):
         """What ``fit`` can ask."""
 
     @abstractmethod
-    def fit(self, run: Run, census: Census) -> Procedure[Fit]:
+    def fit(self, run: Run, sample: Sample) -> Procedure[Fit]:
         """The part that differs between methods."""
 
     @property
@@ -71,12 +94,41 @@ class FromSums(Analysis[Findings], Generic[Method]):
         return cast(Method, self.study.method)
 
     def quotas(self) -> Quotas:
-        first: Quotas = {Handshake: 1}
-        return first | census_quotas(self.study) | self.fitting_quotas() | assessment_quotas(self.study)
+        return summed(
+            groundwork_quotas(self.study), self.own_quotas(self.study.cohort), assessment_quotas(self.study)
+        )
+
+    def own_quotas(self, cohort: Study) -> Quotas:
+        return summed(sample_quotas(cohort, self.study.as_followed), self.fitting_quotas(), SCORING_QUOTAS)
 
     def procedure(self, run: Run) -> Procedure[Findings]:
-        census = yield from take_census(
+        groundwork = yield from lay_groundwork(
             self.plan, run, keeps_its_sites=self.keeps_its_sites, sparse=self.sparse
         )
-        fit = yield from self.fit(run, census)
-        return Findings(fit, (yield from assess(run, census, fit.model)))
+        sample, fit = yield from self.fit_on(run, groundwork, "")
+        assessment, [performance] = yield from assess(
+            run, groundwork.census, [RiskCountQuery(sample, fit.model)]
+        )
+        return Findings(fit, assessment, sample, performance)
+
+    def fit_on(self, run: Run, groundwork: Groundwork, name: str) -> Procedure[tuple[Sample, Fit]]:
+        vetting = groundwork.vetting
+        if refusal := vetting.refusals.get(name):
+            raise InputError(refusal)
+        sample = yield from take_sample(groundwork.census, self.study.as_followed, sparse=self.sparse)
+        sample = replace(
+            sample, exact_events=name in vetting.exact_events, imputations=groundwork.imputations
+        )
+        fit = yield from self.fit(run, sample)
+        return sample, replace(fit, notices=sample.notices + fit.notices)
+
+
+def groundwork_quotas(study: Study) -> Quotas:
+    return summed({Handshake: 1}, census_quotas(study), vetting_quotas(study), imputation_quotas(study))
+
+
+def lay_groundwork(plan: Plan, run: Run, *, keeps_its_sites: bool, sparse: bool) -> Procedure[Groundwork]:
+    census = yield from take_census(plan, run, keeps_its_sites=keeps_its_sites, sparse=sparse)
+    studies = {name: each.as_followed for name, each in plan.study.each_analysis().items()}
+    vetting, imputations = yield from together(vet(run, census, studies), impute(run, census, plan.study))
+    return Groundwork(census, vetting, imputations)

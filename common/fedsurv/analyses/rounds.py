@@ -9,10 +9,10 @@ from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
 from flwr.serverapp import strategy as strategies
 
 from fedsurv.analyses.baseline import baseline_quotas, finish_model
-from fedsurv.analyses.census import Census
 from fedsurv.analyses.convergence import Course
 from fedsurv.analyses.fitting import Fit, FromSums
-from fedsurv.arrays import Weights
+from fedsurv.analyses.sample import Sample
+from fedsurv.arrays import Floats, Weights
 from fedsurv.link import wire
 from fedsurv.models import gradient_learner_for
 from fedsurv.models.base import GradientLearner, LocalPlan, TrainingSet
@@ -20,6 +20,7 @@ from fedsurv.models.steepness import limit_notices
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, total_of
 from fedsurv.protocol.query import Sum, require
 from fedsurv.protocol.site import Site
+from fedsurv.stats.incidence import aalen_johansen
 from fedsurv.study import FedAdam, FedAvg, FedProx, Rounds
 
 Method = TypeVar("Method", bound=Rounds)
@@ -45,7 +46,7 @@ class TrainQuery(Sum[RoundSums]):
     kind = "train"
     sentence = "model weights after local training, with the loss, the number of patients, and any flattening"
 
-    census: Census
+    sample: Sample
     learner: GradientLearner
     start: Weights
     plan: LocalPlan
@@ -56,21 +57,18 @@ class TrainQuery(Sum[RoundSums]):
         )
 
     def compute(self, site: Site) -> RoundSums:
-        rows = self.census.rows(site)
+        rows = self.sample.rows(site)
         cohort = rows.training
         if not len(cohort):
             return self.blank()
 
         def prepare() -> TrainingSet:
-            return TrainingSet(
-                rows.features(self.census.design),
-                cohort.time,
-                cohort.event,
-                self.census.grid.model_edges,
+            return TrainingSet.of(
+                rows.features(self.sample.design), cohort.response, self.sample.grid.model_edges
             )
 
         result = self.learner.train_locally(
-            self.start, rows.cached("training", self.census, prepare), self.plan
+            self.start, rows.cached("training", self.sample, prepare), self.plan
         )
         patients = len(cohort)
         weights = {name: patients * array for name, array in result.weights.items()}
@@ -83,7 +81,7 @@ class TrainQuery(Sum[RoundSums]):
         )
 
     def check(self, total: RoundSums) -> None:
-        self.census.require_patients(total.patients)
+        self.sample.require_patients(total.patients)
         require(0 <= total.idle <= total.patients, "only its patients can be idle")
         require(0 <= total.tempered <= total.patients, "only its patients' risks can be flattened")
         starting_loss = total.starting_loss / total.patients
@@ -110,14 +108,14 @@ class _RoundsAnalysis(FromSums[Method]):
         training: Quotas = {TrainQuery: self.method.rounds}
         return training | baseline_quotas(self.study)
 
-    def fit(self, run: Run, census: Census) -> Procedure[Fit]:
+    def fit(self, run: Run, sample: Sample) -> Procedure[Fit]:
         method = self.method
-        patients = census.counts.patients
-        event_share = census.counts.events / patients
-        learner = gradient_learner_for(method.model)
+        patients = sample.patients
+        event_share = sample.events() / patients
+        learner = gradient_learner_for(method.model, competing=bool(self.study.outcome.competing_values))
         strategy = self.strategy()
-        weights = learner.initial_weights(census.design.width, census.grid.model_edges, run.seed)
-        weights = learner.matching(weights, census.grid.model_survival, patients)
+        weights = learner.initial_weights(sample.design.width, sample.grid.model_edges, run.seed)
+        weights = learner.matching(weights, _marginal(sample), patients)
         course = Course(method, weights, event_share)
         run.progress("Rounds", 0, method.rounds)
         for number in range(1, method.rounds + 1):
@@ -131,7 +129,7 @@ class _RoundsAnalysis(FromSums[Method]):
                 patients,
                 event_share,
             )
-            total = yield from total_of(TrainQuery(census, learner, weights, plan))
+            total = yield from total_of(TrainQuery(sample, learner, weights, plan))
             course.add_round(
                 weights, total.mean_weights, total.starting_loss / total.patients, total.patients
             )
@@ -140,10 +138,10 @@ class _RoundsAnalysis(FromSums[Method]):
             run.progress("Rounds", number, method.rounds)
 
         course.require_progress(weights)
-        notices = census.notices + limit_notices(weights, total.tempered)
+        notices = limit_notices(weights, total.tempered)
         if total.idle:
             notices.append("Some patients are at sites without events, and inform only the baseline.")
-        return Fit((yield from finish_model(census, weights)), course.losses, notices)
+        return Fit((yield from finish_model(sample, weights)), course.losses, notices)
 
 
 class FedAvgAnalysis(_RoundsAnalysis[FedAvg]):
@@ -173,6 +171,18 @@ class FedAdamAnalysis(_RoundsAnalysis[FedAdam]):
     def begin_round(self, strategy: strategies.FedAvg, weights: Weights) -> None:
         assert isinstance(strategy, strategies.FedAdam)
         strategy.current_arrays = weights
+
+
+def _marginal(sample: Sample) -> Floats:
+    """The cohort's survival at the end of each interval, or one minus the incidence of each cause."""
+    by_cause = sample.census.counts.by_cause
+    if not by_cause:
+        return sample.grid.model_survival
+    overall = sample.census.grid.overall
+    ends = np.searchsorted(overall.edges, sample.grid.model_edges[1:])
+    return 1 - np.array(
+        [aalen_johansen(overall, own.table.events, ends).incidence for own in by_cause.values()]
+    )
 
 
 def _aggregate(strategy: strategies.FedAvg, number: int, total: RoundSums) -> Weights:

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedsurv.analyses.fitting import Findings, Fit, Synthetic
 from fedsurv.design.terms import all_terms
-from fedsurv.errors import FedsurvError
+from fedsurv.errors import FedsurvError, some_of
 from fedsurv.models.central import fit_central
 from fedsurv.progress import Progress
 from fedsurv.protocol.analysis import Analysis, Procedure, Quotas, Run
@@ -62,9 +62,15 @@ def fit_synthetic(
         raise FedsurvError("the synthetic patients have no events, so no model can be fitted")
     central = fit_central(study, cohort, seed, clip=bool(drawn))
     # Where a lasso selects terms, it is the model's own coefficients that are wanted.
-    unshrunk = generator.hazard_ratios() if generator and method.model == "cox" and not method.lasso else None
+    is_plain = method.model == "cox" and not (method.lasso or method.formula)
+    unshrunk = generator.hazard_ratios() if generator and is_plain else None
     progress("Fitting", 1, 1)
     notices = _drowned_terms(study, unshrunk) if unshrunk else []
+    if generator and method.formula:
+        notices.append(
+            "The synthetic patients were drawn with one linear effect for each covariate, so a formula "
+            "cannot show an interaction or a curve that the real ones have. The cox method can."
+        )
     return Fit(central.model, central.losses, notices, central.tuned, synthetic=synthetic, unshrunk=unshrunk)
 
 
@@ -73,11 +79,7 @@ def _drowned_terms(study: Study, estimates: Estimates) -> list[str]:
     names = [term.name(study.covariates) for term, lost in zip(terms, estimates.drowned, strict=True) if lost]
     if not names:
         return []
-    which = ", ".join(map(repr, names[:MOST_NAMED]))
-    if len(names) == len(terms):
-        which = "any term"
-    elif len(names) > MOST_NAMED:
-        which += f" and {len(names) - MOST_NAMED} more terms"
+    which = "any term" if len(names) == len(terms) else some_of(names, MOST_NAMED)
     return [
         f"The privacy noise leaves nothing to say about the effect of {which}. More patients or a larger "
         "epsilon would help, and so would typical bounds and a max_time that fit the patients more closely."

@@ -32,7 +32,7 @@ class NoisyQuery(Sum[Floats]):
 
     def compute(self, site: Site) -> Floats:
         rows = site.frozen
-        patients = rows.cached("patients", self.study, lambda: Patients.of(self.study, rows.training))
+        patients = rows.cached("bounded", self.study, lambda: Patients.of(self.study, rows.training))
         return np.concatenate([question.answer(patients) for question in self.questions])
 
     def check(self, total: Floats) -> None:

@@ -1,17 +1,25 @@
 """Scoring a stored model, which each site approved by its hash and holds a copy of."""
 
-from fedsurv.analyses.census import Census
-from fedsurv.analyses.fitting import Fit, FromSums
-from fedsurv.protocol.analysis import Procedure, Quotas, Run
+from fedsurv.analyses.assessment import assess, assessment_quotas
+from fedsurv.analyses.assessment.performance import SCORING_QUOTAS, RiskCountQuery
+from fedsurv.analyses.census import census_quotas, take_census
+from fedsurv.analyses.fitting import Findings, Fit
+from fedsurv.analyses.sample import whole_cohort
+from fedsurv.protocol.analysis import Analysis, Procedure, Quotas, Run, summed
+from fedsurv.protocol.query import Handshake
 
 
-class ValidationAnalysis(FromSums[object]):
+class ValidationAnalysis(Analysis[Findings]):
     paragraph = "validation"
 
-    def fitting_quotas(self) -> Quotas:
-        return {}
+    def quotas(self) -> Quotas:
+        return summed(
+            {Handshake: 1}, census_quotas(self.study), SCORING_QUOTAS, assessment_quotas(self.study)
+        )
 
-    def fit(self, run: Run, census: Census) -> Procedure[Fit]:
+    def procedure(self, run: Run) -> Procedure[Findings]:
         assert run.model
-        yield from ()
-        return Fit(run.model)
+        census = yield from take_census(self.plan, run, keeps_its_sites=False, sparse=True)
+        sample = whole_cohort(census, run.model.design)
+        assessment, [performance] = yield from assess(run, census, [RiskCountQuery(sample, run.model)])
+        return Findings(Fit(run.model), assessment, sample, performance)

@@ -1,5 +1,6 @@
 """A model's design: all that is needed to make its design matrix again, from new rows."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -7,7 +8,7 @@ from pydantic import NonNegativeInt, PositiveFloat, model_validator
 
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.design.moments import Moments
-from fedsurv.design.terms import LeftOut, Term, expand, term_bounds
+from fedsurv.design.terms import InPeriod, LeftOut, Term, expand, term_bounds
 from fedsurv.privacy.small_numbers import rounded_to
 from fedsurv.schema import Schema
 from fedsurv.study import Covariates
@@ -26,7 +27,7 @@ class Design(Schema):
 
     @staticmethod
     def of(
-        terms: list[Term],
+        terms: Sequence[Term],
         moments: Moments,
         covariates: Covariates,
         shared_genes: Bools,
@@ -37,7 +38,7 @@ class Design(Schema):
         low, high = term_bounds(covariates, terms)
         mean, sd = moments.mean_and_sd(covariates, terms)
         return Design(
-            terms=terms,
+            terms=list(terms),
             centre=mean.tolist(),
             scale=np.where(sd > 0, sd, high - low).tolist(),
             clip=(low.tolist(), high.tolist()) if clip else None,
@@ -86,6 +87,25 @@ class Design(Schema):
         if self.genes:
             features = np.hstack([features, values[:, values.shape[1] - self.genes + self.kept_genes]])
         return np.nan_to_num(features, copy=False)
+
+    @property
+    def splits(self) -> list[float]:
+        """The times at which an effect changes."""
+        return sorted({term.stop for term in self.terms if isinstance(term, InPeriod) and term.stop})
+
+    def by_period(self, values: Floats) -> list[Floats]:
+        """The features up to each of the ``splits``, and after the last."""
+        features = self.matrix(values)
+        if not self.splits:
+            return [features]
+        return [
+            features * [not isinstance(term, InPeriod) or term.holds_until(end) for term in self.terms]
+            for end in [*self.splits, np.inf]
+        ]
+
+    def per(self, covariates: Covariates) -> Floats:
+        """What turns each term's coefficient into the one that results give."""
+        return np.asarray(np.divide([term.per(covariates) for term in self.terms], self.scale))
 
     @model_validator(mode="after")
     def _check(self) -> Self:

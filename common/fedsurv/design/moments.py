@@ -1,5 +1,6 @@
 """The mean and standard deviation of each term, from sums that add across sites."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,13 +23,17 @@ class Moments:
         return Moments(*np.zeros((3, terms)))
 
     @staticmethod
-    def of(values: Floats, covariates: Covariates, terms: list[Term]) -> "Moments":
+    def of(values: Floats, covariates: Covariates, terms: Sequence[Term]) -> "Moments":
         low, high = term_bounds(covariates, terms)
         units = (expand(values, terms) - low) / (high - low)
         observed = np.asarray(np.sum(~np.isnan(units), axis=0), dtype=np.float64)
         return Moments(observed, np.nansum(units, axis=0), np.nansum(units**2, axis=0))
 
-    def mean_and_sd(self, covariates: Covariates, terms: list[Term]) -> tuple[Floats, Floats]:
+    def beside(self, other: "Moments", places: list[int]) -> "Moments":
+        """Some of the terms of both."""
+        return Moments(*np.hstack([list(vars(each).values()) for each in (self, other)])[:, places])
+
+    def mean_and_sd(self, covariates: Covariates, terms: Sequence[Term]) -> tuple[Floats, Floats]:
         """On each term's own scale. The variance divides by n."""
         low, high = term_bounds(covariates, terms)
         observed = np.maximum(self.observed, 1)

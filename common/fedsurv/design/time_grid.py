@@ -57,7 +57,9 @@ class TimeGrid:
     @property
     def model_edges(self) -> Floats:
         """The intervals of a model in discrete time."""
-        return np.array(self.study.horizon_edges) if self.study.classifies else self.overall.edges[self.shown]
+        if self.study.classifies:
+            return np.array(self.study.horizon_edges)
+        return self._within_follow_up(self.overall.edges[self.shown])
 
     @property
     def model_survival(self) -> Floats:
@@ -71,10 +73,7 @@ class TimeGrid:
 
     def baseline(self, events: dict[int, Floats]) -> Baseline:
         """``events`` has those of each stratum that gets its own baseline, by interval."""
-        grids = {}
-        for stratum, own in events.items():
-            cuts = self.cuts[joined_intervals(own[None], self.floor)]
-            grids[stratum] = StratumGrid(cuts, sums_between(own, self.cuts, cuts))
+        grids = {stratum: stratum_grid(self.cuts, own, own, self.floor) for stratum, own in events.items()}
         return Baseline(self.overall, self.cuts, grids, self.floor)
 
     def cumulative_hazards(self, baseline: Baseline, sums: BaselineSums) -> tuple[Floats, Floats]:
@@ -82,5 +81,21 @@ class TimeGrid:
         times, hazards = baseline.cumulative_hazards(
             sums, self.study.stratum_count, self.study.method.tie_rule
         )
-        kept = np.isin(times, self.model_edges) if self.study.outcome.grid else slice(None)
-        return times[kept], hazards[:, kept]
+        edges = self.model_edges if self.study.outcome.grid else self._within_follow_up(times)
+        return edges, np.array([np.interp(edges, times, own) for own in hazards])
+
+    def _within_follow_up(self, edges: Floats) -> Floats:
+        """The grid can be that of a cohort which is followed for longer."""
+        end = self.study.outcome.max_time
+        return np.append(edges[edges < end], end)
+
+
+def stratum_grid(cuts: Ints, events: Floats, patients: Floats, floor: int) -> StratumGrid:
+    """Both are by interval. It is the patients behind the events who must reach the floor."""
+    kept = cuts[joined_intervals(behind_events(events, patients)[None], floor)]
+    return StratumGrid(kept, sums_between(events, cuts, kept))
+
+
+def behind_events(events: Floats, first_events: Floats) -> Floats:
+    """At least how many patients they are of. Repeated events alone count as too few, however many."""
+    return np.where(first_events > 0, np.minimum(first_events, events), np.sign(events) / 1024)

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from fedsurv.arrays import Bools, Floats, Ints, Weights
 from fedsurv.stats.curves import Curves
-from fedsurv.stats.response import Response
+from fedsurv.stats.response import COMPETING, Response
 from fedsurv.stats.risk_sets import RiskSets
 
 BASELINE = "cumulative_hazard"
@@ -24,12 +24,18 @@ class TrainingSet:
     time: Floats
     event: Bools
     edges: Floats
+    competing: Bools | None = None
+
+    @staticmethod
+    def of(features: Floats, response: Response, edges: Floats) -> "TrainingSet":
+        return TrainingSet(features, response.stop, response.event, edges, response.cause == COMPETING)
 
     def __len__(self) -> int:
         return len(self.time)
 
     def __getitem__(self, rows: Ints | Bools) -> "TrainingSet":
-        return TrainingSet(self.features[rows], self.time[rows], self.event[rows], self.edges)
+        competing = None if self.competing is None else self.competing[rows]
+        return TrainingSet(self.features[rows], self.time[rows], self.event[rows], self.edges, competing)
 
     @property
     def response(self) -> Response:

@@ -4,16 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedsurv.design.cells import model_terms
 from fedsurv.design.design import Design
 from fedsurv.design.moments import Moments
-from fedsurv.design.terms import model_terms, stratum_of
+from fedsurv.design.terms import stratum_of
 from fedsurv.design.time_grid import TimeGrid, fine_counts, with_ties_fixed
-from fedsurv.models import learner_for
+from fedsurv.models import learner_for, learner_of
 from fedsurv.models.base import BASELINE, ProportionalLearner, Settings, TrainingSet
 from fedsurv.models.model import Model
-from fedsurv.stats.cox import CoxData
 from fedsurv.stats.metrics.concordance import antolini_c
-from fedsurv.stats.newton import maximise
 from fedsurv.stats.timegrid import sum_by_interval
 from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
@@ -41,29 +40,19 @@ def _settings(study: Study) -> Settings:
 
 
 def _fit(study: Study, cohort: Cohort, tuned: Settings, seed: int, clip: bool) -> CentralFit:
-    method = study.method
-    learner = learner_for(method.model)
-    terms = model_terms(study)
+    learner = learner_of(study)
+    terms = model_terms(study, cohort.values)
     moments = Moments.of(cohort.values, study.covariates, terms)
     shared_genes = ~np.isnan(cohort.values[:, len(study.covariates) :].sum(axis=0))
     design = Design.of(terms, moments, study.covariates, shared_genes, clip=clip)
     response = with_ties_fixed(cohort.response, study.outcome)
-    grid = TimeGrid.of(study, fine_counts(response, study.outcome), floor=1)
+    grid = TimeGrid.of(study, fine_counts(response.of_any_cause(), study.outcome), floor=1)
     edges = grid.model_edges
     features = design.matrix(cohort.values)
     stratum = stratum_of(study, cohort.values)
     settings = _settings(study) | tuned
 
-    losses: list[float] = []
-    if method.exact:
-        data = CoxData(features, response, stratum, method.tie_rule)
-        weights = {
-            "coef": maximise(data.sums, len(terms), cohort.event.sum(), settings["ridge"] * len(cohort))
-        }
-    else:
-        weights, losses = learner.fit(
-            TrainingSet(features, response.stop, response.event, edges), settings, seed
-        )
+    weights, losses = learner.fit(TrainingSet.of(features, response, edges), settings, seed)
     if isinstance(learner, ProportionalLearner):
         events = {
             int(number): sum_by_interval(response.stop, response.event & (stratum == number), grid.edges)

@@ -52,6 +52,7 @@ class Batch:
     event: Tensor
     interval: Tensor
     share_passed: Tensor  # how much of its interval the patient was followed for
+    competing: Tensor
 
     @staticmethod
     def of(data: TrainingSet) -> "Batch":
@@ -62,10 +63,11 @@ class Batch:
             event=torch.tensor(data.event),
             interval=torch.tensor(interval),
             share_passed=torch.tensor(share, dtype=torch.float32),
+            competing=torch.tensor(np.zeros_like(data.event) if data.competing is None else data.competing),
         )
 
     def __getitem__(self, rows: Tensor | Ints | slice) -> "Batch":
-        columns = (self.features, self.time, self.event, self.interval, self.share_passed)
+        columns = (self.features, self.time, self.event, self.interval, self.share_passed, self.competing)
         if isinstance(rows, slice):
             return Batch(*(column[rows] for column in columns))
         index = torch.as_tensor(rows)

@@ -13,13 +13,17 @@ from fedsurv.errors import InputError
 from fedsurv.files import check_new_folder, write_atomically
 from fedsurv.progress import Progress, silent
 from fedsurv.report import REPORT_FILE
-from fedsurv.report.page import render_report
+from fedsurv.report.calculator import CALCULATOR_FILE, render_calculator
+from fedsurv.report.page import Part, render_report
+from fedsurv.results.equation import is_written_out
 from fedsurv.results.illustrations import illustrate
 from fedsurv.results.results import Results
 from fedsurv.results.summary import RESULTS_FILE, summary
 from fedsurv.results.tables import build_tables
 from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
+
+ANALYSES_FOLDER, FIGURES_FOLDER = "analyses", "figures"
 
 
 def check_unused(out: Path) -> None:
@@ -33,18 +37,35 @@ def check_unused(out: Path) -> None:
 
 def write_output(out: Path, results: Results, progress: Progress = silent) -> None:
     """``results.json`` comes last: a folder that has it is complete."""
-    study = results.study
-    results.fit.model.save(out / "model")
+    parts = len(results.analyses) + 2
+    analyses: dict[str, Part] = {}
+    for name, own in results.analyses.items():
+        progress("Report", len(analyses), parts)
+        analyses[name] = _write_part(out / ANALYSES_FOLDER / name, own, silent)
+        write_atomically(out / ANALYSES_FOLDER / name / RESULTS_FILE, summary(own).to_json())
+    progress("Report", parts - 2, parts)
+    whole = _write_part(out, results, progress)
+    if synthetic := results.fit.synthetic:
+        _write_synthetic(out, results.study, synthetic, results.finished.releases)
+    progress("Report", parts - 1, parts)
+    write_atomically(out / REPORT_FILE, render_report(whole, analyses))
+    write_atomically(out / RESULTS_FILE, summary(results).to_json())
+    progress("Report", parts, parts)
+
+
+def _write_part(out: Path, results: Results, progress: Progress) -> Part:
+    if not results.analyses:
+        results.fit.model.save(out / "model")
+        if is_written_out(results.fit.model):
+            write_atomically(out / CALCULATOR_FILE, render_calculator(results))
     tables = build_tables(results, progress)
-    progress("Report", 0, 2)
     for name, table in tables.items():
         write_csv(out / f"{name}.csv", table)
-    if synthetic := results.fit.synthetic:
-        _write_synthetic(out, study, synthetic, results.finished.releases)
-    progress("Report", 1, 2)
-    write_atomically(out / REPORT_FILE, render_report(results, tables, illustrate(results)))
-    write_atomically(out / RESULTS_FILE, summary(results).to_json())
-    progress("Report", 2, 2)
+    part = Part.of(results, tables, illustrate(results))
+    for name, picture in part.figures.items():
+        write_atomically(out / FIGURES_FOLDER / f"{name}.svg", picture.svg)
+        write_atomically(out / FIGURES_FOLDER / f"{name}.pdf", picture.pdf)
+    return part
 
 
 def _write_synthetic(out: Path, study: Study, synthetic: Synthetic, releases: dict[str, str]) -> None:

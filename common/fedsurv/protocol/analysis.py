@@ -6,6 +6,7 @@ same bits on every processor. The rest may differ in its last bits.
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -38,6 +39,7 @@ class Run:
     uploads: dict[str, Upload] = field(default_factory=dict)  # by site; only the coordinator has them
     progress: Progress = silent
     at_site: Callable[[Callable[[Site], None]], None] = lambda act: None  # only a real site acts
+    masked: bool = False
     # From the handshake.
     site_limits: dict[str, Limits] = field(default_factory=dict)
     earlier: list[EarlierRun] = field(default_factory=list)
@@ -69,11 +71,21 @@ class Analysis(ABC, Generic[Result]):
         """Resuming is replaying it, so it keeps no state but its own variables."""
 
 
+def summed(*quotas: Quotas) -> Quotas:
+    return dict(sum(map(Counter, quotas), Counter[type[Disclosure]]()))
+
+
 def total_of(query: Sum[Reply]) -> Procedure[Reply]:
     [total] = yield [query]
     query.check(total)
     checked: Reply = total
     return checked
+
+
+def given(result: Reply) -> Procedure[Reply]:
+    """A procedure that asks nothing."""
+    yield from ()
+    return result
 
 
 def from_each_site(query: Query[Reply]) -> Procedure[dict[str, Reply]]:

@@ -13,7 +13,7 @@ from fedsurv.schema import Schema
 class Part(IntEnum):
     """A set of patients that sums are taken over."""
 
-    READ = 0  # the training rows, before any with a rare level is left out
+    READ = 0  # the eligible training patients, before any with a rare level is left out
     TRAINING = 1
     HELD_OUT = 2
     ALL = 3
@@ -62,7 +62,7 @@ class Point(Schema):
     """A running count that results gave exactly."""
 
     covariate: str  # empty for the curve of all patients
-    of: str  # events, censored or entered
+    of: str  # events, censored or entered; or incident or competing, which divide the events
     total: int
     # By level. The patients without one have an empty name.
     given: dict[str, int]
@@ -90,7 +90,7 @@ class Recollection:
 
 
 class History:
-    """This one is empty, as at a site of a simulation. ``analysed`` is by frozen row."""
+    """This one is empty, as at a site of a simulation. ``parts`` are from ``members``."""
 
     allows_small_change = False
 
@@ -100,17 +100,28 @@ class History:
     def require_listed(self, listed: list[EarlierRun]) -> None:
         """Refuses unless this run is compared with all earlier ones."""
 
-    def require_apart(self, analysed: Bools, pairs: Bools, floor: int) -> None:
+    def require_apart(self, parts: Bools, pairs: Bools, floor: int) -> None:
         """Refuses if this site's own sums can be seen, and differ little from an earlier run's."""
 
-    def recall(self, run: EarlierRun, analysed: Bools, floor: int) -> Recollection | None:
+    def recall(self, run: EarlierRun, parts: Bools, floor: int) -> Recollection | None:
         return None
 
     def notes_of(self, run: EarlierRun) -> RunNotes | None:
         return None
 
-    def begin(self, listed: list[EarlierRun], analysed: Bools, notes: RunNotes, floor: int) -> None:
+    def begin(self, listed: list[EarlierRun], parts: Bools, notes: RunNotes, floor: int) -> None:
         """Before the first count of these patients leaves."""
+
+    def groups_apart(self, run: EarlierRun, groups: Bools, floor: int, *, events: bool) -> Floats | None:
+        """How many patients differ between each of ``groups`` (groups, patients) and each of that run's.
+
+        Its training patients come first: (groups, 1 + run.groups, keys). With ``events``, its groups are only
+        those of their patients who had the event.
+        """
+        return None
+
+    def note_groups(self, listed: list[EarlierRun], patients: Bools, events: Bools) -> None:
+        """Before the first sum over any of them leaves."""
 
     def note_points(self, points: list[Point]) -> None:
         """All that this run has added so far."""
@@ -118,12 +129,12 @@ class History:
     def note_own_counts(self, counts: OwnCounts) -> None:
         """Those that are released, or follow from other sites' figures."""
 
-    def too_close(self, analysed: Bools, counts: OwnCounts, min_cell: int) -> set[str]:
+    def too_close(self, parts: Bools, counts: OwnCounts, min_cell: int) -> set[str]:
         """The topics whose figures would differ from an earlier run's by a few of this site's patients."""
         return set()
 
 
-def members(analysed: Bools, training: int) -> Bools:
-    """(parts, rows), where the first ``training`` rows are not held out."""
-    read = np.arange(len(analysed)) < training
-    return np.array([read, read & analysed, ~read & analysed, analysed])
+def members(eligible: Bools, analysed: Bools, training: int) -> Bools:
+    """(parts, patients), for all frozen patients, of whom the first ``training`` are not held out."""
+    trained = np.arange(len(analysed)) < training
+    return np.array([trained & eligible, trained & analysed, ~trained & analysed, analysed])

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from fedsurv.privacy.small_numbers import Limits
 from fedsurv.privacy.tags import SEALED_BYTES
-from fedsurv.schema import Schema, explain
+from fedsurv.schema import Schema, explain, unless_set
 from fedsurv.version import __version__
 
 # Raise it whenever the messages change, or what a query computes, or what an analysis makes of a total.
@@ -66,6 +66,9 @@ class EarlierRun(Schema):
 
     run: RunId | None
     sites: tuple[str, ...]  # those of this run's roster that took part
+    groups: Annotated[int, Field(ge=0, le=100_000)] = unless_set(
+        0
+    )  # within its patients, that it took sums over
 
     def __str__(self) -> str:
         return (

@@ -23,6 +23,12 @@ class Plan(Schema):
     def validating(study: Study, model: Model) -> "Plan":
         if not study.reads_tables_like(model.study):
             raise InputError("the model was made under a study with another outcome or other covariates")
+        fitted = model.study.method
+        if study.analyses or any(
+            each.formula or each.where or each.censor_at for each in (fitted, study.method)
+        ):
+            # It is scored on the kind of patient, and over the time, that it was fitted to.
+            study = study.model_copy(update={"method": fitted, "analyses": {}})
         return Plan(study=study, model=model.description.hash)
 
     @cached_property
@@ -40,6 +46,8 @@ class Plan(Schema):
 
     @property
     def purpose(self) -> str:
+        if self.study.analyses:
+            return f"plan of {len(self.study.analyses)} analyses"
         return f"validation of model {self.model[:12]}" if self.model else self.study.method.name
 
     @property

@@ -26,7 +26,7 @@ class Replica(Generic[Result]):
         self.result: Result | None = None
         # Covers the opening and every total so far.
         self.transcript = hashlib.sha256(f"{opening.model_dump_json()} {run.among_peers}".encode()).digest()
-        self.run = run
+        self.run = replace(run, masked=self.masked)
         self._analysis = analysis
         self._quotas = Counter(analysis.quotas())
 

@@ -1,14 +1,17 @@
-"""The style of the report's figures, and their form in the page: SVG in a data address."""
+"""The style of the report's figures, and their forms: files, and SVG in a data address for the page."""
 
 import base64
 import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
@@ -35,12 +38,32 @@ def figure(height: float, width: float = 8) -> Iterator[Figure]:
         yield Figure(figsize=(width, height), layout="constrained")
 
 
-def image(drawn: Figure) -> str:
-    svg = io.BytesIO()
+@dataclass(frozen=True)
+class Picture:
+    svg: bytes
+    pdf: bytes
+
+    def __str__(self) -> str:
+        return "data:image/svg+xml;base64," + base64.b64encode(self.svg).decode()
+
+
+def image(drawn: Figure) -> Picture:
+    svg, pdf = io.BytesIO(), io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
+        drawn.draw_without_rendering()
+        drawn.set_layout_engine(None)  # so that it is laid out once
         drawn.savefig(svg, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+        drawn.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Picture(svg.getvalue(), pdf.getvalue())
+
+
+def ratio_axis(axis: Axis, low: float, high: float) -> None:
+    """Round ticks for a logarithmic one."""
+    subs = (1, 1.5, 2, 3, 5, 7) if high / low < 6 else (1, 2, 5) if high / low < 100 else (1,)
+    axis.set_major_locator(LogLocator(subs=subs))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_locator(NullLocator())
 
 
 def short(name: str, width: int = 28) -> str:

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from fedsurv.arrays import Floats
 from fedsurv.design.terms import all_terms
-from fedsurv.report.canvas import BLUE, FAINT, ORANGE, figure, image, short
+from fedsurv.report.canvas import BLUE, FAINT, ORANGE, Picture, figure, image, short
 from fedsurv.results.illustrations import Profile
 from fedsurv.study import Categorical, Covariate, Study
 
@@ -14,11 +14,11 @@ MAX_PANELS = 24
 PANELS_PER_ROW = 4
 
 
-def fidelity_figures(study: Study, profiles: dict[str, Profile]) -> dict[str, str]:
+def fidelity_figures(study: Study, profiles: dict[str, Profile]) -> dict[str, Picture]:
     return {"marginals": _marginals(study, profiles), "outcomes": _outcomes(study, profiles)}
 
 
-def _marginals(study: Study, profiles: dict[str, Profile]) -> str:
+def _marginals(study: Study, profiles: dict[str, Profile]) -> Picture:
     shown = list(study.covariates.items())[:MAX_PANELS]
     rows = -(-len(shown) // PANELS_PER_ROW)
     with figure(0.4 + 1.5 * rows) as drawn:
@@ -44,7 +44,7 @@ def _marginal(axes: Axes, covariate: Covariate, by_cohort: dict[str, Floats]) ->
             axes.stairs(shares, edges, color=COLOURS[label], label=label)
 
 
-def _outcomes(study: Study, profiles: dict[str, Profile]) -> str:
+def _outcomes(study: Study, profiles: dict[str, Profile]) -> Picture:
     shown = all_terms(study.covariates)[: 2 * MAX_PANELS]
     with figure(max(3.0, 0.8 + 0.17 * len(shown))) as drawn:
         curves, effects = drawn.subplots(1, 2)

@@ -1,5 +1,7 @@
 """Filling a page's template. Users' text is escaped."""
 
+import operator
+
 import jinja2
 import numpy as np
 
@@ -12,7 +14,8 @@ def fill(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(count="{:,}".format, number=_number, p=_p_value, g="{:g}".format)
+    environment.filters.update(count="{:,}".format, number=_number, p=p_value, g="{:g}".format)
+    environment.tests["contains"] = operator.contains
     return environment.get_template(template).render(**values)
 
 
@@ -20,5 +23,5 @@ def _number(value: float, pattern: str = ".3f") -> str:
     return "n/a" if np.isnan(value) else format(value, pattern)
 
 
-def _p_value(p: float) -> str:
+def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else _number(p)

@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from fedsurv.report.canvas import BLUE, RED, figure, image, label_rows
+from fedsurv.report.canvas import BLUE, RED, Picture, figure, image, label_rows
 
 TOP_GENES = 10
 
 
-def top_genes(genes: pd.DataFrame) -> str:
+def top_genes(genes: pd.DataFrame) -> Picture:
     rows = genes.head(TOP_GENES)
     with figure(0.8 + 0.22 * len(rows)) as drawn:
         axes = drawn.subplots()

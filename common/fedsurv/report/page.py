@@ -1,73 +1,160 @@
 """Filling the report's template. Its sections follow TRIPOD+AI."""
 
+from dataclasses import dataclass
+
 import pandas as pd
+from markupsafe import Markup
 
 from fedsurv.analyses import analysis_of
-from fedsurv.report import estimates, plots
+from fedsurv.design.terms import labels_of
+from fedsurv.report import curves, estimates, plots
+from fedsurv.report.canvas import Picture
 from fedsurv.report.fidelity import MAX_PANELS, fidelity_figures
 from fedsurv.report.filling import fill
+from fedsurv.report.forest import MAX_FOREST_ROWS, forest
 from fedsurv.report.genes import top_genes
 from fedsurv.results.cohort_table import LEFT_OUT, WITHHELD
+from fedsurv.results.equation import Equation
+from fedsurv.results.forest import Ratio, Row, forest_rows
+from fedsurv.results.headlines import headlines, ratio_name
 from fedsurv.results.illustrations import Illustrations
 from fedsurv.results.labels import MEASURE_LABELS, METRIC_LABELS
+from fedsurv.results.plans import subgroup_rows
 from fedsurv.results.results import Results
 from fedsurv.results.summary import versions
+from fedsurv.study.columns import label_of
 from fedsurv.study.models import MODELS
 
 SITES_PER_TABLE = 5
 
 
 def render(template: str, **values: object) -> str:
-    return fill(template, metric_labels=METRIC_LABELS, versions=versions(), **values)
-
-
-def render_report(results: Results, tables: dict[str, pd.DataFrame], illustrations: Illustrations) -> str:
-    finished = results.finished
-    curves = tables["curves"].groupby("covariate", sort=False) if "curves" in tables else ()
-    return render(
-        "report.html",
-        results=results,
-        finished=finished,
-        fit=results.fit,
-        analysis=analysis_of(finished.plan),
-        plan=finished.plan,
-        study=results.study,
-        method=results.fit.model.study.method,
-        rehearsal=results.rehearsal,
-        validation=results.performance,
-        metrics=results.metrics,
-        tables={name: table.to_dict("records") for name, table in tables.items() if name != "cohort"},
-        cohort=_in_pages(tables["cohort"]) if "cohort" in tables else [],
-        figures=_figures(results, tables, illustrations),
-        life_tables={name: estimates.life_table_curves(rows, results.study.outcome) for name, rows in curves},
-        model_name=MODELS[results.fit.model.study.method.model].description,
-        measure_labels=MEASURE_LABELS,
-        max_panels=MAX_PANELS,
-        max_forest_rows=estimates.MAX_FOREST_ROWS,
+    return fill(
+        template,
+        curve_figure=curve_figure,
+        ratio_of=Ratio.of,
+        metric_labels=METRIC_LABELS,
+        versions=versions(),
+        **values,
     )
 
 
-def _figures(
-    results: Results, tables: dict[str, pd.DataFrame], illustrations: Illustrations
-) -> dict[str, str]:
-    fit = results.fit
+@dataclass(frozen=True)
+class Part:
+    """What the page shows of a whole run, or of one analysis in a plan."""
+
+    results: Results
+    tables: dict[str, pd.DataFrame]
+    figures: dict[str, Picture]  # by the name of their files
+    forest: list[Row]
+
+    @staticmethod
+    def of(results: Results, tables: dict[str, pd.DataFrame], illustrations: Illustrations) -> "Part":
+        rows = []
+        if "subgroups" in tables:
+            rows = subgroup_rows(results, tables["subgroups"])
+        elif "coefficients" in tables:
+            rows = forest_rows(results.fit, tables["coefficients"])
+        figures = {"forest": forest(rows, ratio_name(results))} if rows else {}
+        figures |= _curves(results, tables)
+        figures |= {} if results.analyses else _model_figures(results, tables, illustrations)
+        return Part(results, tables, figures, rows)
+
+    @property
+    def values(self) -> dict[str, object]:
+        results = self.results
+        fit = results.fit
+        return {
+            "results": results,
+            "finished": results.finished,
+            "fit": fit,
+            "analysis": analysis_of(results.finished.plan),
+            "plan": results.finished.plan,
+            "study": results.study,
+            "outcome": results.outcome,
+            "method": fit.model.study.method,
+            "rehearsal": results.rehearsal,
+            "validation": results.performance,
+            "metrics": results.metrics,
+            "tables": {
+                name: table.to_dict("records") for name, table in self.tables.items() if name != "cohort"
+            },
+            "cohort": _in_pages(self.tables["cohort"]) if "cohort" in self.tables else [],
+            "figures": self.figures,
+            "forest": self.forest,
+            "headlines": headlines(results, self.tables, self.forest),
+            "ratio_name": ratio_name(results),
+            "equation": None if results.analyses else Equation.of(fit.model),
+            "model_name": MODELS[fit.model.study.method.model].description,
+            "labels": dict(zip(results.study.covariates, labels_of(results.study.covariates), strict=True)),
+        }
+
+
+def render_report(whole: Part, analyses: dict[str, Part]) -> str:
+    constants = {
+        "measure_labels": MEASURE_LABELS,
+        "max_panels": MAX_PANELS,
+        "max_forest_rows": MAX_FOREST_ROWS,
+    }
+    sections = {
+        name: Markup(render("analysis.html", **part.values, **constants, name=name, level=3))
+        for name, part in analyses.items()
+    }
+    return render("report.html", **whole.values, **constants, sections=sections, name="", level=2)
+
+
+def curve_figure(table: str, place: int | None) -> str:
+    """A covariate's name may be no file's, so its figure goes by its place in the study."""
+    return table if place is None else f"{table}-by-{place + 1}"
+
+
+def _curves(results: Results, tables: dict[str, pd.DataFrame]) -> dict[str, Picture]:
+    """Under competing risks, the incidence takes the place of survival."""
+    name = "incidence" if "incidence" in tables else "curves"
+    columns = list(results.study.covariates)
     figures = {}
-    if len(fit.losses) > 1:
-        step = "Optimiser step" if fit.inference or fit.synthetic else "Rounds completed"
+    for column, rows in tables[name].groupby("covariate", sort=False) if name in tables else ():
+        at_risk = tables["at-risk"][tables["at-risk"].covariate == column]
+        place = columns.index(str(column)) if column else None
+        title = "" if place is None else label_of(results.study.covariates, place)
+        figures[curve_figure(name, place)] = curves.steps(rows, at_risk, results.outcome, title)
+    return figures
+
+
+def _model_figures(
+    results: Results, tables: dict[str, pd.DataFrame], illustrations: Illustrations
+) -> dict[str, Picture]:
+    fit = results.fit
+    study = fit.model.study
+    figures = {}
+    if len(fit.losses) > 1 and not fit.inference:
+        step = "Optimiser step" if fit.synthetic else "Rounds completed"
         figures["training"] = plots.training_curve(fit.losses, step)
     if results.rehearsal and results.rehearsal.scores:
         figures["arms"] = plots.arms(results.metrics)
     if illustrations.risk_groups:
-        figures["risk_groups"] = plots.risk_groups(illustrations.risk_groups, fit.model.study)
+        figures["risk_groups"] = plots.risk_groups(illustrations.risk_groups, study)
     if illustrations.profiles:
         figures |= fidelity_figures(results.study, illustrations.profiles)
+    name = ratio_name(results)
+    if "competing-coefficients" in tables:
+        figures["competing-forest"] = forest(forest_rows(fit, tables["competing-coefficients"]), name)
+    if "splines" in tables:
+        panels = {
+            label_of(study.covariates, list(study.covariates).index(str(column)), with_unit=True): rows
+            for column, rows in tables["splines"].groupby("covariate", sort=False)
+        }
+        figures["splines"] = curves.ratio_panels(panels, "value", name)
+    if "over-time" in tables:
+        panels = {str(label): rows for label, rows in tables["over-time"].groupby("label", sort=False)}
+        figures["over-time"] = curves.ratio_panels(panels, "time", name, f"Time ({study.outcome.unit})")
     drawers = {
-        "coefficients": estimates.forest,
         "calibration": estimates.calibration,
-        "validation": estimates.by_site,
         "importance": estimates.importance,
         "genes": top_genes,
     }
+    if results.performance_by_site:
+        drawers["validation"] = estimates.by_site
     return figures | {name: draw(tables[name]) for name, draw in drawers.items() if name in tables}
 
 
@@ -75,7 +162,7 @@ def _in_pages(cohort: pd.DataFrame) -> list[list[list[str]]]:
     """A few sites at a time, to fit on paper. Sites that withheld everything are not shown."""
     columns = [[str(name), *cells] for name, cells in cohort.items()]
     sites = [
-        column for column in columns[1:] if set(column[1:]) - {WITHHELD, LEFT_OUT} or column is columns[1]
+        column for column in columns[1:] if set(column[1:]) - {WITHHELD, LEFT_OUT, ""} or column is columns[1]
     ]
     pages = [[columns[0], *sites[at : at + SITES_PER_TABLE]] for at in range(0, len(sites), SITES_PER_TABLE)]
     return [[list(row) for row in zip(*page, strict=True)] for page in pages]

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from fedsurv.report.canvas import BLUE, FAINT, GREY, ORANGE, RED, figure, image
+from fedsurv.report.canvas import BLUE, FAINT, GREY, ORANGE, RED, Picture, figure, image
 from fedsurv.results.illustrations import RiskGroup
 from fedsurv.results.labels import METRIC_LABELS
 from fedsurv.results.results import Estimate
@@ -13,7 +13,7 @@ from fedsurv.study import Study
 RISK_GROUPS = {"Lowest third": BLUE, "Middle third": ORANGE, "Highest third": RED}
 
 
-def arms(metrics: dict[str, dict[str, Estimate]]) -> str:
+def arms(metrics: dict[str, dict[str, Estimate]]) -> Picture:
     shown = {"c_index": "higher", "td_auc": "higher", "ibs": "lower"}
     if "auc" in metrics["federated"]:
         shown = {"auc": "higher", "accuracy": "higher", "brier": "lower"}
@@ -36,7 +36,7 @@ def arms(metrics: dict[str, dict[str, Estimate]]) -> str:
         return image(drawn)
 
 
-def risk_groups(groups: list[RiskGroup], study: Study) -> str:
+def risk_groups(groups: list[RiskGroup], study: Study) -> Picture:
     with figure(3.6) as drawn:
         axes = drawn.subplots()
         for group in groups:
@@ -46,7 +46,7 @@ def risk_groups(groups: list[RiskGroup], study: Study) -> str:
             style = "x" if study.classifies else "--"
             axes.plot(group.predicted.time, group.predicted.survival, style, color=colour, linewidth=1)
         styles = [
-            Line2D([], [], color=GREY, label="Kaplan-Meier"),
+            Line2D([], [], color=GREY, label="Observed"),
             Line2D(
                 [],
                 [],
@@ -58,11 +58,13 @@ def risk_groups(groups: list[RiskGroup], study: Study) -> str:
             ),
         ]
         drawn.legend(handles=[*axes.get_legend_handles_labels()[0], *styles], loc="outside right upper")
-        axes.set(xlabel=f"Time ({study.outcome.unit})", ylabel="Event-free", xlim=(0, None), ylim=(0, 1.02))
+        axes.set(
+            xlabel=f"Time ({study.outcome.unit})", ylabel="Without the event", xlim=(0, None), ylim=(0, 1.02)
+        )
         return image(drawn)
 
 
-def training_curve(losses: list[float], step: str) -> str:
+def training_curve(losses: list[float], step: str) -> Picture:
     with figure(2.4) as drawn:
         axes = drawn.subplots()
         axes.plot(losses, color=BLUE, marker="." if len(losses) < 100 else None)

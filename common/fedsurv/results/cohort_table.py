@@ -7,8 +7,11 @@ from fedsurv.analyses.assessment import Assessment
 from fedsurv.analyses.assessment.own_figures import OwnFigures
 from fedsurv.analyses.census import Census
 from fedsurv.arrays import Floats
-from fedsurv.privacy.small_numbers import merged_cells
-from fedsurv.study import Categorical
+from fedsurv.privacy.small_numbers import Shown, is_small, merged_cells
+from fedsurv.stats.life_table import ProductLimit
+from fedsurv.stats.response import COMPETING, EVENT
+from fedsurv.study import Categorical, Outcome
+from fedsurv.study.columns import DAYS_PER_UNIT, label_of
 
 WITHHELD, MERGED, LEFT_OUT = "withheld", "merged", "left out"
 
@@ -24,12 +27,14 @@ def cohort_table(assessment: Assessment, names: list[str]) -> pd.DataFrame:
     rows = [
         ["Patients", f"{patients:,}", *(f"{own.patients:,.0f}" if own else WITHHELD for own in sites)],
         [
-            "Events",
-            _with_share(events.least, patients) if events.is_exact else events.text(","),
+            _events_label(census.study.outcome),
+            _shown(events, patients),
             *(_with_share(own.events, own.patients) if own else WITHHELD for own in sites),
         ],
     ]
-    for at, (column, covariate) in enumerate(census.study.covariates.items()):
+    rows += [[label, text, *[""] * len(sites)] for label, text in _further_totals(assessment).items()]
+    for at, covariate in enumerate(census.study.covariates.values()):
+        column = label_of(census.study.covariates, at, with_unit=True)
         if isinstance(covariate, Categorical):
             rows += _level_rows(assessment, at, column, [*map(str, covariate.levels), "missing"], sites)
         else:
@@ -40,6 +45,45 @@ def cohort_table(assessment: Assessment, names: list[str]) -> pd.DataFrame:
             cells = (WITHHELD if summary is None else _mean_and_sd(*summary) for summary in summaries)
             rows.append([f"{column}, mean (SD)", *cells])
     return pd.DataFrame(rows, columns=["Characteristic", "All sites", *names])
+
+
+def _events_label(outcome: Outcome) -> str:
+    if outcome.rows == "intervals":
+        return "Patients with an event"
+    return "Events of either cause" if outcome.competing_values else "Events"
+
+
+def _further_totals(assessment: Assessment) -> dict[str, str]:
+    census = assessment.census
+    counts = census.counts
+    outcome = census.study.outcome
+    totals = {}
+    if incidence := assessment.incidence:
+        totals["Events of interest"] = _shown(incidence.events[EVENT], counts.patients)
+        totals["Competing events"] = _shown(incidence.events[COMPETING], counts.patients)
+    if outcome.rows == "intervals":
+        events = counts.by_cause[EVENT].table.events.sum()
+        first = counts.first_events(EVENT).sum() if counts.has_competing else counts.events
+        exact = not is_small(events - first, census.floor) and (
+            events > first or census.curve.events.is_exact
+        )
+        totals["Events, repeats included"] = Shown.of(
+            events, census.floor, exact=exact and not incidence
+        ).text(",")
+    overall = census.grid.overall
+    median = overall.median_follow_up()
+    # Two digits, since the time at which the curve falls is one patient's.
+    totals[f"Median follow-up ({outcome.unit})"] = (
+        "not reached" if np.isnan(median) else f"{float(f'{median:.2g}'):,.12g}"
+    )
+    at_risk = ProductLimit.of(counts.by_cause[EVENT], overall.edges) if counts.by_cause else overall
+    years = at_risk.time_at_risk() * DAYS_PER_UNIT[outcome.unit] / DAYS_PER_UNIT["years"]
+    totals["Person-years"] = f"{float(f'{years:.3g}'):,.12g}"
+    return totals
+
+
+def _shown(count: Shown, patients: float) -> str:
+    return _with_share(count.least, patients) if count.is_exact else count.text(",")
 
 
 def _level_rows(assessment: Assessment, at: int, column: str, labels: list[str], sites: Sites) -> list[Row]:
@@ -76,7 +120,7 @@ def _level_rows(assessment: Assessment, at: int, column: str, labels: list[str],
 
 
 def _overall_summary(census: Census, covariate: int) -> Floats | None:
-    terms = census.design.terms
+    terms = census.terms
     means, sds = census.moments.mean_and_sd(census.study.covariates, terms)
     for term, known, mean, sd in zip(terms, census.moments.observed, means, sds, strict=True):
         if term.covariate == covariate and known > 1:

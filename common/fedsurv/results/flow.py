@@ -9,12 +9,14 @@ from fedsurv.privacy.small_numbers import Shown, is_small, merged_cells
 from fedsurv.results.results import Results
 from fedsurv.tables.intake import FOLLOWED_PAST, LEFT_OUT, MISSING_COVARIATE, Tally
 
-REASONS = [*(step.removeprefix("Left out ") for step in LEFT_OUT), "for a rare level"]
+NOT_ELIGIBLE = "by the condition"
+REASONS = [*(step.removeprefix("Left out ") for step in LEFT_OUT), NOT_ELIGIBLE, "for a rare level"]
 
 
 @dataclass(frozen=True)
 class _Flow:
     tally: Tally
+    not_eligible: int
     rare: int
     held_out: int
     used: int
@@ -24,11 +26,11 @@ def flow_tables(results: Results) -> dict[str, pd.DataFrame]:
     if not (flow := _flow_of(results)):
         return {}
     floor = results.floor
-    counts = np.array([*flow.tally.left_out, flow.rare], dtype=np.float64)
+    counts = np.array([*flow.tally.left_out, flow.not_eligible, flow.rare], dtype=np.float64)
     merged = merged_cells(counts, floor)
     merged &= merged.sum() > 1
     *apart, rare = (Shown.of(count, floor) for count in counts * ~merged)
-    left_out = dict(zip(LEFT_OUT, apart, strict=True))
+    left_out = dict(zip((*LEFT_OUT, f"Left out {NOT_ELIGIBLE}"), apart, strict=True))
     reasons = [REASONS[at] for at in np.flatnonzero(merged)]
     left_out[f"Left out {' or '.join(reasons)}"] = Shown.of(counts[merged].sum(), floor)
     aside = {"With a rare level": rare, "Held out": Shown.of(flow.held_out, floor)}
@@ -36,7 +38,15 @@ def flow_tables(results: Results) -> dict[str, pd.DataFrame]:
     patients = sum(aside.values(), used)
     read = sum(left_out.values(), patients)
     late = Shown.of(flow.tally.late, floor, exact=_late_is_safe(results, flow))
-    steps = {"Rows read": read, **left_out, "Patients": patients, FOLLOWED_PAST: late, **aside}
+    # Those who were followed past the end are counted in the whole table.
+    if (
+        results.study.cohort.method.where
+        or results.outcome != results.study.outcome
+        or not results.outcome.is_plain
+    ):
+        late = Shown(0, 0)
+    first = "Patients read" if results.outcome.rows == "intervals" else "Rows read"
+    steps = {first: read, **left_out, "Patients": patients, FOLLOWED_PAST: late, **aside}
     if any(aside.values()):
         steps["Scored" if results.finished.plan.model else "Used for training"] = used
 
@@ -57,15 +67,17 @@ def flow_tables(results: Results) -> dict[str, pd.DataFrame]:
 
 
 def _flow_of(results: Results) -> _Flow | None:
-    if rehearsal := results.rehearsal:
-        model = results.fit.model
-        cohort = rehearsal.intake.cohort
-        held_out = len(model.predictable(rehearsal.split.test))
-        rare = int(model.has_rare_level(cohort.values).sum())
-        return _Flow(rehearsal.intake.tally, rare, held_out, len(cohort) - rare - held_out)
+    rehearsal = results.rehearsal
     if results.assessment:
         counts = results.assessment.census.counts
-        return _Flow(counts.tally, round(counts.with_rare_level), round(counts.held_out), counts.patients)
+        rare, not_eligible = round(counts.with_rare_level), round(counts.not_eligible.sum())
+        # In a simulation, a site can have test rows only.
+        read = rehearsal.intake.cohort.patients if rehearsal else None
+        held_out = read - rare - not_eligible - counts.patients if read else round(counts.held_out)
+        return _Flow(counts.tally, not_eligible, rare, held_out, counts.patients)
+    if rehearsal:
+        held_out = len(rehearsal.split.test)
+        return _Flow(rehearsal.intake.tally, 0, 0, held_out, len(rehearsal.intake.cohort) - held_out)
     return None
 
 

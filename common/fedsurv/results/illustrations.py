@@ -11,7 +11,7 @@ from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
 from fedsurv.privacy.small_numbers import is_small, joined_intervals, rounded
 from fedsurv.results.results import Results
-from fedsurv.stats.timegrid import kaplan_meier, sum_by_interval
+from fedsurv.stats.timegrid import sum_by_interval
 from fedsurv.study import Categorical, Covariate, Study, Syndsurv
 from fedsurv.tables.cohort import Cohort
 
@@ -51,7 +51,7 @@ class Illustrations:
 
 def illustrate(results: Results) -> Illustrations:
     fit = results.fit
-    rows = results.rows_at_hand
+    rows = None if results.analyses else results.rows_at_hand
     profiles = {}
     if results.rehearsal and fit.synthetic:
         profiles = _profiles(fit.model.study, results.rehearsal.training_rows, fit.synthetic, results.floor)
@@ -117,7 +117,7 @@ def _kaplan_meier(cohort: Cohort, until: float, floor: int) -> Curve:
     times = np.linspace(0, float(f"{until:.2g}"), CURVE_POINTS)
     events = sum_by_interval(cohort.time, cohort.event & (cohort.time <= times[-1]), times)
     times = times[joined_intervals(events[None], floor)[: 1 if is_small(events.sum(), floor) else None]]
-    return Curve(times, kaplan_meier(cohort.time, cohort.event, times, cohort.response.start))
+    return Curve(times, 1 - cohort.response.incidence(times))
 
 
 def _shares(cells: Floats, covariate: Covariate, floor: int) -> Floats:

@@ -71,6 +71,7 @@ class Rehearsal:
     # Under ``leave_site_out``: on each site's patients, of the model that was fitted without them.
     performance: Performance | None = None
     by_site: dict[str, dict[str, Measured]] = field(default_factory=dict)
+    analyses: dict[str, "Rehearsal"] = field(default_factory=dict)
 
     @property
     def training_rows(self) -> Cohort:

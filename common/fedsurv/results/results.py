@@ -1,7 +1,8 @@
 """All that a finished run has to tell."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -10,14 +11,17 @@ from pydantic import BaseModel, Field
 from fedsurv.analyses.assessment import Assessment
 from fedsurv.analyses.assessment.performance import Performance
 from fedsurv.analyses.fitting import Fit
+from fedsurv.analyses.sample import Sample
 from fedsurv.coordination.adder import Finished
 from fedsurv.coordination.traffic import Cost
 from fedsurv.privacy.gaussian import colluders
 from fedsurv.privacy.small_numbers import Limits
+from fedsurv.protocol.plan import Plan
 from fedsurv.results.labels import METRIC_LABELS
 from fedsurv.results.rehearsal import Rehearsal
 from fedsurv.stats.validation import Measured
-from fedsurv.study import Study
+from fedsurv.study import Outcome, Study
+from fedsurv.study.models import MODELS
 from fedsurv.tables.cohort import Cohort
 
 PAPER_WARNING = (
@@ -86,7 +90,31 @@ class Results:
         return self.finished.findings.assessment
 
     @property
+    def sample(self) -> Sample | None:
+        return self.finished.findings.sample
+
+    @property
+    def outcome(self) -> Outcome:
+        """As it was followed."""
+        return self.study.cohort.outcome
+
+    @cached_property
+    def analyses(self) -> dict[str, "Results"]:
+        """Those of a plan that were not skipped."""
+        studies = self.study.each_analysis()
+        return {
+            name: Results(
+                replace(self.finished, plan=Plan(study=studies[name]), findings=findings),
+                self.transport,
+                self.rehearsal and self.rehearsal.analyses[name],
+            )
+            for name, findings in self.finished.findings.analyses.items()
+        }
+
+    @property
     def floor(self) -> int:
+        if self.sample:
+            return self.sample.floor
         if self.assessment:
             return self.assessment.census.floor
         return (self.rehearsal.limits if self.rehearsal else Limits()).min_total
@@ -95,7 +123,7 @@ class Results:
     def performance(self) -> Performance | None:
         if self.rehearsal and self.rehearsal.options.leave_site_out:
             return self.rehearsal.performance
-        return self.assessment.performance if self.assessment else None
+        return self.finished.findings.performance
 
     @property
     def performance_by_site(self) -> dict[str, dict[str, Measured]]:
@@ -142,10 +170,26 @@ class Results:
                 notices.append(
                     f"Site {name!r} missed {steps:,} steps and came back, so it weighs less in the model."
                 )
-        if self.assessment and not self.performance:
+        notices += [
+            f"The analysis {name!r} was skipped: {why}." for name, why in finished.findings.skipped.items()
+        ]
+        if self.assessment:
+            notices += self.assessment.notices + self.assessment.census.notices
+        notices += [] if self.analyses else self._model_notices
+        return notices + (self.rehearsal.notices if self.rehearsal else [])
+
+    @property
+    def _model_notices(self) -> list[str]:
+        notices = list(self.fit.notices)
+        if self.sample and not self.performance:
             notices.append("The sites have too few patients or events to validate the model on.")
-        notices += self.assessment.notices if self.assessment else []
-        return notices + self.fit.notices + (self.rehearsal.notices if self.rehearsal else [])
+        is_flexible = not MODELS[self.fit.model.study.method.model].linear
+        if is_flexible and self.performance and self.performance.measures["c_index"].lower <= 0.5:
+            notices.append(
+                "The model ranks patients no better than chance could. With few events and many covariates, "
+                'method.model = "cox" does better than a flexible model.'
+            )
+        return notices
 
     @property
     def metrics(self) -> dict[str, dict[str, Estimate]]:

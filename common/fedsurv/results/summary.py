@@ -1,5 +1,6 @@
 """``results.json``. A figure that is undefined is written as null."""
 
+import operator
 import platform
 from importlib.metadata import version
 from typing import Literal
@@ -9,8 +10,9 @@ from pydantic import BaseModel, Field
 from fedsurv.coordination.traffic import Cost, Sent
 from fedsurv.results.rehearsal import SplitOptions
 from fedsurv.results.results import Estimate, Privacy, Results, ScoredRows, Transport
-from fedsurv.stats.cox_tests import ChiSquare, CoxInference
+from fedsurv.stats.cox_tests import CoxInference
 from fedsurv.stats.validation import Measured
+from fedsurv.stats.wald import ChiSquare
 from fedsurv.study import Study
 from fedsurv.version import __version__
 
@@ -58,7 +60,7 @@ class Summary(BaseModel):
 
 
 class RunSummary(Summary):
-    model_hash: str
+    model_hash: str | None  # a plan has one for each analysis
     transport: Transport
     traffic: Cost | None
     validation: dict[str, ScoredRows | Measured] | None
@@ -67,11 +69,13 @@ class RunSummary(Summary):
     tuned: dict[str, int | float]
     training_loss: list[float]
     notices: list[str]
+    analyses: list[str] = Field(exclude_if=operator.not_)  # those that have a folder
+    skipped: dict[str, str] = Field(exclude_if=operator.not_)
 
 
 def summary(results: Results) -> RunSummary:
     finished = results.finished
-    fit = results.fit
+    fit = None if results.analyses else results.fit
     assessment = results.assessment
     performance = results.performance
     columns = list(results.study.covariates)
@@ -91,30 +95,31 @@ def summary(results: Results) -> RunSummary:
         sites=sites,
         privacy=results.privacy,
         metrics=results.metrics,
-        model_hash=fit.model.description.hash,
+        model_hash=fit.model.description.hash if fit else None,
         transport=results.transport,
         traffic=results.cost,
         validation={"rows": results.scored_rows, **performance.measures} if performance else None,
-        cox=_cox(fit.inference, columns) if fit.inference else None,
+        cox=_cox(fit.inference) if fit and fit.inference else None,
         log_rank={columns[at]: each.log_rank for at, each in assessment.groups.items()}
         if assessment
         else None,
-        tuned=fit.tuned,
-        training_loss=fit.losses,
+        tuned=fit.tuned if fit else {},
+        training_loss=fit.losses if fit else [],
         notices=results.notices,
+        analyses=list(results.analyses),
+        skipped=finished.findings.skipped,
     )
 
 
-def _cox(inference: CoxInference, columns: list[str]) -> CoxSummary:
+def _cox(inference: CoxInference) -> CoxSummary:
     tests = {"likelihood_ratio": inference.likelihood_ratio, "wald": inference.wald}
     proportionality = inference.proportionality
-    by_covariate = proportionality.by_covariate if proportionality else {}
     return CoxSummary(
         log_likelihood=inference.log_likelihood,
         null_log_likelihood=inference.null_log_likelihood,
         tests={name: test for name, test in tests.items() if test},
         proportional_hazards=ProportionalHazards(
             overall=proportionality.overall if proportionality else None,
-            covariates={columns[at]: test for at, test in by_covariate.items()},
+            covariates=proportionality.by_effect if proportionality else {},
         ),
     )

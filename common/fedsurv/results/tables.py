@@ -4,34 +4,73 @@ from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from fedsurv.analyses.assessment import Assessment
+from fedsurv.analyses.assessment.groups import GroupCurve, axis_ticks
 from fedsurv.analyses.assessment.performance import Performance
-from fedsurv.analyses.fitting import Fit
+from fedsurv.design.terms import labels_of
 from fedsurv.models.importance import permutation_importance
 from fedsurv.models.model import Model
 from fedsurv.progress import Progress, silent
 from fedsurv.results.cohort_table import cohort_table
+from fedsurv.results.effects import (
+    Test,
+    coefficients,
+    contrasts,
+    covariance,
+    is_labelled,
+    model_tests,
+    tests_table,
+)
 from fedsurv.results.flow import flow_tables
+from fedsurv.results.plans import analyses_table, subgroups_table
 from fedsurv.results.results import Results
-from fedsurv.stats.life_table import Z_95
+from fedsurv.results.shapes import curved_effects, effects_over_time
+from fedsurv.stats.response import COMPETING, EVENT
 from fedsurv.stats.validation import Measured
+from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
 
 ALL_SITES = "All sites"
+CAUSE_NAMES = {EVENT: "event", COMPETING: "competing"}
 
 
 def build_tables(results: Results, progress: Progress = silent) -> dict[str, pd.DataFrame]:
-    assessment = results.assessment
-    tables = {
-        "coefficients": coefficients(results.fit),
-        "tests": _tests(results),
-        "sent": _sent(results),
-        **flow_tables(results),
+    """Those of a plan are about all its patients, and across its analyses."""
+    tables = {"tests": tests_table(_tests(results), results.study)}
+    if results.analyses:
+        tables |= {"analyses": analyses_table(results), "subgroups": subgroups_table(results)}
+    else:
+        tables |= _model_tables(results, progress)
+    if assessment := results.assessment:
+        tables["cohort"] = cohort_table(assessment, results.finished.sites)
+        tables["curves"] = _curves(assessment)
+        tables["at-risk"] = _at_risk(assessment)
+        tables["incidence"] = _incidence(assessment)
+    if assessment or not results.sample:
+        tables |= {"sent": _sent(results), **flow_tables(results)}
+    rows = _rows_of_tables(results)
+    return {
+        name: _labelled(table, results.study).assign(**{"rows": rows[name]} if name in rows else {})
+        for name, table in tables.items()
+        if not table.empty
     }
-    if (model := results.fit.model).genes:
-        modules = assessment.modules if assessment else {}
+
+
+def _model_tables(results: Results, progress: Progress) -> dict[str, pd.DataFrame]:
+    fit = results.fit
+    model = fit.model
+    tables = {
+        "coefficients": coefficients(fit),
+        "covariance": covariance(fit),
+        "contrasts": contrasts(fit),
+        "splines": curved_effects(results),
+        "over-time": effects_over_time(results),
+        "competing-coefficients": coefficients(fit, competing=True),
+        "competing-covariance": covariance(fit, competing=True),
+    }
+    if model.genes:
+        modules = results.assessment.modules if results.assessment else {}
         tables["genes"] = gene_table(model).assign(
             module=lambda genes: genes.gene.map(modules).fillna(0).astype(int)
         )
@@ -39,25 +78,25 @@ def build_tables(results: Results, progress: Progress = silent) -> dict[str, pd.
             {"gene": [model.study.genes[at] for at in model.design.dropped_genes]}
         )
     elif at_hand := results.rows_at_hand:
-        tables["importance"] = importance(results.fit.model, at_hand, progress)
+        tables["importance"] = importance(model, at_hand, progress)
     if results.rehearsal:
         tables["splits"] = pd.DataFrame(
             {"split": split, "arm": arm, **scores}
             for split, arms in results.rehearsal.scores.items()
             for arm, scores in arms.items()
         )
-    if assessment:
-        tables["cohort"] = cohort_table(assessment, results.finished.sites)
-        tables["curves"] = _curves(assessment)
     if performance := results.performance:
         tables["validation"] = _validation(performance, results.performance_by_site)
         tables["calibration"] = pd.DataFrame(performance.calibration)
-    rows = _rows_of_tables(results)
-    return {
-        name: table.assign(rows=rows[name]) if name in rows else table
-        for name, table in tables.items()
-        if not table.empty
-    }
+    return tables
+
+
+def _labelled(table: pd.DataFrame, study: Study) -> pd.DataFrame:
+    if table.columns[0] != "covariate" or not is_labelled(study):
+        return table
+    return table.assign(
+        label=table.covariate.map(dict(zip(study.covariates, labels_of(study.covariates), strict=True)))
+    )
 
 
 def _rows_of_tables(results: Results) -> dict[str, str]:
@@ -67,41 +106,11 @@ def _rows_of_tables(results: Results) -> dict[str, str]:
     left_out = results.rehearsal and results.rehearsal.options.leave_site_out
     return (
         {"coefficients": "training" if results.fit.unshrunk else fitted, "genes": fitted}
-        | dict.fromkeys(["curves", "tests"], counted)
+        | dict.fromkeys(["curves", "incidence", "tests"], counted)
         | dict.fromkeys(["validation", "calibration"], results.scored_rows)
         | {"importance": results.kind_at_hand, "missingness": "read"}
         | {"splits": "site left out" if left_out else "test"}
     )
-
-
-def coefficients(fit: Fit) -> pd.DataFrame:
-    """With Wald intervals and tests, where the fit has standard errors."""
-    table = fit.model.coefficients()
-    inference = fit.inference
-    if table is None:
-        return pd.DataFrame()
-    se = None
-    further = {}
-    if inference:
-        table.loc[inference.aliased, "coef"] = np.nan
-    if inference and inference.se is not None:
-        scale = np.array(fit.model.design.scale)
-        se = inference.se / scale
-        further = {"model_se": inference.model_se / scale, "robust_se": inference.robust_se / scale}
-    if fit.unshrunk:
-        se = fit.unshrunk.se
-        further = {"model_coef": table.coef.to_numpy()}
-        table["coef"] = fit.unshrunk.coef
-    with np.errstate(over="ignore"):
-        table["odds_ratio" if fit.model.study.classifies else "hazard_ratio"] = np.exp(table.coef)
-        if se is not None:
-            table["se"] = se
-            table["lower"] = table.coef - Z_95 * se
-            table["upper"] = table.coef + Z_95 * se
-            table["hazard_ratio_lower"] = np.exp(table.lower)
-            table["hazard_ratio_upper"] = np.exp(table.upper)
-            table["p"] = 2 * ndtr(-abs(table.coef / se))
-    return table.assign(**further)
 
 
 def gene_table(model: Model) -> pd.DataFrame:
@@ -120,37 +129,66 @@ def importance(model: Model, cohort: Cohort, progress: Progress = silent) -> pd.
     return pd.DataFrame(columns).dropna()
 
 
-def _tests(results: Results) -> pd.DataFrame:
-    inference = results.fit.inference
-    columns = list(results.study.covariates)
-    tests = []
-    if inference:
+def _tests(results: Results) -> list[Test]:
+    inference = None if results.analyses else results.fit.inference
+    tests = model_tests(results.fit.model, inference) if inference else []
+    if assessment := results.assessment:
+        columns, labels = list(results.study.covariates), labels_of(results.study.covariates)
         tests += [
-            ("Likelihood ratio", "All terms", inference.likelihood_ratio),
-            ("Wald", "All terms", inference.wald),
+            ("Log-rank", columns[at], labels[at], own.log_rank) for at, own in assessment.groups.items()
         ]
-    if inference and (proportionality := inference.proportionality):
-        tests += [
-            ("Proportional hazards", columns[at], test) for at, test in proportionality.by_covariate.items()
-        ]
-        tests.append(("Proportional hazards", "All terms", proportionality.overall))
-    if results.assessment:
-        tests += [
-            ("Log-rank", columns[at], groups.log_rank) for at, groups in results.assessment.groups.items()
-        ]
-    return pd.DataFrame({"test": name, "of": of, **asdict(test)} for name, of, test in tests if test)
+        of_incidence = assessment.incidence.tests if assessment.incidence else {}
+        tests += [("Gray", columns[at], labels[at], test) for at, test in of_incidence.items()]
+    return tests
 
 
-def _curves(assessment: Assessment) -> pd.DataFrame:
+def _incidence(assessment: Assessment) -> pd.DataFrame:
+    if not (incidence := assessment.incidence):
+        return pd.DataFrame()
+    curves = [("", "All patients", incidence.overall)]
+    for at, levels in incidence.by_level.items():
+        column = list(assessment.census.study.covariates)[at]
+        curves += [(column, assessment.label(at, code), own) for code, own in levels.items()]
+    frames = [
+        pd.DataFrame({"covariate": column, "level": level, "cause": CAUSE_NAMES[cause], **vars(curve)})
+        for column, level, by_cause in curves
+        for cause, curve in by_cause.items()
+    ]
+    return pd.concat(frames, ignore_index=True)
+
+
+def _each_curve(assessment: Assessment) -> list[tuple[str, str, GroupCurve]]:
     curves = [("", "All patients", assessment.curve)]
     for at, groups in assessment.groups.items():
         column = list(assessment.census.study.covariates)[at]
         curves += [(column, assessment.label(at, code), own) for code, own in groups.curves.items()]
+    return curves
+
+
+def _at_risk(assessment: Assessment) -> pd.DataFrame:
+    """At the ticks of the time axis. They are those of the curve where it has a point."""
+    ticks = axis_ticks(assessment.census.study.outcome)
+    frames = []
+    for column, level, own in _each_curve(assessment):
+        points = pd.DataFrame({"exact": own.at_risk, "about": own.about_at_risk}, own.curve.time).reindex(
+            ticks
+        )
+        about = np.where(points.about.isna(), own.under_ticks, points.about)
+        if not assessment.census.study.outcome.entry:  # rounding must not make it rise
+            about = np.minimum.accumulate(
+                np.fmax(about, np.fmax.accumulate(points.exact.to_numpy()[::-1])[::-1])
+            )
+        counts = {"at_risk": points.exact.astype("Int64").array, "about_at_risk": about.astype(int)}
+        frames.append(pd.DataFrame({"covariate": column, "level": level, "time": ticks, **counts}))
+    return pd.concat(frames, ignore_index=True)
+
+
+def _curves(assessment: Assessment) -> pd.DataFrame:
     frames = [
         pd.DataFrame({"covariate": column, "level": level, **vars(own.curve)}).assign(
             at_risk=pd.Series(own.at_risk).astype("Int64"), about_at_risk=own.about_at_risk.astype(int)
         )
-        for column, level, own in curves
+        for column, level, own in _each_curve(assessment)
     ]
     return pd.concat(frames, ignore_index=True)
 

@@ -17,10 +17,11 @@ import numpy as np
 from scipy.special import digamma
 
 from fedsurv.arrays import Floats, Ints
+from fedsurv.stats.exposure import Exposure
 from fedsurv.stats.fine_grid import INSTANT
 from fedsurv.stats.life_table import ProductLimit
 from fedsurv.stats.response import Response
-from fedsurv.stats.risk_sets import Ties
+from fedsurv.stats.risk_sets import ALWAYS, Period, Ties, events_within
 from fedsurv.stats.timegrid import interval_of, running_totals, sum_by_interval, sums_between
 
 # A diverging coefficient must not overflow the sums.
@@ -39,6 +40,7 @@ class StratumSums:
 
     exposure: Floats
     event_risk: Floats
+    features: Floats  # (intervals, terms): each times its risk and exposure, where intervals are wanted
 
 
 @dataclass(frozen=True)
@@ -56,42 +58,48 @@ class Baseline:
     cuts: Ints
     grids: dict[int, StratumGrid]
     floor: int
+    of_everyone: bool = True  # otherwise ``overall`` counts other patients or events too
 
-    def zeros(self) -> BaselineSums:
+    @property
+    def events(self) -> Floats:
+        """By interval, for all strata end to end."""
+        return np.concatenate([grid.events for grid in self.grids.values()])
+
+    def zeros(self, terms: int = 0) -> BaselineSums:
         strata = {
-            number: StratumSums(*np.zeros((2, len(grid.events)))) for number, grid in self.grids.items()
+            number: StratumSums(
+                np.zeros(len(grid.events)), np.zeros(len(grid.events)), np.zeros((len(grid.events), terms))
+            )
+            for number, grid in self.grids.items()
         }
         return BaselineSums(strata, np.zeros((2, len(self._full_cells))))
 
-    def sums(self, log_risk: Floats, response: Response, stratum: Ints) -> BaselineSums:
-        """``log_risk`` and ``stratum`` have shape (rows,)."""
+    def sums(
+        self,
+        log_risk: Floats,
+        response: Response,
+        stratum: Ints,
+        period: Period = ALWAYS,
+        features: Floats | None = None,
+    ) -> BaselineSums:
+        """``log_risk`` and ``stratum`` have shape (rows,). The sums of all periods add up."""
         overall = self.overall
-        risk = np.exp(np.clip(log_risk, -2 * LOG_RISK_BOUND, LOG_RISK_BOUND))
-        cell = interval_of(response.stop, overall.edges)
-        passed = np.where(response.event, 1, overall.order.censored_share)
-        left = overall.cumulative_hazard[cell] + passed * overall.hazard[cell]
-        entered = np.zeros(len(response))
-        if response.start is not None:
-            first = interval_of(response.start, overall.edges)
-            entered = (
-                overall.cumulative_hazard[first] + (1 - overall.order.entered_share) * overall.hazard[first]
-            )
+        risk = relative_risk(log_risk)
+        cases = events_within(response, period)
+        features = np.zeros((len(risk), 0)) if features is None else features
         strata = {}
         for number, grid in self.grids.items():
             rows = stratum == number
-            clock = overall.cumulative_hazard[grid.cuts]
-            exposure = _exposure(risk[rows], left[rows], clock) - _exposure(
-                risk[rows], np.minimum(entered, left)[rows], clock
-            )
-            event_risk = sum_by_interval(
-                response.stop[rows], (risk * response.event)[rows], overall.edges[grid.cuts]
-            )
+            exposure = Exposure(overall, response[rows], grid.cuts, period)
+            event_risk = sum_by_interval(response.stop[rows], (risk * cases)[rows], overall.edges[grid.cuts])
             strata[number] = StratumSums(
-                np.maximum(exposure, 0) * (grid.events > 0), event_risk * (grid.events >= self.floor)
+                np.maximum(exposure.sum_covering(risk[rows]), 0) * (grid.events > 0),
+                event_risk * (grid.events >= self.floor),
+                exposure.sum_covering(risk[rows, None] * features[rows]) * (grid.events > 0)[:, None],
             )
 
-        cell = cell[response.event]
-        place = (response.stop[response.event] - overall.edges[cell]) / np.diff(overall.edges)[cell]
+        cell = interval_of(response.stop[cases], overall.edges)
+        place = (response.stop[cases] - overall.edges[cell]) / np.diff(overall.edges)[cell]
         places = [np.bincount(cell, place**power, len(overall.hazard))[self._full_cells] for power in (1, 2)]
         return BaselineSums(strata, np.array(places, dtype=np.float64))
 
@@ -106,10 +114,28 @@ class Baseline:
         times, like_cut = self._with_steps(sums.places)
         return times, at_cuts[:, like_cut]
 
+    def risk_sets(self, sums: BaselineSums, strata: int, times: Floats) -> tuple[Floats, Floats]:
+        """Between the ``times``: the mean rise of H at an event, and the mean of x among those at risk.
+
+        Their shapes are (strata, intervals) and (strata, intervals, terms). They are NaN where not known.
+        """
+        terms = next(iter(sums.strata.values())).features.shape[1]
+        rise = np.full((strata, len(times) - 1), np.nan)
+        mean = np.zeros((*rise.shape, terms))
+        for number, grid in self.grids.items():
+            own = sums.strata[number]
+            exposure = np.where(own.exposure > 0, own.exposure, np.inf)
+            interval = interval_of(times[1:], self.overall.edges[grid.cuts])
+            rise[number] = (np.diff(self.overall.cumulative_hazard[grid.cuts]) / exposure)[interval]
+            mean[number] = (own.features / exposure[:, None])[interval]
+        return rise, mean
+
     @property
     def _full_cells(self) -> Ints:
         cells = self.cuts[:-1][np.diff(self.cuts) == 1]
-        return np.asarray(cells[(cells > 0) & (self.overall.table.events[cells] >= self.floor)])
+        return np.asarray(
+            cells[(cells > 0) & (self.overall.table.events[cells] >= self.floor) & self.of_everyone]
+        )
 
     def _at_cuts(self, grid: StratumGrid, sums: StratumSums, ties: Ties) -> Floats:
         overall = self.overall
@@ -154,9 +180,5 @@ class Baseline:
         return np.array(times), np.array([like_cut[time] for time in times])
 
 
-def _exposure(risk: Floats, until: Floats, edges: Floats) -> Floats:
-    """For each interval, the sum of risk times the part of the interval that lies before ``until``."""
-    ending = sum_by_interval(until, risk, edges)
-    passing = np.append(np.cumsum(ending[::-1])[::-1][1:], 0.0)
-    partial = sum_by_interval(until, risk * (until - edges[interval_of(until, edges)]), edges)
-    return np.asarray(partial + passing * np.diff(edges))
+def relative_risk(log_risk: Floats) -> Floats:
+    return np.exp(np.clip(log_risk, -2 * LOG_RISK_BOUND, LOG_RISK_BOUND))

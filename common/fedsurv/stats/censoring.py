@@ -13,7 +13,7 @@ import numpy as np
 
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.stats.life_table import ProductLimit
-from fedsurv.stats.response import Response
+from fedsurv.stats.response import CENSORED, Response
 from fedsurv.stats.spans import Prefixes
 from fedsurv.stats.timegrid import interval_of
 
@@ -69,7 +69,9 @@ class Horizon:
 
 
 def failed_and_lost(response: Response, horizon: float) -> tuple[Bools, Bools]:
-    return response.event & (response.stop <= horizon), ~response.event & (response.stop < horizon)
+    """A patient with a competing event is neither: it is known that they will not have the event."""
+    lost = (response.cause == CENSORED) & (response.stop < horizon)
+    return response.event & (response.stop <= horizon), lost
 
 
 def within_reach(response: Response, horizon: float) -> Ints:
@@ -84,8 +86,8 @@ def within_reach(response: Response, horizon: float) -> Ints:
 
 def own_status(response: Response, horizon: float) -> Status | None:
     """With censoring estimated from these patients. None if none of them reaches the horizon."""
-    failed, lost = failed_and_lost(response, horizon)
-    return None if (failed | lost).all() else Censoring(response, horizon).status(horizon)
+    reaches = (response.stop >= horizon) & ~failed_and_lost(response, horizon)[0]
+    return Censoring(response, horizon).status(horizon) if reaches.any() else None
 
 
 class Censoring:
@@ -110,10 +112,13 @@ class Censoring:
         """The longest follow-up that a patient has a fair chance of."""
         return float(self._times[self._uncensored[1:] < LEAST_CHANCE].min(initial=self._followed.max()))
 
+    def uncensored_before(self, times: Floats) -> Floats:
+        return np.asarray(self._uncensored[np.searchsorted(self._times, times)])
+
     def status(self, time: float, rows: slice = slice(None)) -> Status:
         """At a time that some patient reaches. Under delayed entry that must be the horizon."""
         failed, lost = failed_and_lost(self._response[rows], time)
-        uncensored = self._uncensored[np.searchsorted(self._times, time)]
+        uncensored = self.uncensored_before(np.array(time))
         return failed, ~lost / np.maximum(self._uncensored_at_stop[rows], uncensored)
 
     def influence(self, weighted: Floats) -> Floats:

@@ -4,14 +4,14 @@ Risk sets never span strata, and each site is a stratum, so every quantity is a 
 indexed by time. Rows are sorted once; each evaluation then takes O(n p^2) time and O(n p) memory.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedsurv.arrays import Floats, Ints
 from fedsurv.stats.response import Response
-from fedsurv.stats.risk_sets import RiskSets, Ties, levelled
+from fedsurv.stats.risk_sets import RiskSets, Ties, events_within, levelled, periods_between
 from fedsurv.stats.spans import by_group
 
 
@@ -44,47 +44,75 @@ class CoxDiagnostics:
         return CoxDiagnostics(CoxSums.zeros(terms), products, np.zeros(terms), information, squared)
 
 
-class CoxData:
-    """``features`` has shape (rows, terms), and ``stratum`` (rows,)."""
+@dataclass(frozen=True)
+class Block:
+    """The risk sets of one stratum in one period."""
 
-    def __init__(self, features: Floats, response: Response, stratum: Ints, ties: Ties) -> None:
-        order = np.lexsort((response.stop, stratum))
-        self._patient = response.patient
-        self._strata: list[tuple[Ints, Floats, RiskSets]] = []
-        for rows in np.split(order, np.flatnonzero(np.diff(stratum[order])) + 1):
-            if response.event[rows].any():
-                centred = features[rows]
-                centred -= centred.mean(axis=0)  # changes no result, and keeps the sums from cancelling
-                self._strata.append((rows, centred, RiskSets(response[rows], ties)))
+    rows: Ints
+    period: int
+    sets: RiskSets
+
+
+def blocks_of(
+    response: Response,
+    stratum: Ints,
+    ties: Ties,
+    splits: Sequence[float] = (),
+    *,
+    subdistribution: bool = False,
+) -> list[Block]:
+    """``stratum`` has shape (rows,). Effects may change at the times ``splits``."""
+    order = np.lexsort((response.stop, stratum))
+    blocks = []
+    for rows in np.split(order, np.flatnonzero(np.diff(stratum[order])) + 1):
+        own = response[rows]
+        for number, period in enumerate(periods_between(splits)):
+            if events_within(own, period).any():
+                blocks.append(
+                    Block(rows, number, RiskSets(own, ties, period, subdistribution=subdistribution))
+                )
+    return blocks
+
+
+class CoxData:
+    """``features`` has a matrix (rows, terms) for each period. Residuals are added up by ``patient``."""
+
+    def __init__(self, features: Sequence[Floats], blocks: list[Block], patient: Ints | None = None) -> None:
+        self._shape = features[0].shape
+        self._patient = patient
+        self._blocks: list[tuple[Block, Floats]] = []
+        for block in blocks:
+            centred = features[block.period][block.rows]
+            centred -= centred.mean(axis=0)  # changes no result, and keeps the sums from cancelling
+            self._blocks.append((block, centred))
 
     def sums(self, coef: Floats) -> CoxSums:
         total = CoxSums.zeros(len(coef))
-        for _, features, sets in self._strata:
-            _Stratum(features, sets, coef).add_to(total)
+        for block, features in self._blocks:
+            _Stratum(features, block.sets, coef).add_to(total)
         return total
 
     def diagnostics(self, coef: Floats, transform: Callable[[Floats], Floats]) -> CoxDiagnostics:
         total = CoxDiagnostics.zeros(len(coef))
-        residuals = []
-        for _, features, sets in self._strata:
-            stratum = _Stratum(features, sets, coef)
+        residuals = np.zeros(self._shape)
+        for block, features in self._blocks:
+            stratum = _Stratum(features, block.sets, coef)
             stratum.add_to(total.sums)
-            when = transform(sets.time)
+            when = transform(block.sets.time)
             total.time_gradient += stratum.gradient(when)
             total.time_information += stratum.information(when)
             total.time_squared_information += stratum.information(when**2)
-            residuals.append(stratum.score_residuals())
-        for by_patient in self._by_patient(residuals):
-            total.residual_products += by_patient.T @ by_patient
+            residuals[block.rows] += stratum.score_residuals()
+        total.residual_products = products_by_patient(residuals, self._patient)
         return total
 
-    def _by_patient(self, by_stratum: list[Floats]) -> list[Floats]:
-        """A patient's rows can lie in several strata."""
-        if self._patient is None or not by_stratum:
-            return by_stratum
-        rows = np.concatenate([rows for rows, _, _ in self._strata])
-        patients, patient = np.unique(self._patient[rows], return_inverse=True)
-        return [by_group(patient, len(patients)) @ np.concatenate(by_stratum)]
+
+def products_by_patient(residuals: Floats, patient: Ints | None) -> Floats:
+    """From (rows, terms) to the sum over patients of u u', where u is the sum over a patient's rows."""
+    if patient is not None:
+        patients, place = np.unique(patient, return_inverse=True)
+        residuals = by_group(place, len(patients)) @ residuals
+    return residuals.T @ residuals
 
 
 class _Stratum:

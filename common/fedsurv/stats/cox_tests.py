@@ -1,112 +1,130 @@
 """Standard errors and tests of a fitted Cox model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import chdtrc
 
-from fedsurv.arrays import Bools, Floats, Ints
+from fedsurv.arrays import Bools, Floats
 from fedsurv.stats.cox import CoxDiagnostics
 from fedsurv.stats.newton import Newton, eliminate
+from fedsurv.stats.wald import ChiSquare, Coefficients
 
 # At a true maximum the next step is rounding error. One that stays this large is heading for infinity.
 RUNAWAY_STEP = 1e-4
 
-
-@dataclass(frozen=True)
-class ChiSquare:
-    chi_square: float
-    df: int
-    p: float
-
-    @staticmethod
-    def of(chi_square: float, df: int) -> "ChiSquare":
-        return ChiSquare(chi_square, df, float(chdtrc(df, chi_square)) if df else np.nan)
-
-    @staticmethod
-    def quadratic(estimate: Floats, variance: Floats) -> "ChiSquare":
-        """estimate' variance^+ estimate, for (n,) and (n, n). The degrees of freedom are the rank."""
-        values, vectors = np.linalg.eigh(variance)
-        kept = values > max(1e-10 * values.max(initial=0), 1e-13)
-        return ChiSquare.of(float(np.sum((estimate @ vectors[:, kept]) ** 2 / values[kept])), int(kept.sum()))
+Maximum = tuple[Newton, CoxDiagnostics]
 
 
 @dataclass(frozen=True)
 class Proportionality:
     overall: ChiSquare
-    by_covariate: dict[int, ChiSquare]
+    by_effect: dict[str, ChiSquare]
+    # Each term's coefficient at the time g is about its estimate plus slope (g - centre). All are (terms,).
+    slope: Floats
+    slope_variance: Floats
+    centre: Floats
 
 
 @dataclass(frozen=True)
 class CoxInference:
-    """Arrays have shape (terms,), on the scale of the standardised features. NaN is no valid error."""
+    """Arrays have shape (terms,), on the scale of the standardised features."""
 
     log_likelihood: float
     null_log_likelihood: float
     aliased: Bools
     separated: Bools
     # A penalised estimate is biased, so the usual errors and tests do not hold for it, and it has none.
-    se: Floats | None = None  # one of the next two, as the study asks
-    model_se: Floats | None = None
-    robust_se: Floats | None = None
+    model_based: Coefficients | None = None
+    robust: Coefficients | None = None
+    is_robust: bool = False
     likelihood_ratio: ChiSquare | None = None
-    wald: ChiSquare | None = None
     proportionality: Proportionality | None = None
+
+    @property
+    def coefficients(self) -> Coefficients | None:
+        return self.robust if self.is_robust else self.model_based
+
+    @property
+    def wald(self) -> ChiSquare | None:
+        has_all = self.coefficients and (self.coefficients.valid | self.aliased).all()
+        return self.coefficients.test() if self.coefficients and has_all else None
 
     def rescaled(self, factors: Floats) -> "CoxInference":
         """For coefficients that are multiplied by ``factors`` (terms,)."""
-        errors = {name: getattr(self, name) for name in ("se", "model_se", "robust_se")}
-        return (
-            self if self.se is None else replace(self, **{name: se * factors for name, se in errors.items()})
-        )
+        if not (self.model_based and self.robust):
+            return self
+        return replace(self, model_based=self.model_based.scaled(factors), robust=self.robust.scaled(factors))
+
+    def without_errors(self) -> "CoxInference":
+        if not self.model_based:
+            return self
+        nothing = np.zeros(self.model_based.within.shape)
+        blank = replace(self.model_based, within=nothing, between=nothing)
+        return replace(self, model_based=blank, robust=blank, likelihood_ratio=None, proportionality=None)
 
 
-def infer(maximum: Newton, at_maximum: CoxDiagnostics, covariate: Ints, *, robust: bool) -> CoxInference:
-    """``covariate`` (terms,) says which covariate each term belongs to.
+def infer(
+    maxima: Sequence[Maximum],
+    effects: Sequence[str],
+    events: float,
+    *,
+    robust: bool,
+    independent: bool = True,
+) -> CoxInference:
+    """From one fit for each imputation. ``effects`` (terms,) says what each term is part of.
 
     The model's variance is A, the inverse of the information. The robust one is A B A, with B the products
-    of the score residuals (Lin and Wei 1989).
+    of the score residuals (Lin and Wei 1989). The likelihood ratio needs ``independent`` rows of weight one.
     """
-    estimable = maximum.estimable
-    sums = at_maximum.sums
-    separated = abs(maximum.step_from(sums)) > RUNAWAY_STEP
-    if maximum.penalty:
-        return CoxInference(sums.log_likelihood, maximum.null_log_likelihood, ~estimable, separated)
-    elimination = eliminate(sums.information, estimable)
-    separated |= estimable & ~elimination.kept  # no information is left about it
+    estimable = np.all([newton.estimable for newton, _ in maxima], axis=0)
+    separated = np.any([abs(newton.step_from(at.sums)) > RUNAWAY_STEP for newton, at in maxima], axis=0)
+    likelihoods = np.array([(at.sums.log_likelihood, newton.null_log_likelihood) for newton, at in maxima])
+    fitted, null = likelihoods.mean(axis=0).tolist()
+    if maxima[0][0].penalty:
+        return CoxInference(fitted, null, ~estimable, separated)
+    eliminations = [eliminate(at.sums.information, estimable) for _, at in maxima]
+    separated |= estimable & ~np.all([each.kept for each in eliminations], axis=0)  # no information is left
     finite = estimable & ~separated
-    variance = elimination.solve(np.eye(len(estimable)))
-    sandwich = variance @ at_maximum.residual_products @ variance
-    model_se = np.where(finite, np.sqrt(abs(np.diag(variance))), np.nan)
-    robust_se = np.where(finite, np.sqrt(abs(np.diag(sandwich))), np.nan)
-    chosen = (sandwich if robust else variance)[np.ix_(estimable, estimable)]
-    gain = max(2 * (sums.log_likelihood - maximum.null_log_likelihood), 0.0)
+    variance = np.array([each.solve(np.eye(len(estimable))) for each in eliminations])
+    sandwich = variance @ np.array([at.residual_products for _, at in maxima]) @ variance
+    coef = np.array([newton.coef for newton, _ in maxima])
+    df = int(estimable.sum())
+    gains = [ChiSquare.of(max(2 * (own - null), 0.0), df) for own, null in likelihoods.tolist()]
     return CoxInference(
-        log_likelihood=sums.log_likelihood,
-        null_log_likelihood=maximum.null_log_likelihood,
+        log_likelihood=fitted,
+        null_log_likelihood=null,
         aliased=~estimable,
         separated=separated,
-        se=robust_se if robust else model_se,
-        model_se=model_se,
-        robust_se=robust_se,
-        likelihood_ratio=ChiSquare.of(gain, int(estimable.sum())),
-        wald=None if separated.any() else ChiSquare.quadratic(maximum.coef[estimable], chosen),
-        proportionality=_proportionality(at_maximum, finite, covariate) if finite.any() else None,
+        model_based=Coefficients.pooled(coef, variance * np.outer(finite, finite), events - df),
+        robust=Coefficients.pooled(coef, sandwich * np.outer(finite, finite), events - df),
+        is_robust=robust,
+        likelihood_ratio=ChiSquare.pooled(gains) if independent else None,
+        proportionality=_proportionality([at for _, at in maxima], finite, effects) if finite.any() else None,
     )
 
 
-def _proportionality(at_maximum: CoxDiagnostics, used: Bools, covariate: Ints) -> Proportionality:
+def _proportionality(at_maxima: list[CoxDiagnostics], used: Bools, effects: Sequence[str]) -> Proportionality:
     """The score test for adding x g(t) to the model, as in R's ``cox.zph`` (Grambsch and Therneau 1994).
 
     The score is ``time_gradient``. Its variance is I(g^2) - I(g) I(1)^-1 I(g), where I(f) is the
     information with each event's term multiplied by f.
     """
-    cross = at_maximum.time_information
-    explained = cross @ eliminate(at_maximum.sums.information, used).solve(cross)
-    variance = at_maximum.time_squared_information - explained
+    scores = []
+    for at in at_maxima:
+        explained = at.time_information @ eliminate(at.sums.information, used).solve(at.time_information)
+        scores.append((at.time_gradient, at.time_squared_information - explained))
 
     def test(terms: Bools) -> ChiSquare:
-        return ChiSquare.quadratic(at_maximum.time_gradient[terms], variance[np.ix_(terms, terms)])
+        block = np.ix_(terms, terms)
+        return ChiSquare.pooled(
+            [ChiSquare.quadratic(score[terms], variance[block]) for score, variance in scores]
+        )
 
-    by_covariate = {int(each): test(used & (covariate == each)) for each in np.unique(covariate[used])}
-    return Proportionality(test(used), by_covariate)
+    effect = np.array(effects)
+    by_effect = {name: test(used & (effect == name)) for name in dict.fromkeys(effect[used].tolist())}
+    with np.errstate(divide="ignore", invalid="ignore"):
+        information = np.mean([np.diag(variance) for _, variance in scores], axis=0)
+        slope = np.mean([score for score, _ in scores], axis=0) / information
+        centre = np.diag(at_maxima[0].time_information) / np.diag(at_maxima[0].sums.information)
+        return Proportionality(test(used), by_effect, slope, 1 / information, centre)

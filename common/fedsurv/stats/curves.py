@@ -30,6 +30,10 @@ class ProportionalCurves:
     def may_cross(self) -> bool:
         return len(self.cumulative_hazard) > 1 or self.start is not None
 
+    @property
+    def event_free(self) -> "ProportionalCurves":
+        return self
+
     def given(self, start: Floats) -> "ProportionalCurves":
         """S(t) / S(start), for a start per patient. It is 1 until then."""
         return replace(self, start=start)
@@ -61,7 +65,7 @@ class ProportionalCurves:
 
     def _baseline(self, times: Floats) -> Floats:
         """H(t), with shape (patients, times), or (1, times) if all share it."""
-        baseline = _between_edges(self.cumulative_hazard, self.edges, times)
+        baseline = between_edges(self.cumulative_hazard, self.edges, times)
         if not self.may_cross:
             return baseline
         return np.asarray(np.maximum(baseline[self.stratum] - self._hazard_at_start[:, None], 0))
@@ -81,11 +85,31 @@ class ProportionalCurves:
 
 @dataclass(frozen=True)
 class GridCurves:
-    """A survival curve for each patient, known at the edges and linear between them."""
+    """A survival curve for each patient, known at the edges and linear between them.
+
+    Under competing risks it is one minus the incidence of the event of interest.
+    """
 
     edges: Floats
     at_edges: Floats  # (patients, edges)
+    free_of_any: Floats | None = None  # the same shape, under competing risks
     may_cross = True
+
+    @property
+    def event_free(self) -> "GridCurves":
+        return self if self.free_of_any is None else GridCurves(self.edges, self.free_of_any)
+
+    def given(self, start: Floats) -> "GridCurves":
+        """For those who are free of any event at their own ``start``. It is NaN where nobody would be."""
+        interval, share = _place(start, self.edges)
+
+        def at_start(at_edges: Floats) -> Floats:
+            first, last = np.take_along_axis(at_edges, interval[:, None] + np.arange(2), axis=1).T
+            return np.asarray(first + (last - first) * share)[:, None]
+
+        free = at_start(self.event_free.at_edges)
+        fall = np.maximum(at_start(self.at_edges) - self.at_edges, 0)
+        return GridCurves(self.edges, 1 - fall / np.where(free > 0, free, np.nan))
 
     @cached_property
     def risk(self) -> Floats:
@@ -94,7 +118,7 @@ class GridCurves:
 
     def survival(self, times: Floats) -> Floats:
         """Return S(t), with shape (patients, times)."""
-        return _between_edges(self.at_edges, self.edges, times)
+        return between_edges(self.at_edges, self.edges, times)
 
     def survival_given(self, times: Floats, start: float) -> Floats:
         """Return S(t) / S(start), with shape (patients, times). It is NaN where S(start) is zero."""
@@ -115,7 +139,8 @@ class GridCurves:
         return self.failure_at(time or self.edges[1])
 
     def __getitem__(self, rows: Ints | slice) -> "GridCurves":
-        return GridCurves(self.edges, self.at_edges[rows])
+        free_of_any = None if self.free_of_any is None else self.free_of_any[rows]
+        return GridCurves(self.edges, self.at_edges[rows], free_of_any)
 
     @cached_property
     def _by_edge(self) -> Floats:
@@ -130,7 +155,6 @@ def since_entry(response: Response, curves: Curves, time: float) -> tuple[Respon
     """Those who can be scored at ``time``, with their curves given that they were event-free at entry."""
     if response.start is None:
         return response, curves
-    assert isinstance(curves, ProportionalCurves)  # only the cox method takes delayed entry
     rows = within_reach(response, time)
     return response[rows], curves[rows].given(response.start[rows])
 
@@ -140,7 +164,7 @@ def _place(times: Floats, edges: Floats) -> tuple[Ints, Floats]:
     return place_in(np.maximum(times, edges[1]) if edges[1] <= INSTANT * edges[-1] else times, edges)
 
 
-def _between_edges(at_edges: Floats, edges: Floats, times: Floats) -> Floats:
+def between_edges(at_edges: Floats, edges: Floats, times: Floats) -> Floats:
     """Interpolate each row linearly, from shape (rows, edges) to (rows, times)."""
     start, share = _place(times, edges)
     return np.asarray(at_edges[:, start] + (at_edges[:, start + 1] - at_edges[:, start]) * share)

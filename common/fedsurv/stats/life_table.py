@@ -164,6 +164,20 @@ class ProductLimit:
         left = self.at_risk - self.table.events
         return running_totals(weight * np.divide(self.hazard, left, out=np.zeros(len(left)), where=left > 0))
 
+    def median_follow_up(self) -> float:
+        """By the reverse Kaplan-Meier estimate (Schemper and Smith 1996), or NaN if that stays above a half."""
+        table = self.table
+        exposed = table.at_start + table.entering - self.order.censored_share * table.events
+        leaving = np.divide(table.censored, exposed, out=np.zeros(len(exposed)), where=table.censored > 0)
+        ends = self.edges[1:][np.cumprod(1 - leaving) <= 0.5]
+        return float(ends[0]) if len(ends) else np.nan
+
+    def time_at_risk(self) -> float:
+        """Of all patients together. An exit or entry is at its cell's end if times are tied, or else midway."""
+        table = self.table
+        times = self.edges[1:] - (1 - self.order.censored_share) * np.diff(self.edges)
+        return float((table.events + table.censored - table.entering) @ times)
+
     def failed_before(self, times: Floats) -> Floats:
         """1 - S(t-), which is R's ``km`` transform of time."""
         return np.asarray(1 - self.survival[interval_of(times, self.edges)])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsurv.arrays import Floats, Ints
+from fedsurv.stats.cox import CoxData, blocks_of
 from fedsurv.stats.response import Response
 
 
@@ -33,3 +34,10 @@ class LogRankSums:
             excess=np.bincount(group[response.event], minlength=groups) - events @ share,
             variance=np.diag(factor @ share) - (share.T * factor) @ share,
         )
+
+    @staticmethod
+    def of_incidence(response: Response, group: Ints, groups: int) -> "LogRankSums":
+        """The robust score test of Fine and Gray's model, which is the counterpart of Gray's test (1988)."""
+        blocks = blocks_of(response, np.zeros_like(group), "breslow", subdistribution=True)
+        at_zero = CoxData([np.eye(groups)[group]], blocks).diagnostics(np.zeros(groups), np.zeros_like)
+        return LogRankSums(at_zero.sums.gradient, at_zero.residual_products)

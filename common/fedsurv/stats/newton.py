@@ -1,7 +1,5 @@
 """Maximising the partial likelihood from its sums, wherever they are worked out."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from fedsurv.arrays import Bools, Floats
@@ -71,11 +69,3 @@ class Newton:
 def eliminate(information: Floats, among: Bools) -> Elimination:
     smallest = SMALLEST_PIVOT * np.diag(information).max(initial=0)
     return Elimination(information, np.where(among, smallest, np.inf))
-
-
-def maximise(sums_at: Callable[[Floats], CoxSums], terms: int, events: float, penalty: float) -> Floats:
-    """For rows that are all in one place."""
-    newton = Newton(terms, events, penalty)
-    while not newton.finished:
-        newton.advance(sums_at(newton.coef))
-    return newton.coef

@@ -32,6 +32,11 @@ class Elimination:
                 factors[later, row] /= factors[row, row]
                 factors[later, later] -= np.multiply.outer(factors[later, row], factors[row, later])
 
+    @property
+    def pivots(self) -> Floats:
+        """Of a matrix of products: each column's sum of squares, less what the earlier ones explain."""
+        return np.diag(self._factors) * self.kept
+
     def solve(self, right: Floats) -> Floats:
         """The x with matrix @ x = right among the kept rows, and zero elsewhere: (n,) or (n, columns)."""
         factors = self._factors
@@ -44,3 +49,13 @@ class Elimination:
             solution[:row] -= np.multiply.outer(factors[:row, row], solution[row])
         solution[~self.kept] = 0
         return solution
+
+
+def log(values: Floats) -> Floats:
+    """Of positive values, by the series of 2 artanh((m - 1) / (m + 1)) for the mantissa m."""
+    mantissa, exponent = np.frexp(values)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = np.zeros(len(values))
+    for odd in range(35, 0, -2):
+        series = series * ratio * ratio + 1 / odd
+    return np.asarray(2 * ratio * series + exponent * 0.6931471805599453)

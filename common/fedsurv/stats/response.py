@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.stats.spans import Prefixes, Spans
 
-CENSORED, EVENT = 0, 1  # a higher cause is a competing event
+CENSORED, EVENT, COMPETING = 0, 1, 2
 NEAR = float(np.sqrt(np.finfo(float).eps))
 
 
@@ -66,6 +66,48 @@ class Response:
         """``start``, or a time before zero where there is none."""
         return np.full(len(self), -1.0) if self.start is None else self.start
 
+    @property
+    def has_competing(self) -> bool:
+        return bool(np.any(self.cause == COMPETING))
+
+    def of_cause(self, cause: int) -> "Response":
+        """With ``cause`` as the event of interest, and the other one competing."""
+        swapped = np.array([CENSORED, COMPETING, EVENT], dtype=np.int8)
+        return self if cause == EVENT else replace(self, cause=swapped[self.cause])
+
+    def of_any_cause(self) -> "Response":
+        return replace(self, cause=np.minimum(self.cause, EVENT)) if self.has_competing else self
+
+    def until(self, end: float) -> "Response":
+        """Censored at ``end``, by when every row must have started."""
+        late = self.stop > end
+        return (
+            replace(self, stop=np.minimum(self.stop, end), cause=self.cause * ~late) if late.any() else self
+        )
+
+    def count_patients(self, rows: Bools) -> int:
+        """Those with any of these rows."""
+        return int(rows.sum()) if self.patient is None else len(np.unique(self.patient[rows]))
+
+    def first_of_each(self, among: Bools | None = None) -> Ints:
+        """Each patient's earliest row, or earliest of ``among``, in the order of the patients."""
+        rows = np.arange(len(self)) if among is None else np.flatnonzero(among)
+        if self.patient is None:
+            return rows
+        rows = rows[np.argsort(self.stop[rows], kind="stable")]
+        return np.asarray(rows[np.unique(self.patient[rows], return_index=True)[1]])
+
+    def by_patient(self) -> "Response":
+        """One row each, in that order: from the first entry to the first event, or else to the last exit."""
+        if self.patient is None:
+            return self
+        ended = self.cause != CENSORED
+        order = np.lexsort((np.where(ended, self.stop, -self.stop), ~ended, self.patient))
+        last = order[np.unique(self.patient[order], return_index=True)[1]]
+        return Response(
+            start=self.entered[self.first_of_each()], stop=self.stop[last], cause=self.cause[last]
+        )
+
     def with_ties_fixed(self, anchors: Floats | None = None) -> "Response":
         """Tie times that differ only by rounding, as R's ``coxph`` does under ``timefix``.
 
@@ -111,8 +153,20 @@ class Response:
         order = np.lexsort((np.random.default_rng(seed).random(len(self)), ~self.event))
         return np.argsort(order) % count
 
+    def incidence(self, at: Floats) -> Floats:
+        """Aalen and Johansen's estimate (1978): the sum over event times t of S(t-) events / at risk.
+
+        S is free of any event. Without competing events it is one minus Kaplan and Meier's.
+        """
+        ended = self.cause != CENSORED
+        times, place = np.unique(self.stop[ended], return_inverse=True)
+        entered = len(self) if self.start is None else np.searchsorted(np.sort(self.start), times)
+        at_risk = entered - np.searchsorted(np.sort(self.stop), times)
+        free = np.append(1.0, np.cumprod(1 - np.bincount(place, minlength=len(times)) / at_risk))[:-1]
+        rise = free * np.bincount(place, self.event[ended], len(times)) / at_risk
+        return np.asarray(np.append(0.0, np.cumsum(rise))[np.searchsorted(times, at, side="right")])
+
     def nelson_aalen(self) -> Floats:
-        """H(stop[i]) for each row, with H(t) the sum of 1 / (number at risk) over the events up to t."""
-        times = np.sort(self.stop[self.event])
-        hazard = np.cumsum(1 / self.at_risk(np.ones(len(self)), times))
-        return np.append(0.0, hazard)[np.searchsorted(times, self.stop, side="right")]
+        """For each row, the sum of 1 / (number at risk) over the events for which it is at risk."""
+        spans = self.spans(np.sort(self.stop[self.event]))
+        return spans.sum_within(1 / spans.sum_covering(np.ones(len(self))))

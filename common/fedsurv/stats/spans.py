@@ -69,3 +69,25 @@ class Spans:
         for level in range(self._leaves.bit_length() - 1):
             blocks[2 << level : 4 << level] += np.repeat(blocks[1 << level : 2 << level], 2, axis=0)
         return np.asarray(blocks[self._leaves : self._leaves + self._size])
+
+
+class Lingering:
+    """``Prefixes``, of which some go on to the end with the weight ``fading[position] * own[range]``."""
+
+    def __init__(self, stop: Ints, fading: Floats, own: Floats) -> None:
+        self._before = Prefixes(stop, len(fading))
+        self._after = Prefixes(len(fading) - stop, len(fading))  # counted from the end
+        self._fading = fading
+        self._own = own
+
+    def sum_within(self, by_position: Floats) -> Floats:
+        later = self._after.sum_within(scale_rows(by_position, self._fading)[::-1])
+        return self._before.sum_within(by_position) + scale_rows(later, self._own)
+
+    def sum_covering(self, by_range: Floats) -> Floats:
+        earlier = self._after.sum_covering(scale_rows(by_range, self._own))[::-1]
+        return self._before.sum_covering(by_range) + scale_rows(earlier, self._fading)
+
+
+def scale_rows(array: Floats, factors: Floats) -> Floats:
+    return np.asarray((array.T * factors).T)

@@ -13,7 +13,7 @@ from fedsurv.arrays import Floats, Ints
 from fedsurv.stats.censoring import Horizon
 from fedsurv.stats.curves import Curves, since_entry
 from fedsurv.stats.life_table import Z_95
-from fedsurv.stats.metrics.concordance import Comparable
+from fedsurv.stats.metrics.concordance import Comparable, time_for_pairs
 from fedsurv.stats.response import Response
 
 AT_HORIZON = ("auc", "brier", "observed_over_expected")
@@ -157,7 +157,7 @@ class CalibrationSums:
 
 
 def _concordances(response: Response, curves: Curves) -> list[Ratio]:
-    comparable = Comparable(response.stop, response.event, response.start)
+    comparable = Comparable(time_for_pairs(response), response.event, response.start)
     by_patient = comparable.pairs_by_patient(curves.risk)
     antolini = harrell = by_patient.sum(axis=1) / 2, by_patient
     if curves.may_cross:

@@ -3,20 +3,11 @@
 from datetime import UTC, date, datetime
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
-from fedsurv.schema import Schema
+from fedsurv.schema import Line, Schema
 
-
-def _as_one_line(text: str) -> str:
-    """An offered study comes from outside, and a control character could rewrite what a terminal shows."""
-    text = " ".join(text.split())
-    if not text.isprintable():
-        raise ValueError("it holds a character that cannot be printed")
-    return text
-
-
-Text = Annotated[str, Field(max_length=4000), AfterValidator(_as_one_line)]
+Text = Annotated[Line, Field(max_length=4000)]
 
 
 class About(Schema):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Discriminator, Field, StrictBool, StrictFloat, Tag, model_validator
 
 from fedsurv.errors import some_of
-from fedsurv.schema import Schema
+from fedsurv.schema import Line, Schema, unless_set
 
 Unit = Literal["hours", "days", "weeks", "months", "years"]
 DAYS_PER_UNIT = {"hours": 1 / 24, "days": 1, "weeks": 7, "months": 365.25 / 12, "years": 365.25}
@@ -24,6 +24,7 @@ def _check_level(level: Any) -> Any:
 Level = Annotated[bool | int | float | str, BeforeValidator(_check_level)]
 Bounds = tuple[StrictFloat, StrictFloat]
 Time = Annotated[StrictFloat, Field(gt=0)]
+Label = Annotated[Line, Field(min_length=1, max_length=200)]
 
 
 def _check_distinct(levels: Sequence[Level]) -> None:
@@ -36,6 +37,9 @@ class Numeric(Schema):
     range: Bounds
     typical: Bounds | None = None
     integer: StrictBool = False
+    label: Label | None = unless_set()
+    unit: Label | None = unless_set()
+    per: Annotated[StrictFloat, Field(ge=1e-12, le=1e12)] = unless_set(1.0)
 
     @property
     def typical_range(self) -> Bounds:
@@ -55,6 +59,7 @@ class Numeric(Schema):
 
 class Categorical(Schema):
     levels: Annotated[tuple[Level, ...], Field(min_length=2, max_length=500)]
+    label: Label | None = unless_set()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -78,6 +83,17 @@ Covariate = Annotated[
     ),
 ]
 Covariates = dict[str, Covariate]
+
+
+def label_of(covariates: Covariates, covariate: int, *, with_unit: bool = False) -> str:
+    column, own = list(covariates.items())[covariate]
+    unit = own.unit if with_unit and isinstance(own, Numeric) else None
+    return (own.label or column) + (f" ({unit})" if unit else "")
+
+
+def as_read(covariates: Covariates) -> list[tuple[str, dict[str, Any]]]:
+    """Without what only says how they are shown."""
+    return [(column, own.model_dump(exclude={"label", "unit", "per"})) for column, own in covariates.items()]
 
 
 class Expression(Schema):
@@ -105,6 +121,24 @@ class Outcome(Schema):
     grid: Annotated[tuple[Time, ...], Field(min_length=1, max_length=1000)] | None = None
     entry: str | None = None
     id: str | None = None
+    competing_values: tuple[Level, ...] = unless_set(())
+    rows: Literal["patients", "intervals"] = unless_set("patients")
+
+    @property
+    def status_values(self) -> tuple[Level, ...]:
+        return self.event_values + self.censored_values + self.competing_values
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether there is one kind of event, and one row per patient."""
+        return not self.competing_values and self.rows == "patients"
+
+    def until(self, end: float | None) -> "Outcome":
+        """With follow-up that ends earlier."""
+        if end is None or end >= self.max_time:
+            return self
+        grid = tuple(time for time in self.grid if time <= end) or (end,) if self.grid else None
+        return self.model_copy(update={"max_time": end, "horizon": min(self.horizon, end), "grid": grid})
 
     @property
     def time_name(self) -> str:
@@ -121,7 +155,9 @@ class Outcome(Schema):
     def _check(self) -> Self:
         if not bool(self.start) == bool(self.end) != bool(self.time):
             raise ValueError("give either time, or both start and end")
-        _check_distinct(self.event_values + self.censored_values)
+        _check_distinct(self.status_values)
+        if self.rows == "intervals" and not (self.id and self.entry):
+            raise ValueError('rows = "intervals" needs id, and entry for the start of each interval')
         if self.horizon > self.max_time:
             raise ValueError("horizon must not be later than max_time")
         if self.grid and max(self.grid) > self.max_time:

@@ -25,9 +25,18 @@ def check_limits(study: Study, source: object) -> None:
         for column, covariate in study.covariates.items()
         if isinstance(covariate, Numeric) and max(map(abs, covariate.range)) > LARGEST_BOUND
     ]
-    terms = study.term_count + len(study.genes)
+    terms = numbers = 0
+    for each in study.each_analysis().values():
+        own = len(study.genes) + (
+            each.term_count if each.method.synthesis else each.formula.width * (1 + len(each.split_times))
+        )
+        fits = (1 + bool(outcome.competing_values)) * (
+            study.imputations if study.missing == "multiple" else 1
+        )
+        terms += own
+        numbers += fits * each.method.largest_reply(len(study.columns), own)
     sizes = {
-        f"its {terms:,} terms": study.method.largest_reply(len(study.columns), terms),
+        f"its {terms:,} terms": numbers,
         "the levels in curves_by": sum(levels**2 for levels in study.groupings.values()),
     }
     problems += [

@@ -13,16 +13,19 @@ from pydantic import (
     model_validator,
 )
 
-from fedsurv.schema import Schema
+from fedsurv.schema import Line, Schema, unless_set
+from fedsurv.study.columns import Label, Time
 from fedsurv.study.models import MODELS, Rates
 
 SMALLEST_EPSILON = 0.001
 MAX_INTERACTING_TERMS = 60
 MAX_UPLOAD_CELLS = 5_000_000
+MAX_SPLITS = 10
 
 Ties = Literal["efron", "breslow"]
 Positive = Annotated[StrictFloat, Field(gt=0)]
 Penalty = Annotated[StrictFloat, Field(ge=0)]
+Contrast = Annotated[dict[str, StrictFloat], Field(min_length=1)]  # the weight of each term
 
 
 class _Method(Schema):
@@ -32,6 +35,25 @@ class _Method(Schema):
     exact: ClassVar[bool] = False  # it maximises the likelihood by Newton's method
     takes_entry: ClassVar[bool] = False
     takes_genes: ClassVar[bool] = False
+    in_plans: ClassVar[bool] = False  # whether it can be one of several analyses
+
+    formula: Line | None = unless_set()
+    where: Line | None = unless_set()
+    censor_at: Time | None = unless_set()
+    label: Label | None = unless_set()
+
+    @property
+    def takes_competing(self) -> bool:
+        return False
+
+    @property
+    def periods(self) -> dict[str, tuple[float, ...]]:
+        """By covariate, the times at which its effect changes."""
+        return {}
+
+    @property
+    def subdistribution(self) -> bool:
+        return False
 
     @property
     def synthesis(self) -> "Synthesis | None":
@@ -137,6 +159,11 @@ class Synthesis(_Settings):
     def _check(self) -> Self:
         if self.generator == "private" and self.epsilon < SMALLEST_EPSILON:
             raise ValueError(f"epsilon must be at least {SMALLEST_EPSILON}; only the paper generator takes 0")
+        if self.where or self.censor_at:
+            raise ValueError(
+                "where and censor_at do not apply to synthetic patients. Have the sites leave the others "
+                "out of their tables, or lower outcome.max_time"
+            )
         if self.lasso and self.model != "cox":
             raise ValueError("lasso applies to the cox model only")
         if self.interactions and self.model != "coxnet":
@@ -175,6 +202,7 @@ class Rounds(_Settings):
     """Methods in which sites train locally and the coordinator combines their weights."""
 
     takes_genes = True
+    in_plans = True
 
     rounds: Annotated[StrictInt, Field(ge=1, le=100_000)] = 50
     local_steps: Annotated[StrictInt, Field(ge=1, le=10_000)] = 5
@@ -184,6 +212,10 @@ class Rounds(_Settings):
     @property
     def held_out_share(self) -> float:
         return self.holdout
+
+    @property
+    def takes_competing(self) -> bool:
+        return bool(MODELS[self.model].competing)
 
     def settings_in_force(self) -> dict[str, Any]:
         return super().settings_in_force() | {"learning_rate": self.local_rate}
@@ -234,6 +266,7 @@ class FedAdam(Rounds):
 class ExactCox(_Settings):
     exact = True
     takes_entry = True
+    in_plans = True
 
     name: Literal["cox"]
     model: Literal["cox"] = "cox"
@@ -241,6 +274,24 @@ class ExactCox(_Settings):
     ties: Ties = "efron"
     strata: tuple[str, ...] = ()
     robust: StrictBool = False
+    hazard: Literal["cause-specific", "subdistribution"] = "cause-specific"
+    stratify_by_site: StrictBool = True
+    split_times: dict[str, Annotated[tuple[Time, ...], Field(min_length=1, max_length=MAX_SPLITS)]] = (
+        unless_set({})
+    )
+    contrasts: Annotated[dict[Label, Contrast], Field(max_length=100)] = unless_set({})
+
+    @property
+    def takes_competing(self) -> bool:
+        return True
+
+    @property
+    def periods(self) -> dict[str, tuple[float, ...]]:
+        return self.split_times
+
+    @property
+    def subdistribution(self) -> bool:
+        return self.hazard == "subdistribution"
 
     @property
     def stratified_by(self) -> tuple[str, ...]:
@@ -275,7 +326,7 @@ class AdFed(_Method):
         return self.asynchronous
 
 
-METHODS: dict[str, type[Schema]] = {
+METHODS: dict[str, type[_Method]] = {
     "syndsurv": Syndsurv,
     "syndsurv-joint": SyndsurvJoint,
     "fedavg": FedAvg,

@@ -17,6 +17,7 @@ class ModelEntry(NamedTuple):
     proportional: bool = False  # its weights give only a risk, and its baseline is estimated afterwards
     linear: bool = False  # its weights are one coefficient per term, and perhaps an intercept
     weights_per_term: int = 1  # at most, in a model that is trained in rounds
+    competing: str | None = None  # its learner for competing risks
 
 
 MODELS = {
@@ -37,7 +38,13 @@ MODELS = {
     "savae": ModelEntry(
         "savae:Savae", "a survival variational auto-encoder", Rates(0.005, 0.01), weights_per_term=129
     ),
-    "deephit": ModelEntry("deephit:DeepHit", "a DeepHit network", Rates(0.003, 0.01), weights_per_term=128),
+    "deephit": ModelEntry(
+        "deephit:DeepHit",
+        "a DeepHit network",
+        Rates(0.003, 0.01),
+        weights_per_term=256,
+        competing="deephit:CompetingDeepHit",
+    ),
     "xgboost-aft": ModelEntry("xgboost_aft:XgboostAft", "a boosted accelerated failure time model"),
     "logistic": ModelEntry(
         "logistic:Logistic",

@@ -7,11 +7,13 @@ import pandas as pd
 
 from fedsurv.arrays import Bools, Floats
 from fedsurv.errors import InputError, some_of
+from fedsurv.stats.response import COMPETING, EVENT, Response
 from fedsurv.stats.timegrid import kaplan_meier
 from fedsurv.study import Study
 from fedsurv.tables.cells import Cells
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.expression import Source, mostly_blank, standardise
+from fedsurv.tables.intervals import patients_of
 from fedsurv.tables.losses import check_losses
 from fedsurv.tables.mapping import GENES, Mapping
 from fedsurv.tables.outcomes import check_blank_status, check_placeholder_times, follow_up, unit_warnings
@@ -72,7 +74,13 @@ class Intake:
     def summary(self, study: Study) -> list[str]:
         """For the site's own eyes."""
         cohort = self.cohort
-        counts = self.tally.flow(len(cohort)) | {"Events": int(cohort.event.sum())}
+        counts = self.tally.flow(cohort.patients)
+        if study.outcome.rows == "intervals":
+            counts = {label.replace("Rows", "Patients"): count for label, count in counts.items()}
+            counts["Intervals"] = len(cohort)
+        counts["Events"] = int(cohort.event.sum())
+        if study.outcome.competing_values:
+            counts["Competing events"] = int(np.sum(cohort.response.cause == COMPETING))
         missing = zip(study.covariates, self.tally.missing, strict=True)
         counts |= {f"Missing in {column!r}": count for column, count in missing if count}
         warnings = list(self.warnings)
@@ -110,7 +118,8 @@ def validate_cohort(
     values = cells.covariates(study.covariates)
     time, lost = follow_up(outcome, cells, mapping)
     declared = f"event_values {list(outcome.event_values)} or censored_values {list(outcome.censored_values)}"
-    status = cells.codes(outcome.event, outcome.event_values + outcome.censored_values, declared)
+    declared += f" or competing_values {list(outcome.competing_values)}" * bool(outcome.competing_values)
+    status = cells.codes(outcome.event, outcome.status_values, declared)
     check_blank_status(outcome, cells, mapping, status, time)
     check_placeholder_times(outcome, cells, time)
     entry = None
@@ -119,12 +128,17 @@ def validate_cohort(
         cells.flag(outcome.entry, entry < 0, "is a negative time")
         cells.flag(outcome.entry, entry > time, f"is later than the patient's {outcome.time_name!r}")
         lost[outcome.entry] = np.isnan(entry) | (entry == time)
-    repeated = repeated_ids(outcome.id, cells, mapping) if outcome.id else np.zeros(len(time), dtype=bool)
+    competes = status >= len(outcome.event_values) + len(outcome.censored_values)
+    cause = EVENT * (status < len(outcome.event_values)) + COMPETING * competes
+    response = Response(start=entry, stop=time, cause=cause.astype(np.int8))
+    repeated = np.zeros(len(time), dtype=bool)
+    if outcome.rows == "intervals":
+        response = replace(response, patient=patients_of(outcome, cells, response, site_column))
+    elif outcome.id:
+        repeated = repeated_ids(outcome.id, cells, mapping)
     cells.raise_problems()
 
-    late = time > outcome.max_time
-    events = status < len(outcome.event_values)
-    everyone = Cohort.of(values, np.minimum(time, outcome.max_time), events & ~late, entry)
+    everyone = Cohort(values, response.until(outcome.max_time))
     site = pd.factorize(cells.text(site_column))[0] if site_column else np.zeros(len(time), dtype=np.int64)
     missing = np.isnan(values)
     no_outcome = np.isnan(time) | np.isnan(status) | np.isnan(everyone.response.entered)
@@ -139,11 +153,13 @@ def validate_cohort(
     kept = np.ones(len(time), dtype=bool)
     counts = []
     for unusable in (repeated, no_outcome, incomplete, everyone.response.entered >= everyone.time):
-        counts.append(np.sum(kept & unusable))
+        counts.append(response.count_patients(kept) - response.count_patients(kept & ~unusable))
         kept &= ~unusable
     # Folded rows are copies of one another, so a patient's missing value counts once.
-    missing_counts = (missing[~repeated] if mapping.repeated_ids == "fold" else missing).sum(axis=0)
-    tally = Tally(np.concatenate([counts, [np.sum(late & kept)], missing_counts], dtype=np.float64))
+    counted = ~repeated | (mapping.repeated_ids != "fold")
+    counts.append(response.count_patients(kept & (time > outcome.max_time)))
+    counts += [response.count_patients(counted & lacking) for lacking in missing.T]
+    tally = Tally(np.array(counts, dtype=np.float64))
     if not kept.any():
         raise InputError(_why_no_row(study, table, tally, missing))
 
@@ -182,8 +198,9 @@ def _why_no_row(study: Study, table: Table, tally: Tally, missing: Bools) -> str
 
 
 def _median_follow_up(cohort: Cohort) -> str:
-    times = np.unique(cohort.time)
-    past_half = times[kaplan_meier(cohort.time, ~cohort.event, times) <= 0.5]
+    response = cohort.response.by_patient().of_any_cause()
+    times = np.unique(response.stop)
+    past_half = times[kaplan_meier(response.stop, ~response.event, times) <= 0.5]
     if not len(past_half):
         return "n/a"
     return f"{past_half[0]:,.4g}" if past_half[0] < 1000 else f"{past_half[0]:,.0f}"

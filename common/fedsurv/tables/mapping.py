@@ -59,6 +59,8 @@ class Mapping(Schema):
             )
         if mapping.repeated_ids == "fold" and not study.outcome.id:
             raise InputError(f"{path}: to fold a patient's rows, the study must name an outcome.id")
+        if mapping.repeated_ids and study.outcome.rows == "intervals":
+            raise InputError(f"{path}: the study takes several rows per patient, so remove repeated_ids")
         for column in (study.outcome.id, *declared_codes(study)):
             if column and mapping.of(column).first_of:
                 raise InputError(f"{path}: first_of is for times, dates and numbers, and {column!r} is none")
@@ -82,7 +84,7 @@ def declared_codes(study: Study) -> dict[str, tuple[Level, ...]]:
     levels = {
         column: each.levels for column, each in study.covariates.items() if isinstance(each, Categorical)
     }
-    return levels | {outcome.event: outcome.event_values + outcome.censored_values}
+    return levels | {outcome.event: outcome.status_values}
 
 
 def setting(column: str, key: str) -> str:

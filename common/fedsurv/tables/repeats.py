@@ -31,7 +31,8 @@ def repeated_ids(identifier: str, cells: Cells, mapping: Mapping) -> Bools:
     if not mapping.repeated_ids:
         advice = (
             'Keep one row per patient, or set `repeated_ids` in a mapping file: "first" or "last" '
-            'to choose a row, or "fold" to join rows that each have some of the columns'
+            'to choose a row, or "fold" to join rows that each have some of the columns. If each row is an '
+            'interval of follow-up, the study needs `outcome.rows = "intervals"`'
         )
         cells.flag(identifier, repeated, f"is on an earlier row too. {advice}")
     return repeated

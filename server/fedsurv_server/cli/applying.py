@@ -46,6 +46,7 @@ def predict(
     id_column: Annotated[
         str | None, Option("--id", metavar="COL", help="A column of the table to copy, as the first.")
     ] = None,
+    intervals: Annotated[bool, Option("--intervals", help="Add 95% intervals, for the cox method.")] = False,
 ) -> None:
     """Predict risk and survival for each row of a table."""
     from fedsurv.tables.expression import Source
@@ -59,6 +60,7 @@ def predict(
         out,
         argument_text(id_column) if id_column else None,
         given,
+        intervals,
     )
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)

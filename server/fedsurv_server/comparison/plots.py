@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from fedsurv.report.canvas import BLUE, GREY, ORANGE, figure, image, label_rows, short
+from fedsurv.report.canvas import BLUE, GREY, ORANGE, Picture, figure, image, label_rows, short
 from fedsurv.results.labels import SURVIVAL_LABELS
 from fedsurv_server.comparison.trials import BETTER, REFERENCE
 
 MAX_COVARIATES = 25
 
 
-def sina(splits: pd.DataFrame, metric: str) -> str:
+def sina(splits: pd.DataFrame, metric: str) -> Picture:
     """Each split is a point, scattered as widely as points are dense there, over a box plot."""
     by_model, random = splits.groupby("model", sort=False)[metric], np.random.default_rng(0)
     with figure(3.4) as drawn:
@@ -43,7 +43,7 @@ def sina(splits: pd.DataFrame, metric: str) -> str:
         return image(drawn)
 
 
-def against_cox(differences: pd.DataFrame) -> str:
+def against_cox(differences: pd.DataFrame) -> Picture:
     with figure(0.9 + 0.24 * differences.model.nunique()) as drawn:
         for axes, (metric, sign) in zip(
             drawn.subplots(1, len(BETTER), sharey=True), BETTER.items(), strict=True
@@ -60,7 +60,7 @@ def against_cox(differences: pd.DataFrame) -> str:
         return image(drawn)
 
 
-def importance_map(importance: pd.DataFrame) -> str:
+def importance_map(importance: pd.DataFrame) -> Picture:
     wide = importance.pivot(index="covariate", columns="model", values="importance")[
         importance.model.unique()
     ]

@@ -10,6 +10,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 from scipy import stats
 
+from fedsurv.design.terms import labels_of
 from fedsurv.errors import InputError
 from fedsurv.models.central import fit_central
 from fedsurv.models.importance import permutation_importance
@@ -79,8 +80,10 @@ def corrected_interval(paired: np.ndarray, test_share: float, confidence: float)
 def load_for_comparison(path: Path, overrides: list[str]) -> Study:
     """Models are fitted as under syndsurv, so its keys apply: trials and interactions among them."""
     own = load_study(path, [override for override in overrides if not override.startswith("method.")])
-    if own.outcome.entry or own.strata or own.expression:
-        raise InputError("compare takes no delayed entry, strata or expression in its study")
+    if own.outcome.entry or own.strata or own.expression or own.outcome.competing_values:
+        raise InputError("compare takes no delayed entry, strata, expression or competing risks in its study")
+    if own.analyses or own.method.where or own.method.censor_at or own.missing == "multiple":
+        raise InputError("compare takes no [analyses], where, censor_at or multiple imputation in its study")
     return load_study(path, ["method.name=syndsurv", "method.model=coxnet", "method.lasso=0", *overrides])
 
 
@@ -115,7 +118,7 @@ def compare(
         rows.append(row)
         importance += [
             {"model": row["model"], "covariate": c, "fall": f}
-            for c, f in zip(study.covariates, falls, strict=True)
+            for c, f in zip(labels_of(study.covariates), falls, strict=True)
         ]
         progress("Fits", len(rows), total)
     mean_falls = pd.DataFrame(importance).groupby(["model", "covariate"], sort=False).fall.mean()

@@ -1,16 +1,21 @@
 """A federated run beside its two bounds: all rows pooled, and each site alone."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from fedsurv.analyses.alone import fit_alone
 from fedsurv.analyses.assessment.performance import performance_at_hand, safe_beside
+from fedsurv.analyses.fitting import Findings
 from fedsurv.coordination.adder import Finished
 from fedsurv.coordination.job import Job
+from fedsurv.design.terms import has_level
 from fedsurv.design.time_grid import with_ties_fixed
+from fedsurv.errors import InputError
 from fedsurv.models.central import fit_central
 from fedsurv.models.model import Model
 from fedsurv.progress import Progress, silent
@@ -54,8 +59,8 @@ def simulate(
     """Metrics cover every split with test rows. The model and all else come from the first split."""
     intake = validate_cohort(study, table, options.site_column)
     splitter = Splitter(options, table, intake)
-    scores: dict[str, dict[str, Scores]] = {}
-    left_out: dict[str, tuple[Response, Curves]] = {}
+    scores: dict[str, dict[str, dict[str, Scores]]] = defaultdict(dict)  # by analysis, split and arm
+    left_out: dict[str, dict[str, tuple[Response, Curves]]] = defaultdict(dict)
     for number in range(len(splitter)):
         if len(splitter) > 1:
             progress("Splits", number, len(splitter))
@@ -67,29 +72,35 @@ def simulate(
         )
         if not number:
             first, first_split = finished, split
-        model = finished.findings.fit.model
-        if len(test := model.predictable(split.test)):
-            scores[split.label] = _score_arms(model, split, test, seed, progress, policy)
-            if options.leave_site_out:
-                left_out[split.label] = (
-                    with_ties_fixed(test.response, study.outcome),
-                    model.curves(test.values),
-                )
+        for name, findings in (finished.findings.analyses or {"": finished.findings}).items():
+            model = findings.fit.model
+            if len(test := model.predictable(split.test)):
+                scores[name][split.label] = _score_arms(model, split, test, seed, progress, policy)
+                if options.leave_site_out:
+                    response = with_ties_fixed(test.response, model.study.outcome)
+                    left_out[name][split.label] = response, model.curves(test.values)
     if len(splitter) > 1:
         progress("Splits", len(splitter), len(splitter))
+
+    def rehearsal_of(name: str, findings: Findings, notices: list[str]) -> Rehearsal:
+        rehearsal = Rehearsal(options, intake, first_split, scores[name], notices, policy.limits)
+        if not left_out[name]:
+            return rehearsal
+        outcome = findings.fit.model.study.outcome
+        performance, by_site = performance_at_hand(left_out[name], outcome, policy.min_total)
+        if performance and findings.sample:
+            performance = safe_beside(findings.sample, performance, on_training=True)
+        return replace(rehearsal, performance=performance, by_site=by_site)
+
     notices = (
         intake.warnings
-        + _lost_site_notices(splitter, first_split, first.findings.fit.model)
-        + _notices(study, first_split, list(scores.values()))
+        + _lost_site_notices(splitter, first_split, first.findings)
+        + _notices(study, first_split, list(scores[""].values()))
         + too_small(study, list(first_split.sites.values()))
         + _policy_notices(first.plan, first_split, policy)
     )
-    rehearsal = Rehearsal(options, intake, first_split, scores, notices, policy.limits)
-    if left_out:
-        performance, by_site = performance_at_hand(left_out, study.outcome, policy.min_total)
-        if performance and (assessment := first.findings.assessment):
-            performance = safe_beside(assessment.census, performance, on_training=True)
-        rehearsal = replace(rehearsal, performance=performance, by_site=by_site)
+    analyses = {name: rehearsal_of(name, findings, []) for name, findings in first.findings.analyses.items()}
+    rehearsal = replace(rehearsal_of("", first.findings, notices), analyses=analyses)
     return Results(first, "link" if options.network else "in-process", rehearsal)
 
 
@@ -133,31 +144,35 @@ def _score_arms(
 ) -> dict[str, Scores]:
     study = federated.study
 
-    def scores_of(model: Model) -> Scores:
+    def scores_of(model: Model | None) -> Scores:
+        if not model:
+            return dict.fromkeys(own, np.nan)
         return score(
             test.response, model.curves(test.values), study.outcome.horizon, classifies=study.classifies
         )
 
-    cohorts = [
-        Cohort.join(list(split.sites.values())),
-        *(site for site in split.sites.values() if _can_fit_alone(study, site)),
-    ]
-    central: list[Scores] = []
+    own = scores_of(federated)
+    sites = [site.within(study) for site in split.sites.values()]
+    cohorts = [Cohort.join(sites), *(site for site in sites if _can_fit_alone(study, site))]
+    models = []
     progress("Pooled and isolated", 0, len(cohorts))
     for cohort in cohorts:
-        central.append(scores_of(_fit_alone(study, cohort, seed, policy)))
-        progress("Pooled and isolated", len(central), len(cohorts))
-    pooled, *alone = central
-    isolated = {metric: float(np.mean([site[metric] for site in alone] or np.nan)) for metric in pooled}
-    return {"federated": scores_of(federated), "pooled": pooled, "isolated": isolated}
+        models.append(_fit_alone(study, cohort, seed, policy))
+        progress("Pooled and isolated", len(models), len(cohorts))
+    alone = [scores_of(model) for model in models[1:] if model]
+    isolated = {metric: float(np.mean([site[metric] for site in alone] or np.nan)) for metric in own}
+    return {"federated": own, "pooled": scores_of(models[0]), "isolated": isolated}
 
 
-def _fit_alone(study: Study, cohort: Cohort, seed: int, policy: Policy) -> Model:
-    if study.method.among_peers:
-        # This model is only scored, so no floor keeps a small site from fitting it.
-        alone = policy.model_copy(update={"min_total": 1})
-        return federate(study, {"alone": cohort}, seed, policy=alone).findings.fit.model
-    return fit_central(study, cohort, seed).model
+def _fit_alone(study: Study, cohort: Cohort, seed: int, policy: Policy) -> Model | None:
+    """None if these patients do not allow the model, as when they are too few for its knots."""
+    with suppress(InputError):
+        if study.method.among_peers:
+            return fit_alone(study, cohort, seed, policy.limits.model_copy(update={"min_total": 1}))
+        return (
+            fit_alone(study, cohort, seed) if study.method.exact else fit_central(study, cohort, seed).model
+        )
+    return None
 
 
 def _can_fit_alone(study: Study, site: Cohort) -> bool:
@@ -170,8 +185,12 @@ def _can_fit_alone(study: Study, site: Cohort) -> bool:
     )
 
 
-def _lost_site_notices(splitter: Splitter, split: Split, model: Model) -> list[str]:
-    lost = splitter.lost + [name for name, own in split.sites.items() if not len(model.predictable(own))]
+def _lost_site_notices(splitter: Splitter, split: Split, findings: Findings) -> list[str]:
+    lost = list(splitter.lost)
+    if findings.assessment:
+        selection = findings.assessment.census.selection
+        eligible = {name: own.within(selection.study).values for name, own in split.sites.items()}
+        lost += [name for name, values in eligible.items() if has_level(values, selection.left_out).all()]
     return [f"Every row was left out at {_listed(lost)}. The flow of patients says why."] if lost else []
 
 
@@ -198,7 +217,7 @@ def _notices(study: Study, split: Split, scores: list[dict[str, Scores]]) -> lis
 
 
 def _policy_notices(plan: Plan, split: Split, policy: Policy) -> list[str]:
-    objections = policy.objections(plan, len(split.sites), min(map(len, split.sites.values())))
+    objections = policy.objections(plan, len(split.sites), min(own.patients for own in split.sites.values()))
     if plan.synthesis and plan.synthesis.generator == "private":
         objections += policy.overspending(plan.synthesis.epsilon, plan.synthesis.delta)
     whose = "A real site's default" if policy is DEFAULT_POLICY else "The given"

@@ -36,6 +36,15 @@ class Splitter:
             neither = ~part.isin(["train", "test"]).to_numpy(dtype=bool) & intake.kept
             cells.flag(options.split_column, neither, "is neither 'train' nor 'test'")
             self._is_test = (part == "test").to_numpy(dtype=bool)[intake.kept]
+        patient = self._cohort.place_of_patient
+        first = self._cohort.response.first_of_each()
+        if options.split_column is not None and self._is_test is not None:
+            divided = np.zeros(len(intake.kept), dtype=bool)
+            divided[intake.kept] = self._is_test != self._is_test[first][patient]
+            cells.flag(options.split_column, divided, "differs between the rows of one patient")
+            self._is_test = self._is_test[first]
+        self._site = self._site[first]  # from here on, all is by patient
+        self._event = self._cohort.any_row(self._cohort.event)
         cells.raise_problems()
         if len(self._names) > MAX_SITES:
             raise InputError(f"{len(self._names):,} sites are too many; the limit is {MAX_SITES:,}")
@@ -58,10 +67,11 @@ class Splitter:
                 site[part] = random.permutation(part.sum()) % len(self._names)
         if options.leave_site_out and number:
             is_test, label = site == number - 1, self._names[number - 1]
-        if not self._cohort.event[~is_test].any():
+        if not self._event[~is_test].any():
             raise InputError("the training rows have no event; check outcome.event_values")
         if options.test_share and not is_test.any():
             raise InputError("there is no test row; use --test-fraction 0 to train on every row")
+        is_test, site = is_test[self._cohort.place_of_patient], site[self._cohort.place_of_patient]
         training = self._by_site(~is_test, site)
         absent = [name for name in self._names if name not in training]
         return Split(label, training, self._by_site(is_test, site), self._cohort[is_test], absent)
@@ -73,7 +83,7 @@ class Splitter:
 
     def _draw_test_rows(self, random: np.random.Generator) -> Bools:
         """Evenly spaced picks from rows shuffled within site and status, so each group gives its share."""
-        rows = len(self._cohort)
-        order = np.lexsort((random.random(rows), self._cohort.event, self._site))
+        rows = len(self._site)
+        order = np.lexsort((random.random(rows), self._event, self._site))
         picked = np.diff(np.floor(random.random() + self._options.test_share * np.arange(rows + 1))) > 0
         return picked[np.argsort(order)]

@@ -37,7 +37,7 @@ def test_federated_cox_curves_match_a_pooled_fit():
 def test_sites_with_different_patients_share_one_scale():
     study, frame = study_with(rounds=1), patients(600).sort_values("age")
     sites = {"young": cohort_of(study, frame[:100]), "old": cohort_of(study, frame[100:])}
-    design = federate(study, sites, seed=0).findings.assessment.census.design
+    design = federate(study, sites, seed=0).findings.sample.design
     np.testing.assert_allclose(design.centre, design_matrix(frame).mean())
     np.testing.assert_allclose(design.scale, design_matrix(frame).std(ddof=0))
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedsurv.stats.cox import CoxData
+from fedsurv.stats.cox import CoxData, blocks_of
 from fedsurv.stats.cox_tests import infer
 from fedsurv.stats.newton import Newton
 from fedsurv.stats.reproducible import Elimination
@@ -30,19 +30,24 @@ def test_weights_patients_of_several_rows_and_competing_causes_match_r(ties):
         patient=rows.id.to_numpy(),
     )
     features, stratum = rows[["age", "treated"]].to_numpy(float), rows.site.factorize(sort=True)[0]
-    data, newton = CoxData(features, response, stratum, ties), Newton(2, response.event.sum(), 0)
+    data, newton = (
+        CoxData([features], blocks_of(response, stratum, ties), response.patient),
+        Newton(2, response.event.sum(), 0),
+    )
     while not newton.finished:
         newton.advance(data.sums(newton.coef))
     inference, case = (
-        infer(newton, data.diagnostics(newton.coef, lambda time: time), np.arange(2), robust=True),
+        infer(
+            [(newton, data.diagnostics(newton.coef, lambda time: time))], ["age", "treated"], 0, robust=True
+        ),
         f"weighted {ties}",
     )
     agree(newton.coef, R[case, "coef"])
-    agree(inference.model_se, R[case, "se"])
-    agree(inference.robust_se, R[case, "robust_se"])
+    agree(inference.model_based.intervals().se, R[case, "se"])
+    agree(inference.robust.intervals().se, R[case, "robust_se"])
     agree([inference.null_log_likelihood, inference.log_likelihood], R[case, "loglik"])
     tests = inference.proportionality
-    agree([test.chi_square for test in (*tests.by_covariate.values(), tests.overall)], R[case, "zph"])
+    agree([test.chi_square for test in (*tests.by_effect.values(), tests.overall)], R[case, "zph"])
 
 
 @given(st.integers(0, 2**32), st.sampled_from(["efron", "breslow"]), st.booleans(), st.booleans())
@@ -58,7 +63,7 @@ def test_the_partial_likelihoods_gradient_matches_finite_differences(seed, ties,
     loss, nudge = RiskSets(response, ties).loss, 1e-5 * np.eye(12)
     expected = (loss(log_risk + nudge)[0] - loss(log_risk - nudge)[0]) / 2e-5
     np.testing.assert_allclose(loss(log_risk)[1][:, 0], expected, atol=1e-7)
-    sums = CoxData(log_risk, response, np.zeros(12, dtype=int), ties).sums(np.ones(1))
+    sums = CoxData([log_risk], blocks_of(response, np.zeros(12, dtype=int), ties)).sums(np.ones(1))
     assert -sums.log_likelihood == pytest.approx(loss(log_risk)[0][0])
 
 

@@ -2,25 +2,28 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from fedsurv.analyses.assessment.gene_modules import ProductQuery, gene_modules
 from fedsurv.analyses.assessment.groups import GroupCurve, GroupQuery, Groups, survival_curves
+from fedsurv.analyses.assessment.incidence import Incidence, IncidenceQuery, incidence_curves
 from fedsurv.analyses.assessment.offers import MergeQuery, Offer, OfferQuery, Releases
 from fedsurv.analyses.assessment.own_figures import FiguresQuery, OwnFigures, figures_by_site
 from fedsurv.analyses.assessment.performance import (
     Performance,
     RiskCountQuery,
     Scoring,
-    ValidationQuery,
     measure_performance,
 )
+from fedsurv.analyses.assessment.performance import ValidationQuery as ValidationQuery
 from fedsurv.analyses.census import Census
 from fedsurv.analyses.census.points import labels_of
 from fedsurv.arrays import Bools
 from fedsurv.errors import some_of
-from fedsurv.models.model import Model
-from fedsurv.protocol.analysis import Procedure, Quotas, Run, from_each_site, together, total_of
+from fedsurv.models.model import Model as Model
+from fedsurv.protocol.analysis import Procedure, Quotas, Run, from_each_site, given, together, total_of
 from fedsurv.study import Study
-from fedsurv.study.models import MODELS
+from fedsurv.study.models import MODELS as MODELS
 
 MANY_LEFT = 4  # floors
 
@@ -30,7 +33,7 @@ class Assessment:
     census: Census
     curve: GroupCurve  # of all patients
     groups: dict[int, Groups]  # by covariate
-    performance: Performance | None  # None if there are too few patients or events to score
+    incidence: Incidence | None
     by_site: dict[str, OwnFigures]
     merged: dict[int, Bools]  # by covariate, the cells that figures by site give as one
     vetoed: bool  # whether an earlier run keeps some figures by site from being released
@@ -39,10 +42,9 @@ class Assessment:
     def label(self, covariate: int, level: int) -> str:
         """Of a level's curve."""
         census = self.census
-        own = labels_of(census.study)[list(census.study.covariates)[covariate]][level]
-        return (
-            f"{own} or missing" if level == census.counts.level_for_missing(covariate, census.floor) else own
-        )
+        labels = [*labels_of(census.study)[list(census.study.covariates)[covariate]][:-1], "missing"]
+        cells = np.flatnonzero(census.counts.group_of_cell(covariate, census.floor) == level)
+        return " or ".join(labels[cell] for cell in cells)
 
     @property
     def notices(self) -> list[str]:
@@ -67,12 +69,6 @@ class Assessment:
             notices.append(
                 "The curves end before max_time, since a later point would give away a few patients."
             )
-        is_flexible = not MODELS[self.census.study.method.model].linear
-        if is_flexible and self.performance and self.performance.measures["c_index"].lower <= 0.5:
-            notices.append(
-                "The model ranks patients no better than chance could. With few events and many covariates, "
-                'method.model = "cox" does better than a flexible model.'
-            )
         if self.vetoed:
             notices.append(
                 "Some figures by site are withheld, since they would differ from an earlier run's by a few "
@@ -82,28 +78,35 @@ class Assessment:
 
 
 def assessment_quotas(study: Study) -> Quotas:
+    """Beside those of scoring a model."""
     quotas: Quotas = {GroupQuery: 1} if study.groupings else {}
+    if study.groupings and study.outcome.competing_values:
+        quotas[IncidenceQuery] = 1
     if study.genes:
         quotas[ProductQuery] = 1
-    return quotas | {RiskCountQuery: 1, ValidationQuery: 1, OfferQuery: 1, MergeQuery: 1, FiguresQuery: 1}
+    return quotas | {OfferQuery: 1, MergeQuery: 1, FiguresQuery: 1}
 
 
-def assess(run: Run, census: Census, model: Model) -> Procedure[Assessment]:
-    held_out = census.counts.held_out >= census.floor
-    risk_counts = RiskCountQuery(census, model, held_out)
-    offering = OfferQuery(census, held_out)
-    (curve, groups), modules, counts, offers, merges = yield from together(
+def assess(
+    run: Run, census: Census, scored: list[RiskCountQuery], *, by_site: bool = True
+) -> Procedure[tuple[Assessment, list[Performance | None]]]:
+    """``scored`` has each model. The figures ``by_site`` include the performance of the first."""
+    offering = OfferQuery(census, census.counts.held_out >= census.floor)
+    (curve, groups), modules, counts, offers, merges, incidence = yield from together(
         survival_curves(census),
-        gene_modules(census, model),
-        total_of(risk_counts),
+        gene_modules(census, scored[0].model) if by_site else given({}),
+        together(*map(total_of, scored)),
         from_each_site(offering),
         total_of(MergeQuery(offering)),
+        incidence_curves(census),
     )
     census.note_points(run)
-    scoring = Scoring(risk_counts, counts)
+    scorings = list(map(Scoring, scored, counts))
     releases = Releases.of(census, offers, merges, run.sites)
-    performance, by_site = yield from together(
-        measure_performance(scoring), figures_by_site(run, offering, scoring, releases)
+    performances, own_figures = yield from together(
+        together(*map(measure_performance, scorings)),
+        figures_by_site(run, offering, scorings[0] if by_site else None, releases),
     )
     vetoed = census.comparison.hides_sites or any(Offer.VETO in own for own in offers.values())
-    return Assessment(census, curve, groups, performance, by_site, releases.merged, vetoed, modules)
+    assessment = Assessment(census, curve, groups, incidence, own_figures, releases.merged, vetoed, modules)
+    return assessment, performances

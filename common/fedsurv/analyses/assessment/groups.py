@@ -1,5 +1,6 @@
 """Survival of all patients, and by the levels of a covariate."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,14 +8,17 @@ import numpy as np
 from fedsurv.analyses.census import Census
 from fedsurv.analyses.census.points import CENSORED, ENTERED, EVENTS, CurvePoints
 from fedsurv.arrays import Bools, Floats, Ints
-from fedsurv.privacy.small_numbers import is_small, rounded
+from fedsurv.privacy.small_numbers import is_small, rounded, rounded_to
 from fedsurv.protocol.analysis import Procedure, total_of
 from fedsurv.protocol.query import Sum, require, require_counts, require_positive_semidefinite
 from fedsurv.protocol.site import Site
-from fedsurv.stats.cox_tests import ChiSquare
 from fedsurv.stats.life_table import LifeTable, ProductLimit, SurvivalCurve
 from fedsurv.stats.log_rank import LogRankSums
-from fedsurv.stats.timegrid import running_totals
+from fedsurv.stats.timegrid import interval_of, running_totals
+from fedsurv.stats.wald import ChiSquare
+from fedsurv.study import Outcome
+
+MOST_TICKS = 9
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class GroupCurve:
     curve: SurvivalCurve
     at_risk: Floats  # NaN where it would give a small count away
     about_at_risk: Floats
+    under_ticks: Floats  # about the number at risk at each of ``axis_ticks``
 
 
 @dataclass(frozen=True)
@@ -70,11 +75,12 @@ class GroupQuery(Sum[dict[int, GroupSums]]):
         for at, groups in self.census.intervals.groups.items():
             levels = list(groups)
             response, codes = self.census.rows(site).by_time(at)
-            known = np.isin(codes, levels)
+            group = counted.group_of(at, codes)
+            known = np.isin(group, levels) & ~np.isnan(codes)
             members = counted.members(site, at)
             estimates = self.census.level_curves[at].estimates
             sums[at] = GroupSums(
-                LogRankSums.of(response[known], np.searchsorted(levels, codes[known]), len(levels)),
+                LogRankSums.of(response[known], np.searchsorted(levels, group[known]), len(levels)),
                 {level: estimate.step_sums(members[level]) for level, estimate in estimates.items()},
                 {level: counted.before(own, self.cuts) for level, own in members.items()},
             )
@@ -196,4 +202,21 @@ def _finished(
     about = np.where(np.isnan(at_risk), about, at_risk)
     if not len(table.entered):  # rounding must not make it rise
         about = np.minimum.accumulate(np.fmax(about, np.fmax.accumulate(at_risk[::-1])[::-1]))
-    return GroupCurve(curve, at_risk, about)
+    return GroupCurve(curve, at_risk, about, _under_ticks(census, estimate))
+
+
+def axis_ticks(outcome: Outcome) -> Floats:
+    """Round times, in whole years where those are of several months."""
+    year = 12 if outcome.unit == "months" and outcome.max_time > 36 else 1
+    least = outcome.max_time / year / MOST_TICKS
+    step = year * rounded_to(least / 2, least, math.ceil)
+    return np.asarray(np.round(step * np.arange(outcome.max_time / step + 1e-9), 12), dtype=np.float64)
+
+
+def _under_ticks(census: Census, estimate: ProductLimit) -> Floats:
+    table = estimate.table
+    cell = interval_of(axis_ticks(census.study.outcome), estimate.edges)
+    earlier = (table.entering - table.events - table.censored)[cell] * (estimate.order.censored_share < 0.75)
+    followed = table.at_start[cell] + earlier
+    followed[0] = table.at_start[1] if len(table.entered) else table.patients
+    return np.where(followed > 1e-6, np.maximum(rounded(followed, census.floor), census.floor), 0)

@@ -11,14 +11,16 @@ from enum import IntEnum
 import numpy as np
 
 from fedsurv.analyses.census import Census
-from fedsurv.analyses.census.counts import FEW_VALUES, count_unusual
+from fedsurv.analyses.census.counts import count_unusual
 from fedsurv.analyses.census.selection import known_counts
 from fedsurv.arrays import Bools, Floats
+from fedsurv.design.terms import FEW_VALUES
 from fedsurv.privacy.small_numbers import is_small, merged_cells
 from fedsurv.protocol.history import EVENTS_TOPIC, SIZE_TOPIC, OwnCounts, covariate_topic
 from fedsurv.protocol.query import Query, Sum, require_counts
 from fedsurv.protocol.site import Site
 from fedsurv.stats.censoring import failed_and_lost, within_reach
+from fedsurv.stats.response import COMPETING
 from fedsurv.study import Categorical, Covariate, Study
 
 # The topics. One for each covariate follows.
@@ -70,7 +72,7 @@ class OfferQuery(Query[Floats]):
         census = self.census
         counts = own_counts(census, site)
         offers = self.by_policy(site)
-        close = site.history.too_close(census.selection.analysed(site), counts, _smallest_cell(census, site))
+        close = site.history.too_close(census.selection.parts(site), counts, _smallest_cell(census, site))
         offers[[topic in close for topic in counts]] = Offer.VETO
         return offers
 
@@ -88,10 +90,12 @@ class OfferQuery(Query[Floats]):
         cohort = census.rows(site).training
         if len(cohort) < max(site.limits.min_cohort, smallest):
             return offers
-        scored = census.rows(site).scored(self.held_out)
+        scored = census.selection.rows(site).by_patient().scored(self.held_out).response
         horizon = census.study.outcome.horizon
-        failed = failed_and_lost(scored.response, horizon)[0][within_reach(scored.response, horizon)]
+        failed = failed_and_lost(scored, horizon)[0][within_reach(scored, horizon)]
         can_score = len(scored) >= site.limits.min_cohort and int(scored.event.sum()) >= smallest
+        # The site's events are those of both causes.
+        can_score &= not is_small(np.sum(scored.cause == COMPETING), smallest)
         counts = list(own_counts(census, site).values())
         offers[SIZE] = Offer.LARGE
         offers[EVENTS] = offer(counts[EVENTS].values(), enough=True)

@@ -52,7 +52,7 @@ class FiguresQuery(Query[Figures]):
     sentence = "this site's size, events, covariate summaries and performance, where no cell is small"
 
     offers: OfferQuery
-    scoring: Scoring
+    scoring: Scoring | None
     releases: Releases
 
     @property
@@ -78,7 +78,9 @@ class FiguresQuery(Query[Figures]):
         return Figures(
             patients=len(cohort) if released[SIZE] else 0,
             events=cohort.event.sum() if released[EVENTS] else 0,
-            performance=self.scoring.ratio_sums(site) if released[PERFORMANCE] else RatioSums.zeros(),
+            performance=self.scoring.ratio_sums(site)
+            if self.scoring and released[PERFORMANCE]
+            else RatioSums.zeros(),
             covariates=covariates,
         )
 
@@ -90,7 +92,9 @@ class FiguresQuery(Query[Figures]):
             if site in releasing[FIRST_COVARIATE + at]
         }
         events = figures.events if site in releasing[EVENTS] else None
-        performance = figures.performance.measures() if site in releasing[PERFORMANCE] else None
+        performance = (
+            figures.performance.measures() if self.scoring and site in releasing[PERFORMANCE] else None
+        )
         return OwnFigures(figures.patients, events, covariates, performance)
 
     def _summary(self, site: Site, at: int) -> Floats:
@@ -106,7 +110,7 @@ class FiguresQuery(Query[Figures]):
 
 
 def figures_by_site(
-    run: Run, offers: OfferQuery, scoring: Scoring, releases: Releases
+    run: Run, offers: OfferQuery, scoring: Scoring | None, releases: Releases
 ) -> Procedure[dict[str, OwnFigures]]:
     if not releases.sites[SIZE]:
         return {}

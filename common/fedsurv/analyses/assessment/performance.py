@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedsurv.analyses.census import Census
-from fedsurv.analyses.census.counts import require_fine_counts, whole_values
+from fedsurv.analyses.census.counts import require_fine_counts
+from fedsurv.analyses.sample import Sample
 from fedsurv.arrays import Floats, Ints
-from fedsurv.design.time_grid import fine_counts, fine_grid_of
+from fedsurv.design.time_grid import fine_grid_of
 from fedsurv.models.model import Model
 from fedsurv.privacy.small_numbers import is_small, joined_intervals, rounded, rounded_to
-from fedsurv.protocol.analysis import Procedure, total_of
+from fedsurv.protocol.analysis import Procedure, Quotas, total_of
 from fedsurv.protocol.layout import Reply, flatten, unflatten
 from fedsurv.protocol.query import Sum, require, require_counts
 from fedsurv.protocol.site import Site
@@ -77,30 +77,34 @@ class RiskCounts:
     # Of those, at the horizon.
     failed: float
     event_free: float
+    cases: Floats  # (1,) under competing risks, where ``fine`` counts both causes, and otherwise empty
 
     @staticmethod
-    def of(response: Response, curves: Curves, outcome: Outcome) -> "RiskCounts":
+    def of(response: Response, curves: Curves, outcome: Outcome, edges: Floats) -> "RiskCounts":
         by_risk = counts_by_risk(response, curves, outcome.horizon)
         failed, lost = failed_and_lost(response[within_reach(response, outcome.horizon)], outcome.horizon)
-        return RiskCounts(fine_counts(response, outcome), by_risk, failed.sum(), int(np.sum(~failed & ~lost)))
+        fine = FineCounts.of(response.of_any_cause(), edges, delayed=bool(outcome.entry))
+        cases = np.full(int(bool(outcome.competing_values)), 1.0 * response.event.sum())
+        return RiskCounts(fine, by_risk, failed.sum(), int(np.sum(~failed & ~lost)), cases)
 
     @property
     def patients(self) -> int:
         return self.fine.table.patients
 
     def can_score(self, floor: int) -> bool:
-        return bool(self.fine.table.events.sum() >= floor)
+        return bool(self.cases.min(initial=self.fine.table.events.sum()) >= floor)
 
     def cuts(self, floor: int) -> Ints:
         """The risk bins at which a new calibration group begins."""
         size = max(self.by_risk.sum() / CALIBRATION_GROUPS, FEWEST_PER_CALIBRATION_GROUP, floor)
         return merge_sparse(np.arange(RISK_BINS + 1.0), self.by_risk, size)[1:-1].astype(np.int64)
 
-    def censoring(self, outcome: Outcome, floor: int) -> CensoringCurve | None:
-        """None if too few patients reach the horizon, or have an event by then."""
+    def censoring(self, cohort: ProductLimit, floor: int) -> CensoringCurve | None:
+        """The ``cohort``'s stands in for a subgroup's. None if too few patients reach the horizon, or have an event by then."""
         if self.event_free < floor or is_small(self.failed, floor):
             return None
-        return CensoringCurve(ProductLimit.of(self.fine, fine_grid_of(outcome).edges))
+        is_fine = len(self.fine.table.events) == len(cohort.hazard)
+        return CensoringCurve(ProductLimit.of(self.fine, cohort.edges) if is_fine else cohort)
 
 
 @dataclass(frozen=True)
@@ -110,28 +114,37 @@ class RiskCountQuery(Sum[RiskCounts]):
         "counts of the scored patients by predicted risk, and of their events and exits on the fine grid"
     )
 
-    census: Census
+    sample: Sample
     model: Model
-    held_out: bool
+
+    @property
+    def held_out(self) -> bool:
+        return self.sample.sizes.held_out >= self.sample.floor
+
+    @property
+    def edges(self) -> Floats:
+        edges = self.sample.grid.overall.edges
+        return edges[[0, -1]] if self.sample.subset.is_narrowed else edges
 
     def blank(self) -> RiskCounts:
-        fine = FineCounts.zeros(self.census.grid.overall.edges, delayed=bool(self.census.study.outcome.entry))
-        return RiskCounts(fine, np.zeros(RISK_BINS), 0.0, 0.0)
+        outcome = self.sample.study.outcome
+        fine = FineCounts.zeros(self.edges, delayed=bool(outcome.entry))
+        return RiskCounts(fine, np.zeros(RISK_BINS), 0.0, 0.0, np.zeros(int(bool(outcome.competing_values))))
 
     def compute(self, site: Site) -> RiskCounts:
-        return RiskCounts.of(*self.predictions(site), self.census.study.outcome)
+        return RiskCounts.of(*self.predictions(site), self.sample.study.outcome, self.edges)
 
     def check(self, total: RiskCounts) -> None:
         require_fine_counts(total.fine)
         counts = np.append(total.by_risk, [total.by_risk.sum(), total.failed, total.event_free])
         require_counts(counts)
         require(counts <= total.patients, "no count is above the patients")
-        if self.census.same_sites:
-            counted = self.census.counts.held_out if self.held_out else self.census.counts.patients
+        if self.sample.census.same_sites:
+            counted = self.sample.sizes.held_out if self.held_out else self.sample.patients
             require(total.patients == counted, "its patients were counted")
 
     def predictions(self, site: Site) -> tuple[Response, Curves]:
-        rows = self.census.rows(site)
+        rows = self.sample.rows(site).by_patient()
         cohort = rows.scored(self.held_out)
         return cohort.response, rows.cached("curves", self, lambda: self.model.curves(cohort.values))
 
@@ -145,9 +158,9 @@ class Scoring:
 
     def at_site(self, site: Site) -> tuple[Response, Curves, Horizon]:
         response, curves = self.query.predictions(site)
-        census = self.query.census
-        censoring = self.counts.censoring(census.study.outcome, census.floor)
-        return response, curves, Horizon.at_site(response, census.study.outcome.horizon, censoring)
+        sample = self.query.sample
+        censoring = self.counts.censoring(sample.census.grid.overall, sample.floor)
+        return response, curves, Horizon.at_site(response, sample.study.outcome.horizon, censoring)
 
     def ratio_sums(self, site: Site) -> RatioSums:
         unit = max(self.counts.patients, 1)  # so that a large site's sums fit in a share
@@ -198,31 +211,33 @@ class ValidationQuery(Sum[ValidationSums]):
         require(flatten(total.calibration) >= -1e-6, "weights and risks are not negative")
 
 
+SCORING_QUOTAS: Quotas = {RiskCountQuery: 1, ValidationQuery: 1}
+
+
 def measure_performance(scoring: Scoring) -> Procedure[Performance | None]:
     counts = scoring.counts
-    census = scoring.query.census
-    if not counts.can_score(census.floor):
+    sample = scoring.query.sample
+    if not counts.can_score(sample.floor):
         return None
-    sums = yield from total_of(ValidationQuery(scoring, counts.cuts(census.floor)))
-    performance = sums.performance(counts.patients, census.floor, held_out=scoring.query.held_out)
-    return safe_beside(census, performance, on_training=not scoring.query.held_out)
+    sums = yield from total_of(ValidationQuery(scoring, counts.cuts(sample.floor)))
+    performance = sums.performance(counts.patients, sample.floor, held_out=scoring.query.held_out)
+    return safe_beside(sample, performance, on_training=not scoring.query.held_out)
 
 
-def safe_beside(census: Census, performance: Performance, *, on_training: bool) -> Performance:
+def safe_beside(sample: Sample, performance: Performance, *, on_training: bool) -> Performance:
     """Rounded, if it would give a small count together with the curves and the cohort table."""
-    horizon_is_safe = (
-        census.grid.horizon in census.curve.shown if on_training else not census.comparison.other_horizon
+    census = sample.census
+    horizon_is_safe = not sample.subset.is_narrowed and (
+        census.grid.horizon in census.incidence_cuts if on_training else not census.comparison.other_horizon
     )
     # Where every term is a count, a calibration group is made of levels.
-    covariates = census.study.covariates
-    by_levels = not census.study.genes and all(
-        len(whole_values(term.bounds(covariates))) > 1 for term in census.design.terms
-    )
-    few_unscored = is_small(performance.patients - performance.at_horizon, census.floor)
+    covariates = sample.study.covariates
+    by_levels = not sample.study.genes and all(term.is_count(covariates) for term in sample.design.terms)
+    few_unscored = is_small(performance.patients - performance.at_horizon, sample.floor)
     return (
         performance
         if horizon_is_safe and not (by_levels or few_unscored)
-        else performance.rounded(census.floor)
+        else performance.rounded(sample.floor)
     )
 
 
@@ -230,13 +245,16 @@ def performance_at_hand(
     predictions: dict[str, tuple[Response, Curves]], outcome: Outcome, floor: int
 ) -> tuple[Performance | None, dict[str, dict[str, Measured]]]:
     """As the sites would measure it, each with its own model. Also gives the figures by site."""
-    own_counts = {site: RiskCounts.of(*scored, outcome) for site, scored in predictions.items()}
+    edges = fine_grid_of(outcome).edges
+    own_counts = {site: RiskCounts.of(*scored, outcome, edges) for site, scored in predictions.items()}
     counts = _total(list(own_counts.values()))
     if not counts.can_score(floor):
         return None, {}
     sums = {}
     for site, (response, curves) in predictions.items():
-        horizon = Horizon.at_site(response, outcome.horizon, counts.censoring(outcome, floor))
+        horizon = Horizon.at_site(
+            response, outcome.horizon, counts.censoring(ProductLimit.of(counts.fine, edges), floor)
+        )
         sums[site] = ValidationSums(
             RatioSums.of(response, curves, horizon),
             CalibrationSums.of(response, curves, horizon, counts.cuts(floor)),

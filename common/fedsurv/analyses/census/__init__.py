@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.analyses.census.counts import CountQuery, Counts, whole_values
+from fedsurv.analyses.census.counts import CountQuery, Counts, why_unusable
 from fedsurv.analyses.census.curves import LevelCurves, OverallCurve, everyone
 from fedsurv.analyses.census.differences import (
     Comparison,
@@ -16,28 +16,42 @@ from fedsurv.analyses.census.differences import (
     compare_with_earlier,
     enter_in_history,
 )
+from fedsurv.analyses.census.groups import Group, GroupDifferenceQuery, close_to_earlier
 from fedsurv.analyses.census.intervals import IntervalCounts, IntervalQuery
 from fedsurv.analyses.census.moments import MomentQuery
-from fedsurv.analyses.census.points import EVENTS, CurvePoints, PointQuery, earlier_points, labels_of
-from fedsurv.analyses.census.selection import MOST_PASSES, LevelQuery, Selection, has_levels, select_patients
-from fedsurv.arrays import Floats
-from fedsurv.design.design import Design
+from fedsurv.analyses.census.points import (
+    EVENTS,
+    OF_CAUSE,
+    CurvePoints,
+    PointQuery,
+    earlier_points,
+    labels_of,
+)
+from fedsurv.analyses.census.selection import MOST_PASSES, LevelQuery, Selection, factors_of, select_patients
+from fedsurv.arrays import Floats, Ints
+from fedsurv.design.design import Design as Design
 from fedsurv.design.moments import Moments
-from fedsurv.design.terms import Indicator, Number, Term
+from fedsurv.design.terms import Indicator, Number, Plain
 from fedsurv.design.time_grid import TimeGrid
 from fedsurv.errors import InputError, some_of
 from fedsurv.privacy.small_numbers import Limits, is_small
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, together, total_of
 from fedsurv.protocol.history import Part, Point
 from fedsurv.protocol.plan import Plan
-from fedsurv.protocol.query import require, require_counts
+from fedsurv.protocol.query import require as require
+from fedsurv.protocol.query import require_counts as require_counts
 from fedsurv.protocol.site import Rows, Site
+from fedsurv.stats.response import COMPETING, EVENT
+from fedsurv.stats.timegrid import running_totals
 from fedsurv.study import Numeric, Study
-from fedsurv.study.models import MODELS
+
+ONE_LEVEL = "all who are analysed have one level"
 
 
 @dataclass(frozen=True)
 class Census:
+    """Of all patients of a plan, as ``Selection.described`` has them."""
+
     study: Study
     limits: Limits
     selection: Selection
@@ -46,9 +60,10 @@ class Census:
     by_interval: IntervalQuery
     intervals: IntervalCounts
     level_curves: dict[int, LevelCurves]  # by covariate
+    incidence_cuts: Ints  # those of the curve's points at which the events can be divided by cause
+    terms: list[Plain]  # those that enough patients have
+    without_terms: list[str]  # why a covariate has none
     moments: Moments
-    design: Design  # as it is fitted
-    stored_design: Design
     notices: list[str]
     same_sites: bool  # whether every later total is of the sites that were counted
     comparison: Comparison  # with earlier runs
@@ -62,13 +77,7 @@ class Census:
         return self.by_interval.curve
 
     def rows(self, site: Site) -> Rows:
-        return self.selection.rows(site)
-
-    def require_patients(self, patients: float) -> None:
-        require_counts(patients)
-        require(
-            patients == self.counts.patients if self.same_sites else patients > 0, "its patients were counted"
-        )
+        return self.selection.described(site)
 
     def note_points(self, run: Run) -> None:
         curves = [self.curve.points, *(own.points for own in self.level_curves.values())]
@@ -76,53 +85,41 @@ class Census:
 
 
 def census_quotas(study: Study) -> Quotas:
-    quotas: Quotas = (
-        {DifferenceQuery: 2, LevelQuery: MOST_PASSES} if has_levels(study) else {DifferenceQuery: 1}
-    )
+    quotas: Quotas = {DifferenceQuery: 2 if factors_of(study) else 1, GroupDifferenceQuery: 2}
+    if factors_of(study):
+        quotas[LevelQuery] = MOST_PASSES
     return quotas | {CountQuery: 1, PointQuery: 1, IntervalQuery: 1, MomentQuery: 1}
 
 
 def take_census(plan: Plan, run: Run, *, keeps_its_sites: bool, sparse: bool) -> Procedure[Census]:
     """A ``sparse`` fit limits its own terms."""
-    study = plan.study
+    study = plan.study.cohort
     floor = run.floor
     sites = len(run.sites)
     same_sites = keeps_its_sites or plan.fewest_sites(sites) == sites
-    run.at_site(lambda site: site.history.require_listed(run.earlier))
-    if run.earlier and has_levels(study):
-        yield from compare_with_earlier(run, Selection(study, {}), before_selection=True)
-    selection, notices = yield from select_patients(
-        study, run.model.design.left_out if run.model else {}, floor
-    )
-    comparison = yield from compare_with_earlier(run, selection, before_selection=False)
-    if comparison.sizes[Part.TRAINING] < floor:
-        raise InputError(f"fewer than {floor} patients are left, once those with a rare level are left out")
-    enter_in_history(run, selection, comparison)
-
+    selection, comparison, notices = yield from _select(plan, run)
     counts, earlier = yield from together(
         total_of(CountQuery(selection, sites, floor)), earlier_points(study, comparison.same_follow_up)
     )
     if counts.with_rare_level and not notices:
         notices.append("Some patients have a level that the model has no estimate for, and are not scored.")
-    _require_enough(study, counts, floor)
+    require_enough(counts.by_stratum, counts.events, floor)
+    _require_both_causes(counts, floor)
     terms, without_terms = _common_terms(study, counts, floor)
-    if not (terms or study.genes):
-        raise InputError(" ".join(["no covariate is left.", *without_terms]))
-    notices += without_terms + _gene_notices(study, counts)
+    notices += _gene_notices(study, counts)
     if not (sparse or run.model):
-        _require_few_terms(len(terms) + int(np.sum(counts.sites_lacking_gene == 0)), counts, run.limits)
+        require_few_terms(
+            len(terms) + int(np.sum(counts.sites_lacking_gene == 0)), counts.patients, run.limits
+        )
 
     points = everyone(counts.patients, floor, earlier)
     grid = TimeGrid.of(study, counts.fine, floor, points.known(EVENTS))
-    notices += _horizon_notices(grid, counts) + _grid_notices(grid, counts, beside_earlier=bool(earlier))
+    notices += _grid_notices(grid, beside_earlier=bool(earlier))
     by_interval = IntervalQuery(selection, counts, grid, OverallCurve.of(grid, points))
     intervals, moments = yield from together(
-        total_of(by_interval), total_of(MomentQuery(selection, terms, counts if same_sites else None))
+        total_of(by_interval),
+        total_of(MomentQuery(study, selection.described, terms, counts if same_sites else None)),
     )
-    design = Design.of(
-        terms, moments, study.covariates, counts.sites_lacking_gene == 0, left_out=selection.left_out
-    )
-    stored = design.rounded(floor / np.maximum(moments.observed, 1) * _one_patient(study, design))
     census = Census(
         study=study,
         limits=run.limits,
@@ -132,16 +129,41 @@ def take_census(plan: Plan, run: Run, *, keeps_its_sites: bool, sparse: bool) ->
         by_interval=by_interval,
         intervals=intervals,
         level_curves=_level_curves(by_interval, intervals, earlier),
+        incidence_cuts=_incidence_cuts(by_interval),
+        terms=terms,
+        without_terms=without_terms,
         moments=moments,
-        # A network's weights cannot be put on other scales afterwards without showing the first ones.
-        design=design if MODELS[study.method.model].linear else stored,
-        stored_design=stored,
         notices=notices,
         same_sites=same_sites,
         comparison=comparison,
     )
     census.note_points(run)
     return census
+
+
+def _select(plan: Plan, run: Run) -> Procedure[tuple[Selection, Comparison, list[str]]]:
+    study = plan.study.cohort
+    floor = run.floor
+    factors = factors_of(plan.study)
+    run.at_site(lambda site: site.history.require_listed(run.earlier))
+    if factors and (run.earlier or study.method.where):
+        eligible = yield from compare_with_earlier(run, Selection(study, {}), before_selection=True)
+        if study.method.where and eligible.sizes[Part.READ] < floor:
+            raise InputError(f"fewer than {floor} patients meet the condition {study.method.where!r}")
+    left_out = run.model.design.left_out if run.model else {}
+    selection, notices = yield from select_patients(study, factors, left_out, floor)
+    comparison = yield from compare_with_earlier(run, selection, before_selection=False)
+    if comparison.sizes[Part.TRAINING] < floor:
+        raise InputError(
+            f"fewer than {floor} patients are left, once those with a rare level are left out"
+            + " and the condition is applied" * bool(study.method.where)
+        )
+    beside_groups = study.method.where or any(earlier.groups for earlier in run.earlier)
+    everyone = [Group(study, study.outcome.max_time)] if beside_groups else []
+    if close := (yield from close_to_earlier(run, selection, everyone)):
+        raise InputError(f"this run differs {close[0]}")
+    enter_in_history(run, selection, comparison)
+    return selection, comparison, notices
 
 
 def _level_curves(
@@ -157,35 +179,51 @@ def _level_curves(
     return curves
 
 
-def _one_patient(study: Study, design: Design) -> Floats:
-    """How much one patient adds to each term's sum."""
-    counts = [len(whole_values(term.bounds(study.covariates))) > 1 for term in design.terms]
-    return np.maximum(design.scale, counts)
+def _incidence_cuts(query: IntervalQuery) -> Ints:
+    shown = query.curve.shown
+    if not query.counts.has_competing:
+        return shown
+    counts = {
+        series: np.repeat(running_totals(query.counts.first_events(cause))[shown, None], 2, axis=1)
+        for cause, series in OF_CAUSE.items()
+    }
+    first = [*np.flatnonzero(shown == query.grid.horizon).tolist(), len(shown) - 1]
+    return np.union1d(shown[query.curve.points.choose(counts, shown[:, None] > 0, first)[:, 0]], 0)
 
 
-def _require_enough(study: Study, counts: Counts, floor: int) -> None:
-    if counts.by_stratum.max() < floor:
+def require_enough(by_stratum: Floats, events: float, floor: int) -> None:
+    if by_stratum.max() < floor:
         raise InputError(f"no stratum has {floor} patients; use fewer method.strata")
-    if not counts.events:
+    if not events:
         raise InputError("no site has an event; check outcome.event_values")
-    if is_small(counts.events, floor):
+    if is_small(events, floor):
         raise InputError(
             f"all sites together have fewer than {floor} events, and a fit would give those patients away"
         )
 
 
-def _require_few_terms(terms: int, counts: Counts, limits: Limits) -> None:
-    if terms > (most := limits.most_terms(counts.patients)):
+def require_few_terms(terms: int, patients: int, limits: Limits) -> None:
+    if terms > (most := limits.most_terms(patients)):
         raise InputError(
-            f"the model has {terms:,} terms, and {counts.patients:,} patients allow {most:,.0f}: with more, "
+            f"the model has {terms:,} terms, and {patients:,} patients allow {most:,.0f}: with more, "
             'it would tell who was among them. Use fewer covariates or genes, or method.name = "adfed", '
             "which selects some. Or every site can lower min_patients_per_term in its policy, now "
             f"{limits.min_patients_per_term:g}"
         )
 
 
-def _common_terms(study: Study, counts: Counts, floor: int) -> tuple[list[Term], list[str]]:
-    terms: list[Term] = []
+def _require_both_causes(counts: Counts, floor: int) -> None:
+    if COMPETING in counts.by_cause:
+        require_enough(counts.by_stratum, counts.by_cause[EVENT].table.events.sum(), floor)
+        if is_small(counts.by_cause[COMPETING].table.events.sum(), floor):
+            raise InputError(
+                f"all sites together have fewer than {floor} competing events, and a fit would give those "
+                "patients away. So few hardly matter: list their codes under outcome.censored_values"
+            )
+
+
+def _common_terms(study: Study, counts: Counts, floor: int) -> tuple[list[Plain], list[str]]:
+    terms: list[Plain] = []
     notices = []
     strata = study.strata
     for position, (column, covariate) in enumerate(study.covariates.items()):
@@ -194,18 +232,13 @@ def _common_terms(study: Study, counts: Counts, floor: int) -> tuple[list[Term],
         if not isinstance(covariate, Numeric):
             common = np.flatnonzero(counts.known[position] >= floor).tolist()
             terms += [Indicator(covariate=position, level=code) for code in common[1:]]
-            if len(common) < 2:
-                notices.append(f"{column!r} is left out of the model: all who are analysed have one level.")
-            continue
-        reasons = {
-            "is known": counts.known[position][0] < floor,
-            "differs from zero": counts.not_zero[position] < floor,
-            "differs from its usual value": is_small(counts.unusual[position], floor),
-        }
-        if why := next((reason for reason, holds in reasons.items() if holds), None):
-            notices.append(f"{column!r} is left out of the model: it {why} for fewer than {floor} patients.")
+            why = ONE_LEVEL if len(common) < 2 else None
         else:
-            terms.append(Number(covariate=position))
+            why = why_unusable(
+                counts.known[position][0], counts.not_zero[position], counts.unusual[position], floor
+            )
+            terms += [] if why else [Number(covariate=position)]
+        notices += [f"{column!r} is left out of the model: {why}."] if why else []
     return terms, notices
 
 
@@ -218,28 +251,7 @@ def _gene_notices(study: Study, counts: Counts) -> list[str]:
     return [f"Left out, since some site lacks them: {some_of(dropped)}. dropped-genes.csv lists them."]
 
 
-def _horizon_notices(grid: TimeGrid, counts: Counts) -> list[str]:
-    if not grid.study.classifies:
-        return []
-    cases = counts.fine.table.events[: grid.horizon].sum()
-    controls = counts.patients - counts.lost_before_horizon - cases
-    if not controls:
-        raise InputError("no patient is followed to outcome.horizon, so a logistic model cannot be fitted")
-    if is_small(np.array([cases, controls]), grid.floor).any():
-        few = "have an event by" if cases < controls else "are followed to"
-        raise InputError(
-            f"fewer than {grid.floor} patients {few} outcome.horizon, "
-            "and a logistic model would give them away. Choose another horizon"
-        )
-    if not counts.lost_before_horizon:
-        return []
-    return [
-        "Some training patients were censored before the horizon. "
-        "They do not count as events; the others are weighted for them."
-    ]
-
-
-def _grid_notices(grid: TimeGrid, counts: Counts, *, beside_earlier: bool) -> list[str]:
+def _grid_notices(grid: TimeGrid, *, beside_earlier: bool) -> list[str]:
     notices = []
     given = set(grid.study.outcome.grid or ())
     if merged := given.difference(grid.edges.tolist()):
@@ -252,9 +264,5 @@ def _grid_notices(grid: TimeGrid, counts: Counts, *, beside_earlier: bool) -> li
         notices.append(
             f"The curves have no point at the horizon, since it would lie fewer than {grid.floor} events "
             "from another point, or from one of an earlier run on these patients."
-        )
-    if is_small(counts.by_stratum, grid.floor).any():
-        notices.append(
-            f"Strata with fewer than {grid.floor} patients predict with the others' mean baseline."
         )
     return notices

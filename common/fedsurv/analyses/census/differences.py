@@ -20,7 +20,6 @@ from fedsurv.protocol.history import (
     Part,
     RunNotes,
     Trait,
-    members,
 )
 from fedsurv.protocol.messages import EarlierRun
 from fedsurv.protocol.query import Sum, require_counts
@@ -94,18 +93,18 @@ class DifferenceQuery(Sum[Differences]):
         return Differences(_by_part(), dict.fromkeys(range(len(self.run.earlier)), self._none()))
 
     def compute(self, site: Site) -> Differences:
-        analysed = self.selection.analysed(site)
-        site.history.require_apart(analysed, self.pairs, self.run.floor)
-        sizes = members(analysed, len(site.frozen.training)).sum(axis=1, dtype=np.float64)
-        by_run = [self._difference(site, earlier, analysed, sizes) for earlier in self.run.earlier]
+        parts = self.selection.parts(site)
+        site.history.require_apart(parts, self.pairs, self.run.floor)
+        sizes = parts.sum(axis=1, dtype=np.float64)
+        by_run = [self._difference(site, earlier, parts, sizes) for earlier in self.run.earlier]
         return Differences(sizes, dict(enumerate(by_run)))
 
     def check(self, total: Differences) -> None:
         require_counts(total)
 
-    def _difference(self, site: Site, earlier: EarlierRun, analysed: Bools, sizes: Floats) -> Difference:
+    def _difference(self, site: Site, earlier: EarlierRun, parts: Bools, sizes: Floats) -> Difference:
         unallowed = not site.history.allows_small_change
-        recalled = site.history.recall(earlier, analysed, self.run.floor)
+        recalled = site.history.recall(earlier, parts, self.run.floor)
         if not recalled:
             own = Sites(1, sizes, unallowed, site.limits.min_cohort)
             took_part = site.name in earlier.sites
@@ -164,7 +163,7 @@ def compare_with_earlier(run: Run, selection: Selection, *, before_selection: bo
 def enter_in_history(run: Run, selection: Selection, comparison: Comparison) -> None:
     min_cohort = {name: limits.min_cohort for name, limits in run.site_limits.items()}
     notes = RunNotes(min_cohort=min_cohort, sizes=comparison.sizes.tolist())
-    run.at_site(lambda site: site.history.begin(run.earlier, selection.analysed(site), notes, run.floor))
+    run.at_site(lambda site: site.history.begin(run.earlier, selection.parts(site), notes, run.floor))
 
 
 def _judge(run: Run, earlier: EarlierRun, difference: Difference, sizes: Floats, pairs: Bools) -> Floats:
@@ -217,8 +216,8 @@ def _cause(small: Bools, same_patients: Bools, floor: int) -> tuple[str, str]:
     if in_one_only.any() and same_patients[EVERYONE]:
         return differ, "A few are held out in only one of them. Keep that run's method.holdout and max_time"
     if in_one_only.any():
-        return differ, 'Keep that run\'s table. If a few lack a new covariate, set missing = "impute"'
+        return differ, 'Keep that run\'s table. If a few lack a new covariate, set missing = "multiple"'
     same = f"the patients are those of {{}}, and fewer than {floor} have another"
     if small[..., Trait.PRESENCE].any() or not small.any():
         return f"{same} value in the table", "Keep that run's table"
-    return f"{same} outcome", "Keep that run's max_time, horizon and table"
+    return f"{same} outcome", "Keep that run's max_time, censor_at, horizon and table"

@@ -1,6 +1,7 @@
 """Counts by level and stratum, between cuts at which all patients' counts keep the floor."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -34,14 +35,15 @@ class IntervalQuery(Sum[IntervalCounts]):
     grid: TimeGrid
     curve: OverallCurve
 
-    @property
+    @cached_property
     def sizes(self) -> dict[int, dict[int, float]]:
         """By covariate and level, the patients of each group that may get a curve."""
         sizes = {}
         for at in self.selection.study.groupings:
-            *known, missing = self.counts.cells(at).tolist()
-            if (level := self.counts.level_for_missing(at, self.grid.floor)) is not None:
-                known[level] += missing
+            cells = self.counts.cells(at)
+            known = np.bincount(self.counts.group_of_cell(at, self.grid.floor), cells, len(cells))[
+                :-1
+            ].tolist()
             sizes[at] = {level: size for level, size in enumerate(known) if size >= self.grid.floor}
         return {at: own for at, own in sizes.items() if len(own) > 1}
 
@@ -59,7 +61,7 @@ class IntervalQuery(Sum[IntervalCounts]):
         )
 
     def compute(self, site: Site) -> IntervalCounts:
-        cohort = self.selection.rows(site).training
+        cohort = self.selection.described(site).training
         events = np.zeros((len(self.counts.by_stratum), len(self.grid.cuts) - 1))
         stratum = stratum_of(self.selection.study, cohort.values)[cohort.event]
         np.add.at(events, (stratum, interval_of(cohort.time[cohort.event], self.grid.edges)), 1)
@@ -77,10 +79,13 @@ class IntervalQuery(Sum[IntervalCounts]):
 
     def members(self, site: Site, covariate: int) -> dict[int, Response]:
         """By level."""
-        response, codes = self.selection.rows(site).by_time(covariate)
-        if (level := self.counts.level_for_missing(covariate, self.grid.floor)) is not None:
-            codes = np.nan_to_num(codes, nan=level)
-        return {level: response[codes == level] for level in self.sizes[covariate]}
+        response, codes = self.selection.described(site).by_time(covariate)
+        group = self.group_of(covariate, codes)
+        return {level: response[group == level] for level in self.sizes[covariate]}
+
+    def group_of(self, covariate: int, codes: Floats) -> Ints:
+        groups = self.counts.group_of_cell(covariate, self.grid.floor)
+        return np.asarray(groups[np.nan_to_num(codes, nan=-1).astype(np.int64)])
 
     def before(self, response: Response, cuts: Ints) -> LifeTable:
         # The first cell is the instant of time zero, which is just after entries at zero.

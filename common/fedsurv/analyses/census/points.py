@@ -18,9 +18,12 @@ from fedsurv.protocol.messages import EarlierRun
 from fedsurv.protocol.query import Sum, require_counts
 from fedsurv.protocol.site import Site
 from fedsurv.stats.life_table import LifeTable
+from fedsurv.stats.response import COMPETING, EVENT
 from fedsurv.study import Categorical, Study
 
-EVENTS, CENSORED, ENTERED = SERIES = tuple(LifeTable.__dataclass_fields__)
+EVENTS, CENSORED, ENTERED = LifeTable.__dataclass_fields__
+OF_CAUSE = {EVENT: "incident", COMPETING: "competing"}  # these divide the events
+SERIES = (EVENTS, CENSORED, ENTERED, *OF_CAUSE.values())
 EVERYONE = ""  # as a covariate that nobody has a level of
 NO_LEVEL = ""
 
@@ -178,7 +181,7 @@ class CurvePoints:
 
     def _bounds(self, name: str) -> Points:
         """Those who have had no event are censored or still followed, and the other way round."""
-        if name == ENTERED:
+        if name not in (EVENTS, CENSORED):
             return Points.whole(self._sizes[None])
         return self._series[CENSORED if name == EVENTS else EVENTS].points.taken_from(self._sizes)
 

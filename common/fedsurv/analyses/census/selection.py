@@ -10,9 +10,11 @@ from fedsurv.design.time_grid import with_ties_fixed
 from fedsurv.errors import InputError, some_of
 from fedsurv.privacy.small_numbers import is_small
 from fedsurv.protocol.analysis import Procedure, total_of
+from fedsurv.protocol.history import members
 from fedsurv.protocol.query import Sum, require_counts
 from fedsurv.protocol.site import Rows, Site
 from fedsurv.study import Categorical, Covariate, Study
+from fedsurv.study.variables import Factor
 from fedsurv.tables.cohort import Cohort
 
 # Leaving patients out can make another level rare.
@@ -25,23 +27,42 @@ class Selection:
     left_out: LeftOut
     rare: dict[int, set[int]] = field(default_factory=dict)  # those levels that some patients have
 
-    def analysed(self, site: Site) -> Bools:
-        """For each frozen row, the training rows first."""
-        parts = site.frozen.training, site.frozen.held_out
-        return np.concatenate([~has_level(cohort.values, self.left_out) for cohort in parts])
+    def parts(self, site: Site) -> Bools:
+        """See ``members``."""
+
+        def divided() -> Bools:
+            eligible, analysed = map(np.concatenate, zip(*map(self._chosen, _both(site.frozen)), strict=True))
+            return members(eligible, analysed, site.frozen.training.patients)
+
+        return site.frozen.cached("parts", self, divided)
 
     def rows(self, site: Site) -> Rows:
         """Every query is computed from these."""
 
         def selected(cohort: Cohort) -> Cohort:
-            if (dropped := has_level(cohort.values, self.left_out)).any():
-                cohort = cohort[~dropped]
+            if not (kept := self._chosen(cohort)[1]).all():
+                cohort = cohort[kept[cohort.place_of_patient]]
+            cohort = cohort.until(self.study.outcome.max_time)
             return Cohort(cohort.values, with_ties_fixed(cohort.response, self.study.outcome))
 
-        frozen = site.frozen
-        return frozen.cached(
-            "selected", self, lambda: Rows(selected(frozen.training), selected(frozen.held_out), frozen.tally)
+        return site.frozen.cached("selected", self, lambda: site.frozen.each(selected))
+
+    def described(self, site: Site) -> Rows:
+        """One row each, with the values at entry and the time to the first event of any cause."""
+        rows = self.rows(site).by_patient()
+        if not self.study.outcome.competing_values:
+            return rows
+        return rows.cached(
+            "any cause", None, lambda: rows.each(lambda own: Cohort(own.values, own.response.of_any_cause()))
         )
+
+    def _chosen(self, cohort: Cohort) -> tuple[Bools, Bools]:
+        """By patient: who is eligible, and who of those has no rare level."""
+        at_entry = cohort.by_patient()
+        eligible = at_entry.response.entered < self.study.outcome.max_time
+        if condition := self.study.condition:
+            eligible &= condition.holds(at_entry.values)
+        return eligible, eligible & ~cohort.any_row(has_level(cohort.values, self.left_out))
 
 
 @dataclass(frozen=True)
@@ -51,42 +72,57 @@ class LevelQuery(Sum[dict[int, Floats]]):
     kind = "query.levels"
     sentence = "whether each level has enough patients, from counts that stop at the floor"
 
-    study: Study
-    left_out: LeftOut
+    selection: Selection
+    factors: list[int]
     floor: int
 
     def blank(self) -> dict[int, Floats]:
-        return {at: np.zeros(len(covariate.levels)) for at, covariate in _categorical(self.study).items()}
+        return {at: np.zeros(len(_categorical(self.selection.study)[at].levels)) for at in self.factors}
 
     def compute(self, site: Site) -> dict[int, Floats]:
-        values = site.frozen.training.values
-        kept = ~has_level(values, self.left_out)
-        return {
-            at: np.minimum(known_counts(values[kept, at], covariate), self.floor)
-            for at, covariate in _categorical(self.study).items()
-        }
+        cohort = self.selection.rows(site).training
+        counts = {}
+        for at, blank in self.blank().items():
+            level = np.nan_to_num(cohort.values[:, at], nan=-1).astype(np.int64)
+            counts[at] = np.minimum(cohort.patients_by(level, len(blank)), self.floor)
+        return counts
 
     def check(self, total: dict[int, Floats]) -> None:
         require_counts(total)
 
 
-def has_levels(study: Study) -> bool:
-    return bool(_categorical(study))
+def factors_of(study: Study) -> list[int]:
+    """The covariates that some analysis takes level by level."""
+    variables = (
+        variable
+        for each in study.each_analysis().values()
+        for variable in (*each.formula.variables, *each.formula.strata)
+    )
+    return sorted({each.covariate for each in variables if isinstance(each, Factor) and each.is_plain})
 
 
-def select_patients(study: Study, left_out: LeftOut, floor: int) -> Procedure[tuple[Selection, list[str]]]:
+def select_patients(
+    study: Study, factors: list[int], left_out: LeftOut, floor: int
+) -> Procedure[tuple[Selection, list[str]]]:
     """``left_out`` is what a stored model has no estimate for. Also gives the notices."""
     rare: dict[int, set[int]] = {}
+    stored = {at: levels for at, levels in left_out.items() if at not in factors}
     for _ in range(MOST_PASSES):
-        counts = (yield from total_of(LevelQuery(study, left_out, floor))) if has_levels(study) else {}
+        counts = (
+            (yield from total_of(LevelQuery(Selection(study, left_out), factors, floor))) if factors else {}
+        )
         newly = {at: np.flatnonzero(is_small(own, floor)).tolist() for at, own in counts.items()}
         lacking = {at: np.flatnonzero(own < floor).tolist() for at, own in counts.items()}
-        left_out = {at: tuple(levels) for at, levels in lacking.items() if levels}
+        left_out = stored | {at: tuple(levels) for at, levels in lacking.items() if levels}
         if not any(newly.values()):
             return Selection(study, left_out, rare), _notices(study, rare, floor)
         rare |= {at: rare.get(at, set()).union(levels) for at, levels in newly.items() if levels}
     columns = [list(study.covariates)[at] for at in rare]
     raise InputError(f"leaving out rare levels keeps making others rare; merge levels of {some_of(columns)}")
+
+
+def _both(rows: Rows) -> tuple[Cohort, Cohort]:
+    return rows.training, rows.held_out
 
 
 def known_counts(cells: Floats, covariate: Covariate) -> Floats:
@@ -108,8 +144,8 @@ def _notices(study: Study, rare: dict[int, set[int]], floor: int) -> list[str]:
         levels = [str(_categorical(study)[at].levels[code]) for code in sorted(codes)]
         notices.append(
             f"In {column!r}, fewer than {floor} patients have {some_of(levels)}, so those patients "
-            "are left out and get no prediction. To keep them, merge levels: remove the rare one from the "
-            f"study, and give it another's code under `columns.{column}.codes` in each site's mapping. "
+            "are left out and get no prediction. To keep them, merge that level with another, by "
+            "merge() in a formula. "
             "A later run with them would differ by only a few, so their sites must then approve with "
             "--allow-small-change."
         )

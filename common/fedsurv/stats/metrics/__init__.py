@@ -4,7 +4,7 @@ import numpy as np
 
 from fedsurv.stats.curves import Curves
 from fedsurv.stats.metrics.classification import classification_scores
-from fedsurv.stats.metrics.concordance import antolini_c, harrell_c
+from fedsurv.stats.metrics.concordance import antolini_c, harrell_c, time_for_pairs
 from fedsurv.stats.metrics.weighted import brier, integrated_auc, integrated_brier
 from fedsurv.stats.response import Response
 
@@ -21,7 +21,7 @@ def score(
     order = np.argsort(-response.stop)
     response = response[order].with_ties_fixed()
     curves = curves[order]
-    time, event, entry = response.stop, response.event, response.start
+    time, event, entry = time_for_pairs(response), response.event, response.start
     harrell = harrell_c(time, event, curves.risk, entry)
     concordance = {
         "c_index": antolini_c(time, event, curves, entry) if curves.may_cross else harrell,

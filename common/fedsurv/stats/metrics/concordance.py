@@ -10,8 +10,14 @@ import numpy as np
 
 from fedsurv.arrays import BLOCK_ROWS, Bools, Floats, Ints
 from fedsurv.stats.curves import Curves
+from fedsurv.stats.response import COMPETING, Response
 
 READINGS = 500
+
+
+def time_for_pairs(response: Response) -> Floats:
+    """A patient with a competing event outlives every case, since they never become one (Wolbers et al. 2009)."""
+    return np.where(response.cause == COMPETING, np.inf, response.stop)
 
 
 def harrell_c(time: Floats, event: Bools, risk: Floats, entry: Floats | None = None) -> float:

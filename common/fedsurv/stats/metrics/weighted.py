@@ -11,7 +11,6 @@ from fedsurv.stats.censoring import Censoring, Status, own_status
 from fedsurv.stats.curves import Curves, since_entry
 from fedsurv.stats.metrics.concordance import rank_among
 from fedsurv.stats.response import Response
-from fedsurv.stats.timegrid import kaplan_meier
 
 TIME_POINTS = 50
 # Censoring weights explode among the last few patients, so integrals stop before them.
@@ -64,15 +63,15 @@ def integrated_auc(response: Response, curves: Curves) -> float:
 
         AUC(t) = sum_ij w_i 1[risk_i(t) > risk_j(t)] / (sum_i w_i * controls)
 
-    Each of up to ``TIME_POINTS`` quantiles of the event times is weighted by the Kaplan-Meier curve's fall
+    Each of up to ``TIME_POINTS`` quantiles of the event times is weighted by the rise in the incidence
     since the one before. The result is NaN without events.
     """
     event_times = response.stop[response.event & (response.stop <= _last_time(response))]
     if not len(event_times):
         return np.nan
     times = np.unique(np.quantile(event_times, np.linspace(0, 1, TIME_POINTS + 1)[1:], method="lower"))
-    event_mass = -np.diff(kaplan_meier(response.stop, response.event, times, response.start), prepend=1)
-    if response.start is not None:
+    event_mass = np.diff(response.incidence(times), prepend=0)
+    if response.start is not None or response.has_competing:
         areas = np.array([_auc_since_entry(response, curves, time) for time in times])
         known = ~np.isnan(areas) & (event_mass > 0)
         return float(np.average(areas[known], weights=event_mass[known])) if known.any() else np.nan
@@ -96,7 +95,7 @@ def integrated_auc(response: Response, curves: Curves) -> float:
 
 
 def _auc_since_entry(response: Response, curves: Curves, time: float) -> float:
-    """Under delayed entry the controls' weights differ too."""
+    """Under delayed entry or competing risks the controls' weights differ too."""
     from sklearn.metrics import roc_auc_score
 
     response, curves = since_entry(response, curves, time)
