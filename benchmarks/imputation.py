@@ -4,10 +4,10 @@ Usage: python benchmarks/imputation.py [RUNS]
 """
 
 import sys
+from multiprocessing import Pool
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from scipy.special import expit
 
 from fedsurv.results.effects import coefficients
@@ -77,5 +77,6 @@ def one_run(seed: int) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    runs = Parallel(-1)(delayed(one_run)(seed) for seed in range(int(sys.argv[1]) if sys.argv[1:] else 200))
+    with Pool() as pool:
+        runs = pool.map(one_run, range(int(sys.argv[1]) if sys.argv[1:] else 200))
     print(pd.concat(runs).groupby(["arm", "term"], sort=False).mean().round(3).to_string())

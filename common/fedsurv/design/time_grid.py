@@ -90,10 +90,17 @@ class TimeGrid:
         return np.append(edges[edges < end], end)
 
 
-def stratum_grid(cuts: Ints, events: Floats, patients: Floats, floor: int) -> StratumGrid:
+def stratum_grid(
+    cuts: Ints, events: Floats, patients: Floats, floor: int, preferred: int | None = None
+) -> StratumGrid:
     """Both are by interval. It is the patients behind the events who must reach the floor."""
-    kept = cuts[joined_intervals(behind_events(events, patients)[None], floor)]
+    counts = behind_events(events, patients)
+    kept = cuts[joined_intervals(counts[None], floor, preferred and place_among(cuts, preferred))]
     return StratumGrid(kept, sums_between(events, cuts, kept))
+
+
+def place_among(cuts: Ints, cut: int) -> int | None:
+    return int(np.searchsorted(cuts, cut)) if cut in cuts[1:-1] else None
 
 
 def behind_events(events: Floats, first_events: Floats) -> Floats:

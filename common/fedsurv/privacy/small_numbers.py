@@ -52,8 +52,12 @@ def merged_cells(counts: Floats, floor: int) -> Bools:
     return merged
 
 
-def joined_intervals(counts: Floats, floor: int) -> Ints:
+def joined_intervals(counts: Floats, floor: int, preferred: int | None = None) -> Ints:
     """The edges to keep, so that no row of ``counts`` (rows, intervals) has a small count between two."""
+    if preferred:
+        first, second = np.split(counts, [preferred], axis=1)
+        if not is_small(np.array([first.sum(axis=1), second.sum(axis=1)]), floor).any():
+            return np.union1d(joined_intervals(first, floor), preferred + joined_intervals(second, floor))
     before = running_totals(counts)
     kept = [0]
     for edge in range(1, counts.shape[1]):

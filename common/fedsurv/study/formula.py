@@ -230,7 +230,7 @@ class _Parser:
             else:
                 groups[0].append(tokens.level(covariate))
         levels = list(itertools.chain(*groups))
-        if len(set(levels)) < len(levels) or min(map(len, groups)) < 2:
+        if len(set(levels)) < len(levels) or min(map(len, groups), default=0) < 2:
             tokens.fail("give two or more levels to merge, each of them once", name)
         factor = Factor.of(tokens.covariates, covariate, tuple(tuple(sorted(group)) for group in groups))
         if len(factor.groups) < 2:

@@ -40,7 +40,7 @@ def test_subgroups_that_divide_the_patients_all_finish_and_equal_their_own_runs(
         ({"b": {"where": "crp > 30"}}, "patients are fewer than 5"),
         ({"b": {"where": "crp < 30"}}, "differ by so few"),
         (
-            {"a": {"where": "age >= 65"}, "b": {"where": "age >= 65 and crp < 30 or age == 64 and crp > 12"}},
+            {"a": {"where": "age >= 65"}, "b": {"where": "age >= 65 and crp < 30"}},
             "so few",
         ),
         ({"a": {"where": "crp < 15"}, "b": {"where": "crp > 15.5"}}, "so few"),

@@ -16,7 +16,7 @@ from fedsurv.analyses.sample.terms import designs_of, moments_of, usable_terms
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.design.design import Design
 from fedsurv.design.knots import unplaced, with_knots
-from fedsurv.design.time_grid import TimeGrid, stratum_grid
+from fedsurv.design.time_grid import TimeGrid, place_among, stratum_grid
 from fedsurv.errors import InputError
 from fedsurv.privacy.small_numbers import Limits, is_small, joined_intervals
 from fedsurv.protocol.analysis import Procedure, Quotas, together, total_of
@@ -124,9 +124,10 @@ class Sample:
 
     def baseline(self, cause: int, least_events: int = 0) -> Baseline:
         own = self.by_cause[cause]
+        horizon = own.grid.horizon if needs_own_counts(self.census.study, self.study) else None
         grids = {
             stratum: stratum_grid(
-                own.counted, events, own.first_events[stratum], max(self.floor, least_events)
+                own.counted, events, own.first_events[stratum], max(self.floor, least_events), horizon
             )
             for stratum, events in own.events.items()
         }
@@ -235,7 +236,11 @@ def _count_events(subset: Subset, sizes: Sizes, cause: int) -> Procedure[Events]
         if study.method.subdistribution:
             clock = Subdistribution(clock.edges, clock.table, clock.order, grid.overall)
         cuts = stratum_grid(
-            grid.cuts, sums_between(own.table.events, cells, grid.cuts), first_events, census.floor
+            grid.cuts,
+            sums_between(own.table.events, cells, grid.cuts),
+            first_events,
+            census.floor,
+            grid.horizon,
         ).cuts
         if study.method.exact:  # a network's intervals are those of both causes together
             grid = replace(grid, cuts=cuts, shown=np.intersect1d(grid.shown, cuts))
@@ -245,7 +250,7 @@ def _count_events(subset: Subset, sizes: Sizes, cause: int) -> Procedure[Events]
         events = sums_between(grid.overall.table.events, cells, counted)
         followed = events[grid.edges[:-1] < study.outcome.max_time].sum()
         size = SUBGROUP_INTERVAL * census.floor * followed // sizes.events[cause - EVENT]
-        counted = counted[joined_intervals(events[None], int(size))]
+        counted = counted[joined_intervals(events[None], int(size), place_among(counted, grid.horizon))]
     events, first = yield from total_of(EventQuery(study, subset.rows, cause, grid.overall.edges[counted]))
     strata = np.flatnonzero(sizes.by_stratum >= census.floor).tolist()
     return Events(grid, counted, {at: events[at] for at in strata}, {at: first[at] for at in strata})
