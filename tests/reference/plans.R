@@ -118,4 +118,60 @@ for (level in c("All patients", "A", "B")) {
   keep(level, "incidence", curve$pstate[, 2])
   keep(level, "incidence se", curve$std.err[, 2])
 }
+
+d$treated <- d$arm == "B"
+chance <- fitted(glm(treated ~ spline(age) + stage + log(crp), binomial, d, control = list(epsilon = 1e-13)))
+tilts <- list(ate = 1, att = chance, overlap = chance * (1 - chance))
+for (estimand in names(tilts)) {
+  d$w <- tilts[[estimand]] / ifelse(d$treated, chance, 1 - chance)
+  keep_fit(estimand, coxph(Surv(time, died) ~ arm + strata(site), d, weights = w, robust = TRUE, control = exact))
+  means <- sapply(split(d, d$arm), function(arm) c(mean(arm$age), weighted.mean(arm$age, arm$w), var(arm$age)))
+  keep(estimand, "smd of age", (means[1:2, 2] - means[1:2, 1]) / sqrt(mean(means[3, ])))
+  for (arm in c("A", "B")) {
+    curve <- survfit(Surv(time, died) ~ 1, d[d$arm == arm, ], weights = w, robust = TRUE, influence = TRUE)
+    at <- summary(curve, times = 0:60)
+    keep(paste(estimand, arm), "survival", at$surv)
+    keep(paste(estimand, arm), "se", at$std.err)
+    keep(paste(estimand, arm), "rmst", sum(at$surv[1:36]))
+    keep(paste(estimand, arm), "median", quantile(curve, 0.5)$quantile)
+    keep(paste(estimand, arm), "incidence", summary(survfit(Surv(time, state) ~ 1, d[d$arm == arm, ], weights = w), times = 36)$pstate[2])
+  }
+}
+d$w <- 1 / ifelse(d$treated, chance, 1 - chance)
+keep_fit("ate unstratified", coxph(Surv(time, died) ~ arm, d, weights = w, robust = TRUE))
+own <- t(sapply(split(d, d$site), function(site) {
+  fit <- coxph(Surv(time, died) ~ arm, site, weights = w, robust = TRUE, control = exact)
+  c(coef(fit), sqrt(vcov(fit)))
+}))
+keep("by site", "estimates", t(own))
+# The risk at 36 months and the restricted mean in each arm, by weights that are held fixed, and by standardising.
+summaries <- function(curves) c(1 - curves[37, ], colSums(curves[1:36, ]))
+weighted <- function(rows) {
+  summaries(matrix(summary(survfit(Surv(time, died) ~ arm, rows, weights = w), times = 0:36, extend = TRUE)$surv, ncol = 2))
+}
+standardised <- function(rows) {
+  fit <- coxph(Surv(time, died) ~ arm + age + stage, rows)
+  baseline <- with(basehaz(fit, centered = FALSE), stepfun(time, c(0, hazard)))(0:36)
+  risks <- sapply(c("A", "B"), function(level) predict(fit, transform(rows, arm = factor(level, c("A", "B"))), "risk", reference = "zero"))
+  summaries(apply(risks, 2, function(risk) rowMeans(exp(-outer(baseline, risk)))))
+}
+for (name in c("weighted", "standardised")) {
+  with_differences <- function(rows) with(list(x = get(name)(rows)), c(x, x[2] - x[1], x[4] - x[3]))
+  keep(name, "summaries", with_differences(d))
+  keep(name, "se", apply(replicate(600, with_differences(d[sample(n, replace = TRUE), ])), 1, sd))
+}
+set.seed(3)
+gaps <- transform(d[1:200, c("time", "died", "treated", "age", "crp")], crp = replace(crp, 1:70, NA))
+fits <- with(mice::mice(gaps, m = 6, printFlag = FALSE), coxph(Surv(time, died) ~ treated + age + crp))
+keep("mice", "coef", sapply(fits$analyses, coef))
+keep("mice", "covariance", sapply(fits$analyses, vcov))
+keep("mice", "complete df", mice::pool(fits)$pooled$dfcom[1])
+keep("mice", "pooled", unlist(summary(mice::pool(fits), conf.int = TRUE)[c("estimate", "std.error", "2.5 %", "p.value")]))
+for (sites in c(2, 5, 30)) {
+  se <- runif(sites, 0.05, 0.6)
+  estimates <- rnorm(sites, 0.3, sqrt(se^2 + 0.04))
+  fit <- metafor::rma(estimates, sei = se, control = list(threshold = 1e-12, maxiter = 1e4))
+  keep(paste("rma", sites), "given", c(estimates, se))
+  keep(paste("rma", sites), "pooled", c(fit$b, fit$se, fit$tau2, fit$I2 / 100, fit$QEp))
+}
 write.csv(do.call(rbind, rows), "plans.csv", row.names = FALSE, quote = FALSE)

@@ -114,7 +114,8 @@ def _who_and_what(plan: Plan, intake: Intake, rows: Rows, sites: int) -> list[st
 
 def _analyses(plan: Plan) -> Sections:
     study = plan.study
-    if not (study.analyses or study.method.formula or study.method.where or study.method.censor_at):
+    method = study.method
+    if not (study.analyses or method.formula or method.where or method.censor_at or method.exposure[0]):
         return {}
     lines = [f"{name or 'The analysis'}: {in_words(each)}" for name, each in study.each_analysis().items()]
     if any(each.method.where for each in study.each_analysis().values()):

@@ -45,18 +45,20 @@ class BaselineQuery(Sum[BaselineSums]):
     weights: Weights
 
     def blank(self) -> BaselineSums:
-        return self.baseline.zeros(self.sample.design.width * self.sample.study.method.exact)
+        return self.baseline.zeros(
+            self.sample.design.width * self.sample.study.method.exact, weighted=bool(self.sample.weighting)
+        )
 
     def compute(self, site: Site) -> BaselineSums:
         sample = self.sample
         study = sample.study
         cohort = sample.rows(site).training
-        response = cohort.response.of_cause(self.cause)
         stratum = stratum_of(study, cohort.values)
         learner = learner_for(study.method.model)
         assert isinstance(learner, ProportionalLearner)
         sums = []
         for table in range(sample.tables):
+            response = sample.response(site, self.cause, table)
             by_period = sample.design.by_period(sample.values(site, table))
             for features, period in zip(by_period, periods_between(sample.design.splits), strict=True):
                 log_risk = learner.log_risk(self.weights, features)
@@ -73,13 +75,28 @@ def baseline_quotas(study: Study) -> Quotas:
     return {BaselineQuery: len(causes_of(study.outcome))} if MODELS[study.method.model].proportional else {}
 
 
-def finish_model(sample: Sample, weights: Weights, competing: Weights | None = None) -> Procedure[Model]:
+Baselines = list[tuple[BaselineQuery, BaselineSums]]  # for each cause that any patient has
+
+
+def finish_model(sample: Sample, weights: Weights) -> Procedure[Model]:
     """With its baseline, if it needs one, and on the rounded scales that are stored."""
+    if not baseline_quotas(sample.study):
+        return Model(
+            sample.study, sample.stored_design, sample.grid.model_edges, _restated(sample, weights)[0]
+        )
+    return model_with((yield from sum_baselines(sample, {EVENT: weights})))
+
+
+def sum_baselines(sample: Sample, by_cause: dict[int, Weights]) -> Procedure[Baselines]:
+    queries = [BaselineQuery(sample, cause, sample.baseline(cause), own) for cause, own in by_cause.items()]
+    return list(zip(queries, (yield from together(*map(total_of, queries))), strict=True))
+
+
+def model_with(baselines: Baselines) -> Model:
+    sample = baselines[0][0].sample
     study = sample.study
-    if not baseline_quotas(study):
-        return Model(study, sample.stored_design, sample.grid.model_edges, _restated(sample, weights)[0])
-    fitted = {EVENT: weights} | ({COMPETING: competing} if competing else {})
-    parts = yield from together(*(_with_baseline(sample, cause, own) for cause, own in fitted.items()))
+    fitted = [query.cause for query, _ in baselines]
+    parts = [_with_baseline(query, sums) for query, sums in baselines]
     edges = np.unique(np.concatenate([own_edges for own_edges, _ in parts]))
     stored: Weights = {}
     for cause, (own_edges, own) in zip(fitted, parts, strict=True):
@@ -87,7 +104,7 @@ def finish_model(sample: Sample, weights: Weights, competing: Weights | None = N
         for name in {RISE, MEAN}.intersection(own):
             own[name] = own[name][:, np.searchsorted(own_edges, edges[1:]) - 1]
         stored |= {PREFIXES[cause] + name: array for name, array in own.items()}
-    if study.outcome.competing_values and not competing:  # nobody had a competing event
+    if study.outcome.competing_values and COMPETING not in fitted:  # nobody had a competing event
         stored |= {OF_COMPETING + name: np.zeros(array.shape) for name, array in stored.items()}
     return Model(study, sample.stored_design, edges, stored)
 
@@ -103,11 +120,11 @@ def _restated(sample: Sample, weights: Weights) -> tuple[Weights, float]:
     return stored, offset
 
 
-def _with_baseline(sample: Sample, cause: int, weights: Weights) -> Procedure[tuple[Floats, Weights]]:
-    baseline = sample.baseline(cause)
-    sums = yield from total_of(BaselineQuery(sample, cause, baseline, weights))
-    stored, offset = _restated(sample, weights)
-    edges, hazards = sample.by_cause[cause].grid.cumulative_hazards(baseline, sums)
+def _with_baseline(query: BaselineQuery, sums: BaselineSums) -> tuple[Floats, Weights]:
+    sample = query.sample
+    baseline = query.baseline
+    stored, offset = _restated(sample, query.weights)
+    edges, hazards = sample.by_cause[query.cause].grid.cumulative_hazards(baseline, sums)
     stored[BASELINE] = _to_bits(hazards * np.exp(offset), BASELINE_BITS)
     if sample.study.method.exact:
         fitted, kept = sample.design, sample.stored_design

@@ -1,26 +1,34 @@
-"""The exact Cox model: the same fit as on the pooled rows. Under competing risks there is one for each cause."""
+"""The exact Cox model: the same fit as on the pooled rows, and under competing risks one for each cause."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from fedsurv.analyses.baseline import PREFIXES, baseline_quotas, finish_model
+from fedsurv.analyses.assessment.by_site import CoxTotals
+from fedsurv.analyses.baseline import PREFIXES, baseline_quotas, model_with, sum_baselines
 from fedsurv.analyses.census.counts import causes_of
 from fedsurv.analyses.fitting import Fit, FromSums
 from fedsurv.analyses.likelihood import Ascent, Likelihood, likelihood_quotas, maximise
 from fedsurv.analyses.sample import Sample
+from fedsurv.analyses.treatment import Treatment
+from fedsurv.analyses.treatment.arms import count_arms, measure_balance
+from fedsurv.analyses.treatment.propensity import weigh
+from fedsurv.analyses.treatment.standardised import standardised_curves
+from fedsurv.analyses.treatment.weighted import weighted_curves
 from fedsurv.arrays import Bools
 from fedsurv.design.cells import terms_of
+from fedsurv.design.terms import parts_of
 from fedsurv.errors import InputError, some_of
 from fedsurv.models.hazards import COVARIANCE, MEAN, RISE
 from fedsurv.models.model import Model
 from fedsurv.progress import silent
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, together
 from fedsurv.protocol.plan import Plan
-from fedsurv.stats.cox import CoxDiagnostics
-from fedsurv.stats.cox_tests import CoxInference, infer
+from fedsurv.stats.cox_tests import CoxInference, Maximum, infer
 from fedsurv.stats.response import COMPETING, EVENT
 from fedsurv.study import ExactCox
+
+ONE_BASELINE = "For what differs only between hospitals, set stratify_by_site = false"
 
 
 class ExactCoxAnalysis(FromSums[ExactCox]):
@@ -38,32 +46,62 @@ class ExactCoxAnalysis(FromSums[ExactCox]):
         return likelihood_quotas(fits, by_site=self.method.stratify_by_site) | baseline_quotas(study)
 
     def fit(self, run: Run, sample: Sample) -> Procedure[Fit]:
+        method = self.method
+        if not method.treatment:
+            return (yield from self._fit(run, sample))
+        arms = yield from count_arms(sample)
+        fit: Fit
+        if method.propensity:
+            sample, scores = yield from weigh(sample, arms, method.estimand)
+            fit, balance, curves = yield from together(
+                self._fit(run, sample), measure_balance(sample, arms), weighted_curves(sample, arms)
+            )
+            fit = replace(fit, notices=sample.notices + fit.notices)
+        else:
+            scores = None
+            fit, balance = yield from together(self._fit(run, sample), measure_balance(sample, arms))
+            curves = yield from standardised_curves(sample, fit.model)
+        _require_treatment(sample, fit)
+        notices = (
+            []
+            if curves
+            else ["There are no adjusted curves, since an arm has too few events for its weights."]
+        )
+        return replace(fit, treatment=Treatment(arms, balance, scores, curves), notices=fit.notices + notices)
+
+    def _fit(self, run: Run, sample: Sample) -> Procedure[Fit]:
         by_cause = yield from together(*(self._maximise(run, sample, cause) for cause in sample.by_cause))
         ascents: dict[int, list[Ascent]] = dict(zip(sample.by_cause, by_cause, strict=True))
         if not (first := ascents[EVENT][0].newton).estimable.any():
             raise InputError(
-                f"nothing can be estimated: {_named(sample, ~first.estimable)} never varies within a risk set"
+                f"nothing can be estimated: {_named(sample, ~first.estimable)} never varies within a risk "
+                f"set. {ONE_BASELINE}"
             )
-        weights = ({"coef": np.mean([each.newton.coef for each in own], axis=0)} for own in ascents.values())
-        model, *diagnostics = yield from together(
-            finish_model(sample, *weights),
-            *(together(*(each.diagnostics() for each in own)) for own in ascents.values()),
-        )
-        inferences = {
-            cause: self._infer(sample, cause, own, at_maxima)
-            for (cause, own), at_maxima in zip(ascents.items(), diagnostics, strict=True)
+        weights = {
+            cause: {"coef": np.mean([each.newton.coef for each in own], axis=0)}
+            for cause, own in ascents.items()
         }
+        baselines, *by_cause = yield from together(
+            sum_baselines(sample, weights),
+            *(together(*(each.maximum() for each in own)) for own in ascents.values()),
+        )
+        maxima = dict(zip(ascents, by_cause, strict=True))
+        inferences = {cause: self._infer(sample, cause, own) for cause, own in maxima.items()}
         notices = [
             notice
             for cause, own in inferences.items()
             for notice in _notices(sample, cause, own, ascents[cause])
         ]
+        likelihoods = {cause: [each.query.likelihood for each in own] for cause, own in ascents.items()}
         return Fit(
-            _with_covariances(model, inferences, valid=not sample.has_repeats),
+            _with_covariances(
+                model_with(baselines), inferences, valid=not (sample.has_repeats or sample.weighting)
+            ),
             [-each / sample.patients for each in ascents[EVENT][0].log_likelihoods],
             notices + self._general_notices(sample),
             inference=inferences[EVENT],
             competing=inferences.get(COMPETING),
+            totals=CoxTotals(likelihoods, maxima, baselines, inferences[EVENT].is_robust),
         )
 
     def _maximise(self, run: Run, sample: Sample, cause: int) -> Procedure[list[Ascent]]:
@@ -79,25 +117,23 @@ class ExactCoxAnalysis(FromSums[ExactCox]):
             )
         )
 
-    def _infer(
-        self, sample: Sample, cause: int, ascents: list[Ascent], at_maxima: list[CoxDiagnostics]
-    ) -> CoxInference:
+    def _infer(self, sample: Sample, cause: int, maxima: list[Maximum]) -> CoxInference:
         study = sample.study
-        independent = not (self.method.subdistribution or sample.has_repeats)
+        is_weighted = self.method.subdistribution or bool(sample.weighting)
         inference = infer(
-            [(ascent.newton, at) for ascent, at in zip(ascents, at_maxima, strict=True)],
+            maxima,
             [term.effect(list(study.covariates)) for term in sample.design.terms],
             sample.events(cause),
-            robust=self.method.robust or self.method.subdistribution or study.outcome.rows == "intervals",
-            independent=independent,
+            robust=self.method.robust or is_weighted or study.outcome.rows == "intervals",
+            independent=not (is_weighted or sample.has_repeats),
         )
-        if _is_filled_in(sample):
+        if sample.is_filled_in:
             return inference.without_errors()
         return inference.rescaled(np.divide(sample.stored_design.scale, sample.design.scale))
 
     def _general_notices(self, sample: Sample) -> list[str]:
         notices = []
-        if _is_filled_in(sample):
+        if sample.is_filled_in:
             notices.append(
                 "Missing values were filled with the mean, so there are no intervals or tests: the usual "
                 "ones "
@@ -121,8 +157,16 @@ class ExactCoxAnalysis(FromSums[ExactCox]):
                 )
 
 
-def _is_filled_in(sample: Sample) -> bool:
-    return sample.is_incomplete and sample.study.missing == "impute"
+def _require_treatment(sample: Sample, fit: Fit) -> None:
+    assert fit.inference
+    is_treatment = [
+        parts_of(term)[0].covariate == sample.study.treatment and len(parts_of(term)) == 1
+        for term in sample.design.terms
+    ]
+    if fit.inference.aliased[is_treatment].all():
+        raise InputError(
+            f"the treatment is collinear with the other terms, the sites or the strata. {ONE_BASELINE}"
+        )
 
 
 def _with_covariances(model: Model, inferences: dict[int, CoxInference], *, valid: bool) -> Model:

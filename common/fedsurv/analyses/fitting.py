@@ -4,12 +4,14 @@ from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Generic, TypeVar, cast
 
-from fedsurv.analyses.assessment import Assessment, assess, assessment_quotas
-from fedsurv.analyses.assessment.performance import SCORING_QUOTAS, Performance, RiskCountQuery
+from fedsurv.analyses.assessment import Assessment, Scored, assess, assessment_quotas
+from fedsurv.analyses.assessment.by_site import CoxTotals, by_site_quotas
+from fedsurv.analyses.assessment.performance import scoring_quotas
 from fedsurv.analyses.census import Census, census_quotas, take_census
 from fedsurv.analyses.imputation import Imputations, imputation_quotas, impute
 from fedsurv.analyses.sample import Sample, sample_quotas, take_sample
 from fedsurv.analyses.sample.subgroups import Vetting, vet, vetting_quotas
+from fedsurv.analyses.treatment import Treatment, treatment_quotas
 from fedsurv.errors import InputError
 from fedsurv.models.model import Model
 from fedsurv.protocol.analysis import Analysis, Procedure, Quotas, Run, summed, together
@@ -53,6 +55,8 @@ class Fit:
     synthetic: Synthetic | None = None
     unshrunk: Estimates | None = None  # of the real patients' effects, from the statistics behind those
     competing: CoxInference | None = None  # of the competing event's model
+    treatment: Treatment | None = None
+    totals: CoxTotals | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Findings:
     fit: Fit
     assessment: Assessment | None  # an upload allows none, and a plan's analyses share one
     sample: Sample | None = None
-    performance: Performance | None = None  # None if there are too few patients or events to score
+    scored: Scored = field(default_factory=Scored)
     analyses: dict[str, "Findings"] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)  # with the reason
 
@@ -99,17 +103,22 @@ class FromSums(Analysis[Findings], Generic[Method]):
         )
 
     def own_quotas(self, cohort: Study) -> Quotas:
-        return summed(sample_quotas(cohort, self.study.as_followed), self.fitting_quotas(), SCORING_QUOTAS)
+        study = self.study.as_followed
+        return summed(
+            sample_quotas(cohort, study),
+            treatment_quotas(cohort, study),
+            self.fitting_quotas(),
+            scoring_quotas(study),
+            by_site_quotas(study),
+        )
 
     def procedure(self, run: Run) -> Procedure[Findings]:
         groundwork = yield from lay_groundwork(
             self.plan, run, keeps_its_sites=self.keeps_its_sites, sparse=self.sparse
         )
         sample, fit = yield from self.fit_on(run, groundwork, "")
-        assessment, [performance] = yield from assess(
-            run, groundwork.census, [RiskCountQuery(sample, fit.model)]
-        )
-        return Findings(fit, assessment, sample, performance)
+        assessment, [scored] = yield from assess(run, groundwork.census, [(sample, fit.model, fit.totals)])
+        return Findings(fit, assessment, sample, scored)
 
     def fit_on(self, run: Run, groundwork: Groundwork, name: str) -> Procedure[tuple[Sample, Fit]]:
         vetting = groundwork.vetting

@@ -285,7 +285,12 @@ def _columns(census: Census, study: Study) -> list[Column]:
         for term, *own in zip(census.terms, means, sds, strict=True)
         if isinstance(term, Number)
     }
-    variables = [variable for each in study.each_analysis().values() for variable in each.formula.variables]
+    variables = [
+        variable
+        for each in study.each_analysis().values()
+        for formula in each.formulas
+        for variable in formula.variables
+    ]
     quantities = [each.quantity if isinstance(each, NaturalSpline) else each for each in variables]
     curved = [each for each in quantities if isinstance(each, Quantity) and not each.is_plain]
     columns = []

@@ -16,6 +16,7 @@ from fedsurv.protocol.query import Sum, require, require_positive_semidefinite
 from fedsurv.protocol.site import Site
 from fedsurv.stats.baseline import Baseline
 from fedsurv.stats.cox import Block, CoxData, CoxDiagnostics, CoxSums, blocks_of
+from fedsurv.stats.cox_tests import Maximum
 from fedsurv.stats.newton import MAX_EVALUATIONS, Newton
 from fedsurv.stats.response import Response
 from fedsurv.stats.shared_baseline import (
@@ -69,8 +70,9 @@ class Likelihood:
 
     def check(self, sums: CoxSums) -> None:
         largest = self.sample.largest_features
-        require(abs(sums.gradient) <= 2 * self.events * largest, "no score is that large")
-        require(np.diag(sums.information) <= self.events * largest**2, "no information is that large")
+        weight = self.events * (self.sample.weighting.largest if self.sample.weighting else 1)
+        require(abs(sums.gradient) <= 2 * weight * largest, "no score is that large")
+        require(np.diag(sums.information) <= weight * largest**2, "no information is that large")
         require_positive_semidefinite(sums.information, 1e-6 * self.events, "the information")
 
     def _data(
@@ -84,8 +86,10 @@ class Likelihood:
         cohort = rows.training
         blocks = rows.cached(
             f"risk sets of {self.cause}",
-            sample,
-            lambda: divide(cohort.response.of_cause(self.cause), stratum_of(sample.study, cohort.values)),
+            self if sample.weighting else sample,
+            lambda: divide(
+                sample.response(site, self.cause, self.table), stratum_of(sample.study, cohort.values)
+            ),
         )
 
         def prepare() -> Data:
@@ -115,7 +119,8 @@ class NewtonQuery(Sum[CoxSums]):
         events = self.likelihood.events
         margin = 1e-6 * events
         least = -np.inf if self.coef.any() else -events * np.log(self.likelihood.sample.patients)
-        require(least - margin <= total.log_likelihood <= margin, "a likelihood is a chance")
+        is_chance = least - margin <= total.log_likelihood <= margin
+        require(is_chance or bool(self.likelihood.sample.weighting), "a likelihood is a chance")
         self.likelihood.check(total)
 
 
@@ -177,11 +182,11 @@ class Ascent:
     log_likelihoods: list[float]
     query: DiagnosticsQuery
 
-    def diagnostics(self) -> Procedure[CoxDiagnostics]:
+    def maximum(self) -> Procedure[Maximum]:
         total = yield from total_of(self.query)
         if self.query.rates:
             total.sums.log_likelihood = self.log_likelihoods[-1]
-        return total
+        return self.newton, total
 
 
 def likelihood_quotas(fits: int, *, by_site: bool) -> Quotas:
@@ -206,8 +211,8 @@ def maximise(
         nonlocal rates
         if rates:
             total = yield from total_of(SharedQuery(likelihood, newton.coef, rates))
-            rates = rates.after(newton.coef, total, likelihood.baseline.events)
-            sums = total.profiled(likelihood.baseline.events)
+            rates = rates.after(newton.coef, total)
+            sums = total.profiled()
         else:
             sums = yield from total_of(NewtonQuery(likelihood, newton.coef))
         course.append(sums.log_likelihood)

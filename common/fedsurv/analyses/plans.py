@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from fedsurv.analyses.assessment import assess, assessment_quotas
-from fedsurv.analyses.assessment.performance import RiskCountQuery
 from fedsurv.analyses.fitting import Findings, Fit, FromSums, groundwork_quotas, lay_groundwork
 from fedsurv.analyses.sample import Sample
 from fedsurv.errors import InputError
@@ -44,10 +43,10 @@ class PlanAnalysis(Analysis[Findings]):
         if not fitted:
             reasons = (f"{name}: {why}" for name, why in skipped.items())
             raise InputError("\n  ".join(["every analysis was skipped:", *reasons]))
-        scored = [RiskCountQuery(sample, fit.model) for sample, fit in fitted.values()]
-        assessment, performances = yield from assess(run, groundwork.census, scored, by_site=False)
+        models = [(sample, fit.model, fit.totals) for sample, fit in fitted.values()]
+        assessment, scored = yield from assess(run, groundwork.census, models, is_plan=True)
         finished = {
-            name: Findings(fit, None, sample, performance)
-            for (name, (sample, fit)), performance in zip(fitted.items(), performances, strict=True)
+            name: Findings(fit, None, sample, own)
+            for (name, (sample, fit)), own in zip(fitted.items(), scored, strict=True)
         }
         return Findings(next(iter(finished.values())).fit, assessment, analyses=finished, skipped=skipped)

@@ -1,5 +1,6 @@
 """A cohort's time grid, with the curve that it follows. Runs and fits in one place share it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,6 +72,10 @@ class TimeGrid:
         """Its place among the fine edges."""
         return int(np.searchsorted(self.overall.edges, self.study.outcome.horizon))
 
+    @property
+    def horizons(self) -> list[int]:
+        return [int(place) for place in np.searchsorted(self.overall.edges, self.study.outcome.all_horizons)]
+
     def baseline(self, events: dict[int, Floats]) -> Baseline:
         """``events`` has those of each stratum that gets its own baseline, by interval."""
         grids = {stratum: stratum_grid(self.cuts, own, own, self.floor) for stratum, own in events.items()}
@@ -91,16 +96,16 @@ class TimeGrid:
 
 
 def stratum_grid(
-    cuts: Ints, events: Floats, patients: Floats, floor: int, preferred: int | None = None
+    cuts: Ints, events: Floats, patients: Floats, floor: int, preferred: Sequence[int] = ()
 ) -> StratumGrid:
     """Both are by interval. It is the patients behind the events who must reach the floor."""
-    counts = behind_events(events, patients)
-    kept = cuts[joined_intervals(counts[None], floor, preferred and place_among(cuts, preferred))]
+    kept = joined_cuts(cuts, behind_events(events, patients), floor, preferred)
     return StratumGrid(kept, sums_between(events, cuts, kept))
 
 
-def place_among(cuts: Ints, cut: int) -> int | None:
-    return int(np.searchsorted(cuts, cut)) if cut in cuts[1:-1] else None
+def joined_cuts(cuts: Ints, counts: Floats, floor: int, preferred: Sequence[int]) -> Ints:
+    places = [int(np.searchsorted(cuts, cut)) for cut in preferred if cut in cuts]
+    return np.asarray(cuts[joined_intervals(counts[None], floor, places)])
 
 
 def behind_events(events: Floats, first_events: Floats) -> Floats:

@@ -52,7 +52,7 @@ class Hazards:
         return [cause for cause in ("", OF_COMPETING) if cause + BASELINE in self.weights]
 
     def curves(self) -> GridCurves:
-        own, *other = (self._hazard(cause) for cause in self.causes)
+        own, *other = (self.hazard(cause) for cause in self.causes)
         if not other:
             return GridCurves(self.edges, np.exp(-running_totals(own)))
         event_free, incidence = from_hazards(own, other[0], subdistribution=self.subdistribution)
@@ -66,7 +66,7 @@ class Hazards:
         """
         passed = between_edges(np.tri(len(self.edges))[:, 1:].T, self.edges, np.array([time, given or 0.0]))
         share = passed[:, 0] - (given is not None) * passed[:, 1]
-        hazards = {cause: self._hazard(cause) * share for cause in self.causes}
+        hazards = {cause: self.hazard(cause) * share for cause in self.causes}
         own, *other = hazards.values()
         falls = -np.exp(-sum(hazards.values(), 0 * own).sum(axis=1, keepdims=True))
         of_survival = np.sqrt(sum(self._variance(cause, each, falls) for cause, each in hazards.items()))
@@ -84,7 +84,7 @@ class Hazards:
         )
         return np.asarray(np.exp(np.minimum(log_risk, LARGEST_LOG_RISK))[:, self.period])
 
-    def _hazard(self, cause: str) -> Floats:
+    def hazard(self, cause: str) -> Floats:
         baseline = np.array(
             [np.interp(self.edges, self.model_edges, own) for own in self.weights[cause + BASELINE]]
         )

@@ -170,7 +170,7 @@ class Model:
             )
         errors = np.zeros((2, len(values), len(times)))
         for rows in blocks(len(values)):
-            hazards = self._hazards(values[rows], np.append(times, given or 0))
+            hazards = self.hazards(values[rows], np.append(times, given or 0))
             errors[:, rows] = np.stack([hazards.errors(time, given) for time in times], axis=-1)
         predicted = self.predict_values(values, times, given)
         spared = predicted.survival if predicted.incidence is None else 1 - predicted.incidence
@@ -192,7 +192,7 @@ class Model:
     def curves(self, values: Floats, times: Floats | None = None) -> Curves:
         """``times`` are those at which they will be read, if that is known."""
         if self.design.splits or OF_COMPETING + BASELINE in self.weights:
-            return self._hazards(values, np.zeros(0) if times is None else times).curves()
+            return self.hazards(values, np.zeros(0) if times is None else times).curves()
         features = self.design.matrix(values)
         learner = learner_of(self.study)
         if isinstance(learner, CurveLearner):
@@ -251,7 +251,7 @@ class Model:
         has_more_edges = isinstance(curves, GridCurves) and BASELINE in self.weights
         return (self.curves(values) if has_more_edges else curves).risk
 
-    def _hazards(self, values: Floats, times: Floats) -> Hazards:
+    def hazards(self, values: Floats, times: Floats) -> Hazards:
         stratum = stratum_of(self.study, values)
         subdistribution = self.study.method.subdistribution
         return Hazards.of(

@@ -4,7 +4,7 @@ A count is small if it is above zero and below the floor. No sum is taken over a
 differ by one, and no result gives one, alone or by subtraction.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any
@@ -52,12 +52,13 @@ def merged_cells(counts: Floats, floor: int) -> Bools:
     return merged
 
 
-def joined_intervals(counts: Floats, floor: int, preferred: int | None = None) -> Ints:
+def joined_intervals(counts: Floats, floor: int, preferred: Sequence[int] = ()) -> Ints:
     """The edges to keep, so that no row of ``counts`` (rows, intervals) has a small count between two."""
-    if preferred:
-        first, second = np.split(counts, [preferred], axis=1)
+    for edge in (edge for edge in preferred if 0 < edge < counts.shape[1]):
+        first, second = np.split(counts, [edge], axis=1)
         if not is_small(np.array([first.sum(axis=1), second.sum(axis=1)]), floor).any():
-            return np.union1d(joined_intervals(first, floor), preferred + joined_intervals(second, floor))
+            later = joined_intervals(second, floor, [each - edge for each in preferred])
+            return np.union1d(joined_intervals(first, floor, preferred), edge + later)
     before = running_totals(counts)
     kept = [0]
     for edge in range(1, counts.shape[1]):

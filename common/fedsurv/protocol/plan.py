@@ -25,7 +25,8 @@ class Plan(Schema):
             raise InputError("the model was made under a study with another outcome or other covariates")
         fitted = model.study.method
         if study.analyses or any(
-            each.formula or each.where or each.censor_at for each in (fitted, study.method)
+            each.formula or each.where or each.censor_at or each.exposure[0]
+            for each in (fitted, study.method)
         ):
             # It is scored on the kind of patient, and over the time, that it was fitted to.
             study = study.model_copy(update={"method": fitted, "analyses": {}})

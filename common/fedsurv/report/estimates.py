@@ -5,7 +5,6 @@ from matplotlib.ticker import MaxNLocator
 
 from fedsurv.report.canvas import BLUE, GREY, Picture, figure, image, label_rows
 from fedsurv.results.labels import MEASURE_LABELS
-from fedsurv.results.tables import ALL_SITES
 
 MAX_BARS = 30
 
@@ -23,13 +22,38 @@ def calibration(groups: pd.DataFrame) -> Picture:
         return image(drawn)
 
 
-def by_site(validation: pd.DataFrame) -> Picture:
-    shown = ("c_index", "brier", "observed_over_expected")
+def decision_curve(benefits: pd.DataFrame) -> Picture:
+    with figure(3.6, width=3.8) as drawn:
+        axes = drawn.subplots()
+        axes.plot(benefits.threshold, benefits.model, "o-", color=BLUE, markersize=4, label="By the model")
+        axes.plot(benefits.threshold, benefits.everyone, "--", color=GREY, linewidth=1, label="For everyone")
+        axes.axhline(0, color="black", linewidth=0.8, label="For nobody")
+        top = max(benefits.model.max(), 0.01)
+        axes.set(
+            xlabel="Risk from which to act",
+            ylabel="Net benefit",
+            xlim=(0, None),
+            ylim=(-0.15 * top, 1.1 * top),
+        )
+        axes.legend()
+        return image(drawn)
+
+
+def by_site(validation: pd.DataFrame, summary: int) -> Picture:
+    """The row at the place ``summary`` is of all sites."""
+    shown = [
+        each
+        for each in ("c_index", "observed_over_expected", "calibration_slope", "brier")
+        if each in set(validation.measure)
+    ][:3]
     sites = validation[validation.measure == shown[0]].site.tolist()
-    with figure(0.8 + 0.22 * len(sites)) as drawn:
+    colours = [GREY] * len(sites)
+    colours[summary] = BLUE
+    with figure(0.8 + min(0.22 * len(sites), 9)) as drawn:
         for axes, measure in zip(drawn.subplots(1, len(shown), sharey=True), shown, strict=True):
             rows = validation[validation.measure == measure].reset_index()
-            colours = [BLUE if site == ALL_SITES else GREY for site in sites]
+            if measure in ("observed_over_expected", "calibration_slope"):
+                axes.axvline(1, color=GREY, linewidth=0.8, linestyle="--")
             axes.hlines(rows.index, rows.lower, rows.upper, color=colours)
             axes.scatter(rows.value, rows.index, color=colours, s=16, zorder=3)
             axes.set_title(MEASURE_LABELS[measure])

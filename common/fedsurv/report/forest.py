@@ -34,7 +34,7 @@ def forest(rows: list[Row], name: str) -> Picture:
             "",
             counts,
             "Ratio (95% interval)" if has_intervals else "Ratio",
-            "p" * has_intervals,
+            "p" * any(row.ratio is not None and row.ratio.p >= 0 for row in rows),
             bold=True,
         )
         for place, row in enumerate(rows):

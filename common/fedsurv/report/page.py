@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from fedsurv.analyses import analysis_of
 from fedsurv.design.terms import labels_of
-from fedsurv.report import curves, estimates, plots
+from fedsurv.report import curves, estimates, plots, treatment
 from fedsurv.report.canvas import Picture
 from fedsurv.report.fidelity import MAX_PANELS, fidelity_figures
 from fedsurv.report.filling import fill
@@ -16,12 +16,13 @@ from fedsurv.report.genes import top_genes
 from fedsurv.results.cohort_table import LEFT_OUT, WITHHELD
 from fedsurv.results.equation import Equation
 from fedsurv.results.forest import Ratio, Row, forest_rows
-from fedsurv.results.headlines import headlines, ratio_name
+from fedsurv.results.headlines import effect_text, headlines, ratio_name
 from fedsurv.results.illustrations import Illustrations
 from fedsurv.results.labels import MEASURE_LABELS, METRIC_LABELS
 from fedsurv.results.plans import subgroup_rows
 from fedsurv.results.results import Results
 from fedsurv.results.summary import versions
+from fedsurv.results.treatment import arm_names
 from fedsurv.study.columns import label_of
 from fedsurv.study.models import MODELS
 
@@ -33,6 +34,8 @@ def render(template: str, **values: object) -> str:
         template,
         curve_figure=curve_figure,
         ratio_of=Ratio.of,
+        effect_text=effect_text,
+        arm_names=arm_names,
         metric_labels=METRIC_LABELS,
         versions=versions(),
         **values,
@@ -84,7 +87,7 @@ class Part:
             "forest": self.forest,
             "headlines": headlines(results, self.tables, self.forest),
             "ratio_name": ratio_name(results),
-            "equation": None if results.analyses else Equation.of(fit.model),
+            "equation": None if results.analyses or fit.treatment else Equation.of(fit.model),
             "model_name": MODELS[fit.model.study.method.model].description,
             "labels": dict(zip(results.study.covariates, labels_of(results.study.covariates), strict=True)),
         }
@@ -130,7 +133,7 @@ def _model_figures(
     if len(fit.losses) > 1 and not fit.inference:
         step = "Optimiser step" if fit.synthetic else "Rounds completed"
         figures["training"] = plots.training_curve(fit.losses, step)
-    if results.rehearsal and results.rehearsal.scores:
+    if results.rehearsal and results.rehearsal.scores and not fit.treatment:
         figures["arms"] = plots.arms(results.metrics)
     if illustrations.risk_groups:
         figures["risk_groups"] = plots.risk_groups(illustrations.risk_groups, study)
@@ -148,14 +151,32 @@ def _model_figures(
     if "over-time" in tables:
         panels = {str(label): rows for label, rows in tables["over-time"].groupby("label", sort=False)}
         figures["over-time"] = curves.ratio_panels(panels, "time", name, f"Time ({study.outcome.unit})")
+    if fit.treatment:  # such a model is not for predicting
+        return figures | _treatment_figures(results, tables)
     drawers = {
         "calibration": estimates.calibration,
+        "decision-curve": estimates.decision_curve,
         "importance": estimates.importance,
         "genes": top_genes,
     }
-    if results.performance_by_site:
-        drawers["validation"] = estimates.by_site
+    if "internal-external" in tables:
+        figures["internal-external"] = estimates.by_site(tables["internal-external"], summary=-1)
+    elif results.performance_by_site:
+        figures["validation"] = estimates.by_site(tables["validation"], summary=0)
     return figures | {name: draw(tables[name]) for name, draw in drawers.items() if name in tables}
+
+
+def _treatment_figures(results: Results, tables: dict[str, pd.DataFrame]) -> dict[str, Picture]:
+    study = results.fit.model.study
+    figures = {}
+    if "adjusted-curves" in tables and study.treatment is not None:
+        title = label_of(study.covariates, study.treatment)
+        figures["adjusted-curves"] = curves.steps(tables["adjusted-curves"], None, study.outcome, title)
+    if "overlap" in tables:
+        figures["balance"] = treatment.overlap_and_balance(tables["overlap"], tables["balance"])
+    if "by-site" in tables:
+        figures["by-site"] = treatment.by_site(tables["by-site"], ratio_name(results))
+    return figures
 
 
 def _in_pages(cohort: pd.DataFrame) -> list[list[list[str]]]:

@@ -42,7 +42,7 @@ def cohort_table(assessment: Assessment, names: list[str]) -> pd.DataFrame:
                 _overall_summary(census, at),
                 *(own.covariates.get(at) if own else None for own in sites),
             ]
-            cells = (WITHHELD if summary is None else _mean_and_sd(*summary) for summary in summaries)
+            cells = (WITHHELD if summary is None else mean_and_sd(*summary) for summary in summaries)
             rows.append([f"{column}, mean (SD)", *cells])
     return pd.DataFrame(rows, columns=["Characteristic", "All sites", *names])
 
@@ -133,6 +133,6 @@ def _with_share(count: float | None, patients: float) -> str:
     return WITHHELD if count is None else f"{count:,.0f} ({count / patients:.0%})"
 
 
-def _mean_and_sd(mean: float, sd: float) -> str:
+def mean_and_sd(mean: float, sd: float) -> str:
     decimals = int(np.clip(2 - np.floor(np.log10(sd or 1)), 0, 12))
     return f"{mean:,.{decimals}f} ({sd:,.{decimals}f})"

@@ -1,16 +1,70 @@
 """What was found, in the few sentences with which a report opens."""
 
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any
+
 import pandas as pd
 
-from fedsurv.results.forest import Row
+from fedsurv.results.forest import Ratio, Row
 from fedsurv.results.results import Results
+from fedsurv.results.treatment import arm_names
 from fedsurv.stats.response import EVENT
+from fedsurv.study.columns import label_of
 
 MOST_EFFECTS = 3
 
 
 def headlines(results: Results, tables: dict[str, pd.DataFrame], forest: list[Row]) -> list[str]:
-    return [*_patients(results, tables), *_effects(results, forest), *_performance(results)]
+    if "effects" in tables:
+        return [*_treatment(results, tables["effects"]), *_patients(results, tables)]
+    return [*_patients(results, tables), *_effects(results, forest), *_performance(results, tables)]
+
+
+def effect_text(row: Mapping[Hashable, Any], unit: str) -> str:
+    """Of a row of effects.csv or arms.csv."""
+    value, lower, upper = (row[key] for key in ("estimate", "lower", "upper"))
+    if row["measure"] == "hazard_ratio":
+        return str(Ratio(value, lower, upper))
+    if math.isnan(value):
+        return "not reached"
+    is_risk = row["measure"].startswith("risk")
+    factor = 100 if is_risk else 1
+    scale = row["time"] if row["time"] > 0 else value
+    decimals = 1 if is_risk else max(2 - math.floor(math.log10(scale or 1)), 0)
+    value, lower, upper = (
+        "not reached" if math.isnan(each) else f"{factor * each:z,.{decimals}f}"
+        for each in (value, lower, upper)
+    )
+    after = {"risk": "%", "risk_difference": " points"}.get(row["measure"], f" {unit}")
+    return f"{value}{after}" + ("" if math.isnan(row["lower"]) else f" ({lower} to {upper})")
+
+
+def _treatment(results: Results, effects: pd.DataFrame) -> list[str]:
+    study = results.fit.model.study
+    assert study.treatment is not None
+    control, treated = arm_names(study)
+    unit = study.outcome.unit
+    parts = []
+    for row in effects.to_dict("records"):
+        text = effect_text(row, unit)
+        if row["measure"] == "hazard_ratio":
+            parts.append(
+                f"{ratio_name(results).lower()} {text}"
+                + (f" in the period to {row['time']:g} {unit}" * (row["time"] > 0))
+            )
+        elif row["time"] == study.outcome.horizon:
+            what = (
+                "risk difference at"
+                if row["measure"] == "risk_difference"
+                else "difference in mean time without the event over"
+            )
+            parts.append(f"{what} {row['time']:g} {unit} {text}")
+    how = "weighted by the propensity" if study.method.exposure[1] else "by the Cox model"
+    return [
+        f"{label_of(study.covariates, study.treatment)} {treated} against {control}, {how}, with 95% "
+        f"intervals: {'; '.join(parts)}."
+    ]
 
 
 def _patients(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
@@ -46,12 +100,25 @@ def _effects(results: Results, forest: list[Row]) -> list[str]:
     return [f"{whole}: {name} {ratio}." for _, whole, ratio in chosen]
 
 
-def _performance(results: Results) -> list[str]:
+def _performance(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
     if results.analyses:
         return []
     if not results.performance:
         tested = results.metrics.get("federated", {}).get("c_index")
         return [f"The model's C-index on the test patients was {tested}."] if tested else []
+    if "i_squared" in tables.get("internal-external", ()) and results.scored_rows == "training":
+        pooled = {row["measure"]: row for row in tables["internal-external"].to_dict("records")}
+        named = {
+            "c_index": "the C-index",
+            "calibration_slope": "the calibration slope",
+            "observed_over_expected": "observed over expected events",
+        }
+        parts = [
+            f"{name} {own['value']:.2f} ({own['lower']:.2f} to {own['upper']:.2f})"
+            for measure, name in named.items()
+            if not math.isnan((own := pooled[measure])["value"])
+        ]
+        return [f"At sites that were left out in turn, pooled: {'; '.join(parts)}."]
     c_index = results.performance.measures["c_index"]
     where = {
         "held out": "on held-out patients",

@@ -51,7 +51,7 @@ class Illustrations:
 
 def illustrate(results: Results) -> Illustrations:
     fit = results.fit
-    rows = None if results.analyses else results.rows_at_hand
+    rows = None if results.analyses or fit.treatment else results.rows_at_hand
     profiles = {}
     if results.rehearsal and fit.synthetic:
         profiles = _profiles(fit.model.study, results.rehearsal.training_rows, fit.synthetic, results.floor)

@@ -9,4 +9,7 @@ SURVIVAL_LABELS = {
 }
 METRIC_LABELS = SURVIVAL_LABELS | {"auc": "AUC at horizon", "accuracy": "Accuracy", "f1": "F1"}
 # Those from validation at the sites.
-MEASURE_LABELS = METRIC_LABELS | {"observed_over_expected": "Observed / expected"}
+MEASURE_LABELS = METRIC_LABELS | {
+    "observed_over_expected": "Observed / expected",
+    "calibration_slope": "Calibration slope",
+}

@@ -47,7 +47,7 @@ def analyses_table(results: Results) -> pd.DataFrame:
 
 
 def subgroups_table(results: Results) -> pd.DataFrame:
-    """The effect that the plan is about, in each analysis that has it: the first that several of them share."""
+    """The effect that the plan is about, in each analysis that has it: its treatment, or the first they share."""
     columns = list(results.study.covariates)
     effects = {
         name: [
@@ -58,7 +58,10 @@ def subgroups_table(results: Results) -> pd.DataFrame:
         if "coef" in own.fit.model.weights
     }
     analyses_with = Counter(effect for own in effects.values() for effect in dict.fromkeys(own) if effect)
-    shared = next((effect for effect, analyses in analyses_with.items() if analyses > 1), None)
+    treatments = (own.study.method.exposure[0] for own in results.analyses.values())
+    shared = next(
+        (effect for effect in (*treatments, *analyses_with) if effect and analyses_with[effect] > 1), None
+    )
     if not shared:
         return pd.DataFrame()
     about = analyses_table(results).set_index("analysis")

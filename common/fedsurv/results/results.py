@@ -123,7 +123,7 @@ class Results:
     def performance(self) -> Performance | None:
         if self.rehearsal and self.rehearsal.options.leave_site_out:
             return self.rehearsal.performance
-        return self.finished.findings.performance
+        return self.finished.findings.scored.performance
 
     @property
     def performance_by_site(self) -> dict[str, dict[str, Measured]]:

@@ -12,6 +12,7 @@ from fedsurv.design.terms import labels_of
 from fedsurv.models.importance import permutation_importance
 from fedsurv.models.model import Model
 from fedsurv.progress import Progress, silent
+from fedsurv.results.centres import effects_by_site, internal_external
 from fedsurv.results.cohort_table import cohort_table
 from fedsurv.results.effects import (
     Test,
@@ -26,8 +27,9 @@ from fedsurv.results.flow import flow_tables
 from fedsurv.results.plans import analyses_table, subgroups_table
 from fedsurv.results.results import Results
 from fedsurv.results.shapes import curved_effects, effects_over_time
+from fedsurv.results.treatment import treatment_tables
 from fedsurv.stats.response import COMPETING, EVENT
-from fedsurv.stats.validation import Measured
+from fedsurv.stats.validation import AT_HORIZON, Measured
 from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
 
@@ -77,7 +79,7 @@ def _model_tables(results: Results, progress: Progress) -> dict[str, pd.DataFram
         tables["dropped-genes"] = pd.DataFrame(
             {"gene": [model.study.genes[at] for at in model.design.dropped_genes]}
         )
-    elif at_hand := results.rows_at_hand:
+    elif (at_hand := results.rows_at_hand) and not fit.treatment:
         tables["importance"] = importance(model, at_hand, progress)
     if results.rehearsal:
         tables["splits"] = pd.DataFrame(
@@ -88,7 +90,33 @@ def _model_tables(results: Results, progress: Progress) -> dict[str, pd.DataFram
     if performance := results.performance:
         tables["validation"] = _validation(performance, results.performance_by_site)
         tables["calibration"] = pd.DataFrame(performance.calibration)
-    return tables
+        tables["decision-curve"] = _net_benefit(performance)
+    scored = results.finished.findings.scored
+    tables["horizons"] = pd.DataFrame(
+        {"time": time, "measure": name, **asdict(own.measures[name])}
+        for time, own in scored.at_horizons.items()
+        if results.scored_rows != "site left out"
+        for name in AT_HORIZON
+    )
+    tables["by-site"] = effects_by_site(scored.by_site)
+    tables["internal-external"] = internal_external(scored.by_site)
+    return tables | treatment_tables(fit)
+
+
+def _net_benefit(performance: Performance) -> pd.DataFrame:
+    """Of acting on those at or above each calibration group's least risk t (Vickers and Elkin 2006).
+
+    It is the share of patients who are acted on and have the event, less t / (1 - t) for each who does not.
+    """
+    groups = pd.DataFrame(performance.calibration)
+    if len(groups) < 3:
+        return pd.DataFrame()
+    shares = groups.patients / groups.patients.sum()
+    true, false = ((shares * own)[::-1].cumsum()[::-1] for own in (groups.observed, 1 - groups.observed))
+    odds = groups.from_risk / (1 - groups.from_risk)
+    return pd.DataFrame(
+        {"threshold": groups.from_risk, "model": true - odds * false, "everyone": true[0] - odds * false[0]}
+    )
 
 
 def _labelled(table: pd.DataFrame, study: Study) -> pd.DataFrame:
@@ -107,7 +135,7 @@ def _rows_of_tables(results: Results) -> dict[str, str]:
     return (
         {"coefficients": "training" if results.fit.unshrunk else fitted, "genes": fitted}
         | dict.fromkeys(["curves", "incidence", "tests"], counted)
-        | dict.fromkeys(["validation", "calibration"], results.scored_rows)
+        | dict.fromkeys(["validation", "calibration", "decision-curve", "horizons"], results.scored_rows)
         | {"importance": results.kind_at_hand, "missingness": "read"}
         | {"splits": "site left out" if left_out else "test"}
     )

@@ -41,6 +41,16 @@ class StratumSums:
     exposure: Floats
     event_risk: Floats
     features: Floats  # (intervals, terms): each times its risk and exposure, where intervals are wanted
+    event_weight: Floats  # empty without weights
+
+    def per_event(self, events: Floats) -> "StratumSums":
+        """In units of the mean weight of each interval's events, so that those count as one each."""
+        if not len(self.event_weight):
+            return self
+        factor = events / np.where(self.event_weight > 0, self.event_weight, np.inf)
+        return StratumSums(
+            self.exposure * factor, self.event_risk * factor, self.features * factor[:, None], events
+        )
 
 
 @dataclass(frozen=True)
@@ -65,10 +75,13 @@ class Baseline:
         """By interval, for all strata end to end."""
         return np.concatenate([grid.events for grid in self.grids.values()])
 
-    def zeros(self, terms: int = 0) -> BaselineSums:
+    def zeros(self, terms: int = 0, *, weighted: bool = False) -> BaselineSums:
         strata = {
             number: StratumSums(
-                np.zeros(len(grid.events)), np.zeros(len(grid.events)), np.zeros((len(grid.events), terms))
+                np.zeros(len(grid.events)),
+                np.zeros(len(grid.events)),
+                np.zeros((len(grid.events), terms)),
+                np.zeros(len(grid.events) * weighted),
             )
             for number, grid in self.grids.items()
         }
@@ -84,18 +97,23 @@ class Baseline:
     ) -> BaselineSums:
         """``log_risk`` and ``stratum`` have shape (rows,). The sums of all periods add up."""
         overall = self.overall
-        risk = relative_risk(log_risk)
+        weight = np.ones(len(response)) if response.weight is None else response.weight
+        risk = weight * relative_risk(log_risk)
         cases = events_within(response, period)
         features = np.zeros((len(risk), 0)) if features is None else features
         strata = {}
         for number, grid in self.grids.items():
             rows = stratum == number
             exposure = Exposure(overall, response[rows], grid.cuts, period)
-            event_risk = sum_by_interval(response.stop[rows], (risk * cases)[rows], overall.edges[grid.cuts])
+            event_risk, event_weight = (
+                sum_by_interval(response.stop[rows], (each * cases)[rows], overall.edges[grid.cuts])
+                for each in (risk, weight)
+            )
             strata[number] = StratumSums(
                 np.maximum(exposure.sum_covering(risk[rows]), 0) * (grid.events > 0),
                 event_risk * (grid.events >= self.floor),
                 exposure.sum_covering(risk[rows, None] * features[rows]) * (grid.events > 0)[:, None],
+                event_weight[: 0 if response.weight is None else None],
             )
 
         cell = interval_of(response.stop[cases], overall.edges)
@@ -106,7 +124,7 @@ class Baseline:
     def cumulative_hazards(self, sums: BaselineSums, strata: int, ties: Ties) -> tuple[Floats, Floats]:
         """Times (times,), and H at them (strata, times). A stratum without a grid gets the others' mean."""
         curves = {
-            number: self._at_cuts(grid, sums.strata[number], ties) for number, grid in self.grids.items()
+            number: running_totals(self.by_cell(sums, number, ties))[self.cuts] for number in self.grids
         }
         sizes = [grid.events.sum() + 1e-12 for grid in self.grids.values()]
         mean = np.average(list(curves.values()), axis=0, weights=sizes)
@@ -123,7 +141,7 @@ class Baseline:
         rise = np.full((strata, len(times) - 1), np.nan)
         mean = np.zeros((*rise.shape, terms))
         for number, grid in self.grids.items():
-            own = sums.strata[number]
+            own = sums.strata[number].per_event(grid.events)
             exposure = np.where(own.exposure > 0, own.exposure, np.inf)
             interval = interval_of(times[1:], self.overall.edges[grid.cuts])
             rise[number] = (np.diff(self.overall.cumulative_hazard[grid.cuts]) / exposure)[interval]
@@ -137,7 +155,10 @@ class Baseline:
             cells[(cells > 0) & (self.overall.table.events[cells] >= self.floor) & self.of_everyone]
         )
 
-    def _at_cuts(self, grid: StratumGrid, sums: StratumSums, ties: Ties) -> Floats:
+    def by_cell(self, all_sums: BaselineSums, stratum: int, ties: Ties) -> Floats:
+        """One stratum's hazard in each cell of the fine grid."""
+        grid = self.grids[stratum]
+        sums = all_sums.strata[stratum].per_event(grid.events)
         overall = self.overall
         hazard = np.zeros(len(overall.hazard))
         all_events = sums_between(overall.table.events, np.arange(len(overall.edges)), grid.cuts)
@@ -154,7 +175,7 @@ class Baseline:
                 ratio = np.minimum(at_risk / event_risk, 1e8)
                 thinned = (digamma(ratio + 1) - digamma(ratio + 1 - events)) * ratio / at_risk
                 hazard[cells] = np.where(events > 1, thinned, hazard[cells])
-        return running_totals(hazard)[self.cuts]
+        return hazard
 
     def _with_steps(self, places: Floats) -> tuple[Floats, Ints]:
         """The cuts' times, and the ends of the stretch in which each full cell's events lie.

@@ -100,7 +100,9 @@ def infer(
         robust=Coefficients.pooled(coef, sandwich * np.outer(finite, finite), events - df),
         is_robust=robust,
         likelihood_ratio=ChiSquare.pooled(gains) if independent else None,
-        proportionality=_proportionality([at for _, at in maxima], finite, effects) if finite.any() else None,
+        proportionality=_proportionality([at for _, at in maxima], finite, effects)
+        if finite.any() and effects
+        else None,
     )
 
 

@@ -70,5 +70,20 @@ def incidence_slopes(own: Floats, other: Floats, *, subdistribution: bool) -> tu
     event_free, incidence = from_hazards(own, other, subdistribution=subdistribution)
     if subdistribution:
         return np.broadcast_to(1 - incidence[:, -1:], own.shape), np.zeros(own.shape)
-    later = incidence[:, -1:] - (incidence[:, 1:] + incidence[:, :-1]) / 2
-    return (event_free[:, 1:] + event_free[:, :-1]) / 2 - later, -later
+    later = incidence[:, -1:] - midway(incidence)
+    return midway(event_free) - later, -later
+
+
+def summary_slopes(own: Floats, other: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The same for one curve's sums with the ``weights`` (sums, intervals + 1): (sums, intervals) each."""
+    [event_free], [incidence] = from_hazards(own[None], other[None], subdistribution=False)
+
+    def after(per_edge: Floats) -> Floats:
+        return np.asarray(per_edge[:, :0:-1].cumsum(axis=1)[:, ::-1])
+
+    later = after(weights * incidence) - after(weights) * midway(incidence)
+    return after(weights) * midway(event_free) - later, -later
+
+
+def midway(at_edges: Floats) -> Floats:
+    return (at_edges[..., 1:] + at_edges[..., :-1]) / 2

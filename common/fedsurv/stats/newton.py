@@ -13,6 +13,7 @@ SMALLEST_GAIN = 1e-8
 SMALLEST_INFORMATION = 1e-9
 # A pivot that is this small beside the largest is rounding error.
 SMALLEST_PIVOT = 1e-15
+SMALLEST_SHARE = 1e-8  # of the information, below which a difference of two sums is rounding error
 LARGEST_STEP = 10.0  # per standard deviation of a feature
 
 
@@ -61,6 +62,13 @@ class Newton:
         """The full step, given the sums at ``coef``."""
         information = self._penalised_information(sums)
         return eliminate(information, self.estimable).solve(sums.gradient - self.penalty * self.coef)
+
+    def step_without(self, others: CoxSums, whole: CoxSums) -> Floats:
+        """The step for a part of the sums. A term that only the rest of ``whole`` tells of stays as it is."""
+        smallest = np.where(self.estimable, SMALLEST_SHARE * np.diag(whole.information), np.inf)
+        return Elimination(self._penalised_information(others), smallest).solve(
+            others.gradient - self.penalty * self.coef
+        )
 
     def _penalised_information(self, sums: CoxSums) -> Floats:
         return sums.information + self.penalty * np.eye(len(self.coef))

@@ -26,10 +26,11 @@ from fedsurv.stats.timegrid import interval_of, running_totals, sums_between
 
 @dataclass
 class IntervalSums:
-    """With mu = rate[k] exp(x b) exposure, which is a row's expected events in interval k."""
+    """With mu = rate[k] exp(x b) exposure, a row's expected events in interval k. All are weighted."""
 
     log_rates: float  # the sum over events of x b + log rate[k]
     observed: Floats  # (terms,): the sum over events of x
+    events: Floats  # (intervals,)
     expected: Floats  # (intervals,): of mu. The intervals of all strata lie end to end
     first: Floats  # (intervals, terms): of mu x
     second: Floats  # (terms, terms): of mu x x', over all intervals
@@ -37,12 +38,18 @@ class IntervalSums:
     @staticmethod
     def zeros(intervals: int, terms: int) -> "IntervalSums":
         return IntervalSums(
-            0.0, np.zeros(terms), np.zeros(intervals), np.zeros((intervals, terms)), np.zeros((terms, terms))
+            0.0,
+            np.zeros(terms),
+            np.zeros(intervals),
+            np.zeros(intervals),
+            np.zeros((intervals, terms)),
+            np.zeros((terms, terms)),
         )
 
-    def profiled(self, events: Floats) -> CoxSums:
+    def profiled(self) -> CoxSums:
         """The rates cancel from all but the information, which is exact where mu adds up to the events."""
         sums = CoxSums(self.log_rates, self.observed.copy(), self.second.copy())
+        events = self.events
         used = (events > 0) & (self.expected > 0)
         sums.log_likelihood -= math.fsum(events[used] * reproducible.log(self.expected[used]))
         for count, expected, first in zip(events[used], self.expected[used], self.first[used], strict=True):
@@ -73,9 +80,9 @@ class Rates:
     def at(self, coef: Floats) -> Floats:
         return np.asarray(self.rate * np.exp(np.clip(self.mean @ (self.coef - coef), -20, 20)))
 
-    def after(self, coef: Floats, sums: IntervalSums, events: Floats) -> "Rates":
+    def after(self, coef: Floats, sums: IntervalSums) -> "Rates":
         expected = np.where(sums.expected > 0, sums.expected, np.inf)
-        return Rates(coef, self.at(coef) * events / expected, sums.first / expected[:, None])
+        return Rates(coef, self.at(coef) * sums.events / expected, sums.first / expected[:, None])
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,7 @@ class IntervalBlock:
     exposure: Exposure
     cases: Ints  # among ``rows``
     interval: Ints  # of each case
+    weight: Floats  # of each row
 
 
 def interval_blocks(
@@ -102,12 +110,13 @@ def interval_blocks(
     for number, grid in baseline.grids.items():
         rows = np.flatnonzero(stratum == number)
         own = response[rows]
+        weight = np.ones(len(own)) if own.weight is None else own.weight
         intervals = slice(start, start := start + len(grid.events))
         for place, period in enumerate(periods_between(splits)):
             cases = np.flatnonzero(events_within(own, period))
             interval = interval_of(own.stop[cases], clock.edges[grid.cuts])
             exposure = Exposure(clock, own, grid.cuts, period, tied)
-            blocks.append(IntervalBlock(rows, place, intervals, exposure, cases, interval))
+            blocks.append(IntervalBlock(rows, place, intervals, exposure, cases, interval, weight))
     return blocks
 
 
@@ -124,10 +133,13 @@ class IntervalData:
         for block, x in self._blocks:
             rate = rates.at(coef)[block.intervals]
             risk = relative_risk(x @ coef)
+            cases = block.weight[block.cases]
             total.log_rates += float(
-                np.log(risk[block.cases] * np.maximum(rate[block.interval], 1e-300)).sum()
+                cases @ np.log(risk[block.cases] * np.maximum(rate[block.interval], 1e-300))
             )
-            total.observed += x[block.cases].sum(axis=0)
+            total.observed += cases @ x[block.cases]
+            total.events[block.intervals] += np.bincount(block.interval, cases, len(rate))
+            risk *= block.weight
             total.expected[block.intervals] += rate * block.exposure.sum_covering(risk)
             total.first[block.intervals] += rate[:, None] * block.exposure.sum_covering(risk[:, None] * x)
             total.second += (x.T * (risk * block.exposure.sum_within(rate))) @ x
@@ -139,8 +151,8 @@ class IntervalData:
         residuals = np.zeros(self._shape)
         for block, x in self._blocks:
             rate, mean, time = rates.rate[block.intervals], rates.mean[block.intervals], when[block.intervals]
-            risk = relative_risk(x @ coef)
-            observed = x[block.cases] - mean[block.interval]
+            risk = block.weight * relative_risk(x @ coef)
+            observed = block.weight[block.cases, None] * (x[block.cases] - mean[block.interval])
             squares = _squares(block.exposure, x, risk, mean)
             total.sums.gradient += observed.sum(axis=0)
             total.sums.information += squares(rate)

@@ -47,11 +47,16 @@ class RatioSums:
         return RatioSums(*np.zeros((5, len(MEASURES))))
 
     @staticmethod
-    def of(response: Response, curves: Curves, horizon: Horizon, unit: float = 1.0) -> "RatioSums":
+    def of(
+        response: Response, curves: Curves, horizon: Horizon, unit: float = 1.0, *, pairs: bool = True
+    ) -> "RatioSums":
         """Sums are in units of ``unit``, which changes no ratio. Their variances grow as rows cubed."""
         sums = RatioSums.zeros()
-        ratios = [*_concordances(response, curves), *_at_horizon(response, curves, horizon)]
-        for row, (both, influence) in enumerate(ratios):
+        ratios = [
+            *(_concordances(response, curves) if pairs else ()),
+            *_at_horizon(response, curves, horizon),
+        ]
+        for row, (both, influence) in enumerate(ratios, 0 if pairs else len(MEASURES) - len(AT_HORIZON)):
             covariance = influence @ influence.T / unit**2
             sums.numerator[row], sums.denominator[row] = both / unit
             sums.numerator_variance[row], sums.denominator_variance[row] = np.diag(covariance)
@@ -91,14 +96,17 @@ class CalibrationGroup:
     observed: float
     lower: float
     upper: float
+    from_risk: float  # the least that its patients can have been predicted
 
     @staticmethod
-    def of(patients: int, predicted: float, share: float, size: float) -> "CalibrationGroup":
+    def of(
+        patients: int, predicted: float, share: float, size: float, from_risk: float
+    ) -> "CalibrationGroup":
         """With Wilson's interval for a ``share`` of events in a sample of this ``size``."""
         shrinkage = Z_95**2 / size
         centre = (share + shrinkage / 2) / (1 + shrinkage)
         margin = np.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4) / (1 + shrinkage)
-        return CalibrationGroup(patients, predicted, share, centre - margin, centre + margin)
+        return CalibrationGroup(patients, predicted, share, centre - margin, centre + margin, from_risk)
 
 
 @dataclass(frozen=True)
@@ -145,7 +153,7 @@ class CalibrationSums:
     def merged(self, edges: Ints) -> "CalibrationSums":
         return CalibrationSums(*(np.add.reduceat(sums, edges[:-1]) for sums in vars(self).values()))
 
-    def group(self, number: int) -> CalibrationGroup:
+    def group(self, number: int, first_bin: int) -> CalibrationGroup:
         """The weighted share of events, with an interval at the sample size that the weights leave."""
         patients = self.patients[number]
         weight = self.weight[number]
@@ -153,7 +161,9 @@ class CalibrationSums:
         share = min(self.failed[number] / weight, 1.0)
         variance = (self.failed_squared[number] * (1 - 2 * share) + share**2 * squares) / weight**2
         size = share * (1 - share) / variance if variance > 1e-15 and 0 < share < 1 else weight**2 / squares
-        return CalibrationGroup.of(round(patients), self.predicted[number] / patients, share, size)
+        return CalibrationGroup.of(
+            round(patients), self.predicted[number] / patients, share, size, (first_bin / RISK_BINS) ** 2
+        )
 
 
 def _concordances(response: Response, curves: Curves) -> list[Ratio]:

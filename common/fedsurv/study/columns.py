@@ -122,6 +122,7 @@ class Outcome(Schema):
     entry: str | None = None
     id: str | None = None
     competing_values: tuple[Level, ...] = unless_set(())
+    horizons: Annotated[tuple[Time, ...], Field(max_length=5)] = unless_set(())
     rows: Literal["patients", "intervals"] = unless_set("patients")
 
     @property
@@ -138,7 +139,10 @@ class Outcome(Schema):
         if end is None or end >= self.max_time:
             return self
         grid = tuple(time for time in self.grid if time <= end) or (end,) if self.grid else None
-        return self.model_copy(update={"max_time": end, "horizon": min(self.horizon, end), "grid": grid})
+        horizons = tuple(time for time in self.horizons if time <= end)
+        return self.model_copy(
+            update={"max_time": end, "horizon": min(self.horizon, end), "grid": grid, "horizons": horizons}
+        )
 
     @property
     def time_name(self) -> str:
@@ -148,8 +152,17 @@ class Outcome(Schema):
     def named_times(self) -> list[float]:
         """Those that the time grid should have, the horizon first."""
         # Rounding can leave a point a hair from the horizon, and so an interval of no width.
-        apart = [time for time in self.grid or () if abs(time - self.horizon) > 1e-9 * self.max_time]
-        return [self.horizon, *sorted(set(apart))]
+        apart = [
+            time
+            for time in self.grid or ()
+            if min(abs(time - each) for each in self.all_horizons) > 1e-9 * self.max_time
+        ]
+        return [*self.all_horizons, *sorted(set(apart))]
+
+    @property
+    def all_horizons(self) -> list[float]:
+        """The main one first."""
+        return list(dict.fromkeys([self.horizon, *sorted(self.horizons)]))
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -158,7 +171,7 @@ class Outcome(Schema):
         _check_distinct(self.status_values)
         if self.rows == "intervals" and not (self.id and self.entry):
             raise ValueError('rows = "intervals" needs id, and entry for the start of each interval')
-        if self.horizon > self.max_time:
+        if max(self.all_horizons) > self.max_time:
             raise ValueError("horizon must not be later than max_time")
         if self.grid and max(self.grid) > self.max_time:
             raise ValueError("grid must not go past max_time")

@@ -56,6 +56,11 @@ class _Method(Schema):
         return False
 
     @property
+    def exposure(self) -> tuple[str | None, str | None]:
+        """The treatment, and the formula of its propensity."""
+        return None, None
+
+    @property
     def synthesis(self) -> "Synthesis | None":
         """Itself, if the model is fitted to synthetic patients."""
         return None
@@ -276,6 +281,9 @@ class ExactCox(_Settings):
     robust: StrictBool = False
     hazard: Literal["cause-specific", "subdistribution"] = "cause-specific"
     stratify_by_site: StrictBool = True
+    treatment: str | None = unless_set()
+    propensity: Line | None = unless_set()
+    estimand: Literal["ate", "att", "overlap"] = unless_set("ate")
     split_times: dict[str, Annotated[tuple[Time, ...], Field(min_length=1, max_length=MAX_SPLITS)]] = (
         unless_set({})
     )
@@ -292,6 +300,20 @@ class ExactCox(_Settings):
     @property
     def subdistribution(self) -> bool:
         return self.hazard == "subdistribution"
+
+    @property
+    def exposure(self) -> tuple[str | None, str | None]:
+        return self.treatment, self.propensity
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.propensity and not self.treatment:
+            raise ValueError("propensity needs a treatment")
+        if self.estimand != "ate" and not self.propensity:
+            raise ValueError("estimand needs a propensity formula; without one, curves are for all patients")
+        if self.treatment and self.ridge:
+            raise ValueError("a ridge would shrink the effect of the treatment, and leave it no interval")
+        return self
 
     @property
     def stratified_by(self) -> tuple[str, ...]:

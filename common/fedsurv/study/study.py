@@ -79,6 +79,25 @@ class Study(Schema):
         return sorted({time for times in self.method.periods.values() for time in times})
 
     @property
+    def treatment(self) -> int | None:
+        column = self.method.exposure[0]
+        return list(self.covariates).index(column) if column in self.covariates else None
+
+    @property
+    def of_propensity(self) -> "Study | None":
+        """With the propensity's formula in place of the outcome's."""
+        treatment, propensity = self.method.exposure
+        if not propensity:
+            return None
+        own = {"where": self.method.where, "censor_at": self.method.censor_at}
+        method = ExactCox(name="cox").model_copy(update=own | {"formula": f"{propensity} - `{treatment}`"})
+        return self.model_copy(update={"method": method})
+
+    @property
+    def formulas(self) -> list[Formula]:
+        return [each.formula for each in (self, self.of_propensity) if each]
+
+    @property
     def inputs(self) -> list[int]:
         """The covariates that its model predicts from."""
         return sorted(self.formula.covariates.union(self.strata))
@@ -95,7 +114,10 @@ class Study(Schema):
             where=None if None in conditions else " or ".join(map(str, conditions)),
             censor_at=max(method.censor_at or self.outcome.max_time for method in methods),
         )
-        return self.model_copy(update={"method": everyone, "analyses": {}}).as_followed
+        curves_by = tuple(list(self.covariates)[at] for at in self.groupings)
+        return self.model_copy(
+            update={"method": everyone, "analyses": {}, "curves_by": curves_by}
+        ).as_followed
 
     @property
     def of_everyone(self) -> "Study":
@@ -129,14 +151,18 @@ class Study(Schema):
             for column, covariate in self.covariates.items()
             if isinstance(covariate, Categorical) and len(covariate.levels) <= DEFAULT_CURVE_LEVELS
         ]
-        return self._level_counts(suitable[:DEFAULT_CURVES])
+        treatments = [self.method.exposure[0], *(keys.get("treatment") for keys in self.analyses.values())]
+        return self._level_counts(
+            sorted(suitable, key=lambda column: column not in treatments)[:DEFAULT_CURVES]
+        )
 
     @property
     def required(self) -> list[int]:
         """The covariates without which a row cannot be used."""
         if self.missing == "drop":
             return list(range(len(self.covariates)))
-        return sorted({covariate for each in self.each_analysis().values() for covariate in each.strata})
+        analyses = self.each_analysis().values()
+        return sorted({at for each in analyses for at in (*each.strata, each.treatment) if at is not None})
 
     @property
     def genes(self) -> tuple[str, ...]:
@@ -278,7 +304,33 @@ class Study(Schema):
         if not (self.formula.effects or self.expression):
             raise ValueError(f"{table}.formula leaves no term")
         self._check_periods(table)
+        self._check_treatment(table)
         method.check_size(len(self.columns), self.formula.width)
+
+    def _check_treatment(self, table: str) -> None:
+        if not (column := self.method.exposure[0]):
+            return
+        covariate = self.covariates.get(column)
+        if not (isinstance(covariate, Categorical) and len(covariate.levels) == 2):
+            raise ValueError(
+                f"{table}.treatment must be a covariate with two levels, of which the first is the control"
+            )
+        if not any(
+            len(effect) == 1 and effect[0].covariate == self.treatment for effect in self.formula.effects
+        ):
+            raise ValueError(
+                f"{table}.treatment must have an effect of its own in the formula, and be no stratum"
+            )
+        if self.outcome.rows == "intervals":
+            raise ValueError(
+                f"{table}.treatment needs one row per patient; a formula can have one that changes"
+            )
+        try:
+            propensity = self.formulas[1:]
+        except ValueError as error:
+            raise ValueError(f"{table}.propensity, {error}") from error
+        if any(self.treatment in each.covariates or not each.effects for each in propensity):
+            raise ValueError(f"{table}.propensity must have covariates, and not the treatment itself")
 
     def _check_periods(self, table: str) -> None:
         names = list(self.covariates)

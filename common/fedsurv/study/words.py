@@ -7,6 +7,7 @@ from fedsurv.study.study import Study
 def in_words(study: Study) -> str:
     method = study.method
     model = "a Fine-Gray model" if method.subdistribution else MODELS[method.model].description
+    treatment, propensity = method.exposure
     parts = [
         f"{model} of {method.formula or 'every covariate'}",
         *([] if method.exact else [f"by the method {method.name}"]),
@@ -15,6 +16,8 @@ def in_words(study: Study) -> str:
             f"with an effect of {column} that changes at {' and '.join(f'{time:g}' for time in times)}"
             for column, times in method.periods.items()
         ),
+        *([f"for the effect of {treatment}"] if treatment else []),
+        *([f"weighted by its propensity given {propensity}"] if propensity else []),
         f"among patients with {method.where}" if method.where else "among all patients",
         f"followed for {study.followed.max_time:g} {study.outcome.unit}",
     ]

@@ -86,8 +86,10 @@ def simulate(
         rehearsal = Rehearsal(options, intake, first_split, scores[name], notices, policy.limits)
         if not left_out[name]:
             return rehearsal
-        outcome = findings.fit.model.study.outcome
-        performance, by_site = performance_at_hand(left_out[name], outcome, policy.min_total)
+        own = findings.fit.model.study
+        performance, by_site = performance_at_hand(
+            left_out[name], own.outcome, policy.min_total, has_slope=not own.classifies
+        )
         if performance and findings.sample:
             performance = safe_beside(findings.sample, performance, on_training=True)
         return replace(rehearsal, performance=performance, by_site=by_site)

@@ -1,9 +1,10 @@
 """What follows a fit, in two round trips: tests by group, validation at the sites, and figures by site."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from fedsurv.analyses.assessment.by_site import BySite, CoxTotals, fit_by_site
 from fedsurv.analyses.assessment.gene_modules import ProductQuery, gene_modules
 from fedsurv.analyses.assessment.groups import GroupCurve, GroupQuery, Groups, survival_curves
 from fedsurv.analyses.assessment.incidence import Incidence, IncidenceQuery, incidence_curves
@@ -18,14 +19,27 @@ from fedsurv.analyses.assessment.performance import (
 from fedsurv.analyses.assessment.performance import ValidationQuery as ValidationQuery
 from fedsurv.analyses.census import Census
 from fedsurv.analyses.census.points import labels_of
+from fedsurv.analyses.sample import Sample
 from fedsurv.arrays import Bools
 from fedsurv.errors import some_of
-from fedsurv.models.model import Model as Model
+from fedsurv.models.model import Model
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, from_each_site, given, together, total_of
 from fedsurv.study import Study
 from fedsurv.study.models import MODELS as MODELS
 
 MANY_LEFT = 4  # floors
+
+
+Fitted = tuple[Sample, Model, CoxTotals | None]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Of one model."""
+
+    performance: Performance | None = None  # None if there are too few patients or events to score
+    at_horizons: dict[float, Performance] = field(default_factory=dict)  # the further ones
+    by_site: BySite = field(default_factory=BySite)
 
 
 @dataclass(frozen=True)
@@ -88,25 +102,38 @@ def assessment_quotas(study: Study) -> Quotas:
 
 
 def assess(
-    run: Run, census: Census, scored: list[RiskCountQuery], *, by_site: bool = True
-) -> Procedure[tuple[Assessment, list[Performance | None]]]:
-    """``scored`` has each model. The figures ``by_site`` include the performance of the first."""
+    run: Run, census: Census, fitted: list[Fitted], *, is_plan: bool = False
+) -> Procedure[tuple[Assessment, list[Scored]]]:
+    """The figures by site include the performance of the one model, unless it is a plan's."""
     offering = OfferQuery(census, census.counts.held_out >= census.floor)
+    queries = [RiskCountQuery(sample, model).at_each_horizon() for sample, model, _ in fitted]
     (curve, groups), modules, counts, offers, merges, incidence = yield from together(
         survival_curves(census),
-        gene_modules(census, scored[0].model) if by_site else given({}),
-        together(*map(total_of, scored)),
+        given({}) if is_plan else gene_modules(census, queries[0][0].model),
+        together(*(together(*map(total_of, own)) for own in queries)),
         from_each_site(offering),
         total_of(MergeQuery(offering)),
         incidence_curves(census),
     )
     census.note_points(run)
-    scorings = list(map(Scoring, scored, counts))
+    scorings = [list(map(Scoring, *own)) for own in zip(queries, counts, strict=True)]
     releases = Releases.of(census, offers, merges, run.sites)
-    performances, own_figures = yield from together(
-        together(*map(measure_performance, scorings)),
-        figures_by_site(run, offering, scorings[0] if by_site else None, releases),
+
+    def score(own: list[Scoring], totals: CoxTotals | None) -> Procedure[Scored]:
+        by_site, performance, *further = yield from together(
+            fit_by_site(totals, own[0], offering, releases, len(run.sites)), *map(measure_performance, own)
+        )
+        at_horizons = {
+            each.query.outcome.horizon: measured
+            for each, measured in zip(own[1:], further, strict=True)
+            if measured
+        }
+        return Scored(performance, at_horizons, by_site)
+
+    scored, own_figures = yield from together(
+        together(*(score(own, totals) for own, (_, _, totals) in zip(scorings, fitted, strict=True))),
+        figures_by_site(run, offering, None if is_plan else scorings[0][0], releases),
     )
     vetoed = census.comparison.hides_sites or any(Offer.VETO in own for own in offers.values())
     assessment = Assessment(census, curve, groups, incidence, own_figures, releases.merged, vetoed, modules)
-    return assessment, performances
+    return assessment, scored

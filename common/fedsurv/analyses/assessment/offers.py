@@ -49,7 +49,7 @@ def own_counts(census: Census, site: Site) -> OwnCounts:
         events = int(cohort.event.sum())
         counts = [{"patients": len(cohort)}, {"events": events, "censored": len(cohort) - events}, {}]
         for cells, covariate in zip(cohort.values.T, census.study.covariates.values(), strict=False):
-            counts.append(_cell_counts(cells, covariate, _smallest_cell(census, site)))
+            counts.append(_cell_counts(cells, covariate, smallest_cell(census, site)))
         return dict(zip(topics_of(census.study), counts, strict=True))
 
     return census.rows(site).cached(f"own counts to {site.min_cell}", census, count)
@@ -72,13 +72,13 @@ class OfferQuery(Query[Floats]):
         census = self.census
         counts = own_counts(census, site)
         offers = self.by_policy(site)
-        close = site.history.too_close(census.selection.parts(site), counts, _smallest_cell(census, site))
+        close = site.history.too_close(census.selection.parts(site), counts, smallest_cell(census, site))
         offers[[topic in close for topic in counts]] = Offer.VETO
         return offers
 
     def by_policy(self, site: Site) -> Floats:
         census = self.census
-        smallest = _smallest_cell(census, site)
+        smallest = smallest_cell(census, site)
 
         def offer(counts: Iterable[float], enough: bool) -> Offer:
             cells = np.array(list(counts))
@@ -190,13 +190,13 @@ def choose_releases(offers: dict[str, Floats], everyone: list[str]) -> list[set[
     return releasing
 
 
-def _smallest_cell(census: Census, site: Site) -> int:
+def smallest_cell(census: Census, site: Site) -> int:
     return max(site.min_cell, census.floor)
 
 
 def _needs_merged(census: Census, site: Site, covariate: int) -> Bools:
     counts = list(own_counts(census, site).values())[FIRST_COVARIATE + covariate]
-    return merged_cells(np.array(list(counts.values()), dtype=np.float64), _smallest_cell(census, site))
+    return merged_cells(np.array(list(counts.values()), dtype=np.float64), smallest_cell(census, site))
 
 
 def _cell_counts(cells: Floats, covariate: Covariate, smallest: int) -> dict[str, int]:

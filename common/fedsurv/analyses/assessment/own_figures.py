@@ -21,6 +21,7 @@ from fedsurv.protocol.analysis import Procedure, Run, from_each_site
 from fedsurv.protocol.query import Query
 from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.protocol.site import Site
+from fedsurv.stats.calibration_slope import SlopeSums
 from fedsurv.stats.validation import Measured, RatioSums
 from fedsurv.study import Categorical, Covariate
 
@@ -43,6 +44,7 @@ class Figures:
     patients: float
     events: float
     performance: RatioSums
+    slope: SlopeSums
     covariates: dict[int, Floats]  # as in ``OwnFigures``, but a number's are in units of its typical span
 
 
@@ -64,7 +66,13 @@ class FiguresQuery(Query[Figures]):
             at: np.zeros(len(covariate.levels) + 1 if isinstance(covariate, Categorical) else 2)
             for at, covariate in enumerate(self._covariates)
         }
-        return Figures(0.0, 0.0, RatioSums.zeros(), covariates)
+        return Figures(
+            0.0,
+            0.0,
+            RatioSums.zeros(),
+            SlopeSums.zeros(wanted=bool(self.scoring and self.scoring.query.has_slope)),
+            covariates,
+        )
 
     def compute(self, site: Site) -> Figures:
         released = np.array([site.name in sites for sites in self.releases.sites])
@@ -81,6 +89,9 @@ class FiguresQuery(Query[Figures]):
             performance=self.scoring.ratio_sums(site)
             if self.scoring and released[PERFORMANCE]
             else RatioSums.zeros(),
+            slope=self.scoring.slope_sums(site)
+            if self.scoring and released[PERFORMANCE]
+            else self.blank().slope,
             covariates=covariates,
         )
 
@@ -93,7 +104,9 @@ class FiguresQuery(Query[Figures]):
         }
         events = figures.events if site in releasing[EVENTS] else None
         performance = (
-            figures.performance.measures() if self.scoring and site in releasing[PERFORMANCE] else None
+            figures.performance.measures() | figures.slope.measures()
+            if self.scoring and site in releasing[PERFORMANCE]
+            else None
         )
         return OwnFigures(figures.patients, events, covariates, performance)
 

@@ -15,6 +15,7 @@ from fedsurv.protocol.analysis import Procedure, Quotas, total_of
 from fedsurv.protocol.layout import Reply, flatten, unflatten
 from fedsurv.protocol.query import Sum, require, require_counts
 from fedsurv.protocol.site import Site
+from fedsurv.stats.calibration_slope import SlopeSums
 from fedsurv.stats.censoring import CensoringCurve, Horizon, failed_and_lost, within_reach
 from fedsurv.stats.curves import Curves
 from fedsurv.stats.life_table import FineCounts, ProductLimit
@@ -29,7 +30,7 @@ from fedsurv.stats.validation import (
     RatioSums,
     counts_by_risk,
 )
-from fedsurv.study import Outcome
+from fedsurv.study import Outcome, Study
 
 CALIBRATION_GROUPS = 10
 FEWEST_PER_CALIBRATION_GROUP = 40
@@ -51,7 +52,7 @@ class Performance:
             patients = round(rounded(group.patients, floor))
             observed = min(rounded(group.observed * patients, floor) / patients, 1)
             predicted = float(f"{group.predicted:.2g}")
-            groups.append(CalibrationGroup.of(patients, predicted, observed, patients))
+            groups.append(CalibrationGroup.of(patients, predicted, observed, patients, group.from_risk))
         expected = sum(group.patients * group.predicted for group in groups)
         steps = dict.fromkeys(self.measures, 0.001) | {"observed_over_expected": floor / max(expected, 1)}
         return replace(
@@ -116,6 +117,23 @@ class RiskCountQuery(Sum[RiskCounts]):
 
     sample: Sample
     model: Model
+    horizon: float | None = None  # one of the further ones
+
+    @property
+    def outcome(self) -> Outcome:
+        outcome = self.sample.study.outcome
+        return outcome.model_copy(update={"horizon": self.horizon}) if self.horizon else outcome
+
+    @property
+    def has_slope(self) -> bool:
+        """On the patients that it was fitted to, that of an exact fit is one."""
+        study = self.model.study
+        is_apparent = study.method.exact and not self.held_out and not self.sample.is_new
+        return not (self.horizon or study.classifies or is_apparent)
+
+    def at_each_horizon(self) -> list["RiskCountQuery"]:
+        further = [] if self.model.study.classifies else self.outcome.all_horizons[1:]
+        return [self, *(replace(self, horizon=horizon) for horizon in further)]
 
     @property
     def held_out(self) -> bool:
@@ -127,12 +145,12 @@ class RiskCountQuery(Sum[RiskCounts]):
         return edges[[0, -1]] if self.sample.subset.is_narrowed else edges
 
     def blank(self) -> RiskCounts:
-        outcome = self.sample.study.outcome
+        outcome = self.outcome
         fine = FineCounts.zeros(self.edges, delayed=bool(outcome.entry))
         return RiskCounts(fine, np.zeros(RISK_BINS), 0.0, 0.0, np.zeros(int(bool(outcome.competing_values))))
 
     def compute(self, site: Site) -> RiskCounts:
-        return RiskCounts.of(*self.predictions(site), self.sample.study.outcome, self.edges)
+        return RiskCounts.of(*self.predictions(site), self.outcome, self.edges)
 
     def check(self, total: RiskCounts) -> None:
         require_fine_counts(total.fine)
@@ -146,7 +164,7 @@ class RiskCountQuery(Sum[RiskCounts]):
     def predictions(self, site: Site) -> tuple[Response, Curves]:
         rows = self.sample.rows(site).by_patient()
         cohort = rows.scored(self.held_out)
-        return cohort.response, rows.cached("curves", self, lambda: self.model.curves(cohort.values))
+        return cohort.response, rows.cached("curves", self.model, lambda: self.model.curves(cohort.values))
 
 
 @dataclass(frozen=True)
@@ -160,24 +178,36 @@ class Scoring:
         response, curves = self.query.predictions(site)
         sample = self.query.sample
         censoring = self.counts.censoring(sample.census.grid.overall, sample.floor)
-        return response, curves, Horizon.at_site(response, sample.study.outcome.horizon, censoring)
+        return response, curves, Horizon.at_site(response, self.query.outcome.horizon, censoring)
 
     def ratio_sums(self, site: Site) -> RatioSums:
         unit = max(self.counts.patients, 1)  # so that a large site's sums fit in a share
-        return site.frozen.cached("ratios", self, lambda: RatioSums.of(*self.at_site(site), unit))
+        return site.frozen.cached(
+            "ratios", self, lambda: RatioSums.of(*self.at_site(site), unit, pairs=not self.query.horizon)
+        )
+
+    def slope_sums(self, site: Site) -> SlopeSums:
+        if not self.query.has_slope:
+            return SlopeSums.zeros(wanted=False)
+        return site.frozen.cached(
+            "slope", self, lambda: SlopeSums.of(*self.query.predictions(site), self.query.outcome.horizon)
+        )
 
 
 @dataclass(frozen=True)
 class ValidationSums:
     ratios: RatioSums
     calibration: CalibrationSums
+    slope: SlopeSums
 
-    def performance(self, patients: int, floor: int, *, held_out: bool) -> Performance:
+    def performance(self, patients: int, floor: int, cuts: Ints, *, held_out: bool) -> Performance:
         """Calibration groups are merged until none has few patients, with an event or without."""
         sums = self.calibration
         outcomes = np.array([sums.patients, sums.cases, sums.controls])
-        merged = sums.merged(joined_intervals(outcomes, floor))
-        measures = self.ratios.measures()
+        edges = joined_intervals(outcomes, floor)
+        merged = sums.merged(edges)
+        first_bins = np.append(0, cuts)[edges[:-1]]
+        measures = self.ratios.measures() | self.slope.measures()
         # Sites that do not reach the horizon can take most of its events with them.
         if too_few := is_small(outcomes.sum(axis=1), floor).any():
             measures |= dict.fromkeys(AT_HORIZON, Measured(np.nan, np.nan, np.nan, np.nan))
@@ -187,7 +217,7 @@ class ValidationSums:
             patients=patients,
             at_horizon=0 if too_few else round(sums.patients.sum()),
             measures=measures,
-            calibration=[merged.group(int(number)) for number in shown],
+            calibration=[merged.group(int(number), int(first_bins[number])) for number in shown],
         )
 
 
@@ -200,18 +230,23 @@ class ValidationQuery(Sum[ValidationSums]):
     cuts: Ints
 
     def blank(self) -> ValidationSums:
-        return ValidationSums(RatioSums.zeros(), CalibrationSums.zeros(len(self.cuts) + 1))
+        return ValidationSums(
+            RatioSums.zeros(),
+            CalibrationSums.zeros(len(self.cuts) + 1),
+            SlopeSums.zeros(wanted=self.scoring.query.has_slope),
+        )
 
     def compute(self, site: Site) -> ValidationSums:
         calibration = CalibrationSums.of(*self.scoring.at_site(site), self.cuts)
-        return ValidationSums(self.scoring.ratio_sums(site), calibration)
+        return ValidationSums(self.scoring.ratio_sums(site), calibration, self.scoring.slope_sums(site))
 
     def check(self, total: ValidationSums) -> None:
         require_counts(total.calibration.patients)
         require(flatten(total.calibration) >= -1e-6, "weights and risks are not negative")
 
 
-SCORING_QUOTAS: Quotas = {RiskCountQuery: 1, ValidationQuery: 1}
+def scoring_quotas(study: Study) -> Quotas:
+    return dict.fromkeys((RiskCountQuery, ValidationQuery), len(study.outcome.all_horizons))
 
 
 def measure_performance(scoring: Scoring) -> Procedure[Performance | None]:
@@ -219,8 +254,11 @@ def measure_performance(scoring: Scoring) -> Procedure[Performance | None]:
     sample = scoring.query.sample
     if not counts.can_score(sample.floor):
         return None
-    sums = yield from total_of(ValidationQuery(scoring, counts.cuts(sample.floor)))
-    performance = sums.performance(counts.patients, sample.floor, held_out=scoring.query.held_out)
+    cuts = counts.cuts(sample.floor)
+    sums = yield from total_of(ValidationQuery(scoring, cuts))
+    performance = sums.performance(counts.patients, sample.floor, cuts, held_out=scoring.query.held_out)
+    if scoring.query.horizon:  # two horizons can lie few events apart
+        return performance.rounded(sample.floor)
     return safe_beside(sample, performance, on_training=not scoring.query.held_out)
 
 
@@ -242,7 +280,7 @@ def safe_beside(sample: Sample, performance: Performance, *, on_training: bool) 
 
 
 def performance_at_hand(
-    predictions: dict[str, tuple[Response, Curves]], outcome: Outcome, floor: int
+    predictions: dict[str, tuple[Response, Curves]], outcome: Outcome, floor: int, *, has_slope: bool
 ) -> tuple[Performance | None, dict[str, dict[str, Measured]]]:
     """As the sites would measure it, each with its own model. Also gives the figures by site."""
     edges = fine_grid_of(outcome).edges
@@ -258,9 +296,16 @@ def performance_at_hand(
         sums[site] = ValidationSums(
             RatioSums.of(response, curves, horizon),
             CalibrationSums.of(response, curves, horizon, counts.cuts(floor)),
+            SlopeSums.of(response, curves, outcome.horizon) if has_slope else SlopeSums.zeros(wanted=False),
         )
-    by_site = {site: own.ratios.measures() for site, own in sums.items() if own_counts[site].can_score(floor)}
-    return _total(list(sums.values())).performance(counts.patients, floor, held_out=True), by_site
+    by_site = {
+        site: own.ratios.measures() | own.slope.measures()
+        for site, own in sums.items()
+        if own_counts[site].can_score(floor)
+    }
+    return _total(list(sums.values())).performance(
+        counts.patients, floor, counts.cuts(floor), held_out=True
+    ), by_site
 
 
 def _total(replies: list[Reply]) -> Reply:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedsurv.analyses.census.selection import Selection
 from fedsurv.arrays import Bools, Floats
-from fedsurv.design.terms import Band
+from fedsurv.design.terms import Term
 from fedsurv.privacy.small_numbers import is_small
 from fedsurv.protocol.analysis import Procedure, Run, total_of
 from fedsurv.protocol.history import Key, Part
@@ -18,11 +18,11 @@ from fedsurv.study import Study
 
 @dataclass(frozen=True)
 class Group:
-    """The training patients of an analysis, or those of them in a band, followed until ``end``."""
+    """The training patients of an analysis, or those of them in a band or an arm, followed until ``end``."""
 
     study: Study
     end: float
-    band: Band | None = None
+    band: Term | None = None
 
     def members(self, selection: Selection, site: Site) -> Bools:
         """Among the selected training patients."""

@@ -96,7 +96,8 @@ def factors_of(study: Study) -> list[int]:
     variables = (
         variable
         for each in study.each_analysis().values()
-        for variable in (*each.formula.variables, *each.formula.strata)
+        for formula in each.formulas
+        for variable in (*formula.variables, *formula.strata)
     )
     return sorted({each.covariate for each in variables if isinstance(each, Factor) and each.is_plain})
 

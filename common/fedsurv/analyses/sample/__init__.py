@@ -1,5 +1,6 @@
 """The patients, terms and intervals of one analysis, within the cohort that the census counted."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,16 +17,16 @@ from fedsurv.analyses.sample.terms import designs_of, moments_of, usable_terms
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.design.design import Design
 from fedsurv.design.knots import unplaced, with_knots
-from fedsurv.design.time_grid import TimeGrid, place_among, stratum_grid
+from fedsurv.design.time_grid import TimeGrid, joined_cuts, stratum_grid
 from fedsurv.errors import InputError
-from fedsurv.privacy.small_numbers import Limits, is_small, joined_intervals
+from fedsurv.privacy.small_numbers import Limits, is_small
 from fedsurv.protocol.analysis import Procedure, Quotas, together, total_of
 from fedsurv.protocol.query import require, require_counts
 from fedsurv.protocol.site import Rows, Site
 from fedsurv.stats.baseline import Baseline
 from fedsurv.stats.exposure import Subdistribution
 from fedsurv.stats.life_table import ProductLimit
-from fedsurv.stats.response import EVENT
+from fedsurv.stats.response import EVENT, Response
 from fedsurv.stats.timegrid import sums_between
 from fedsurv.study import Study
 
@@ -68,6 +69,13 @@ class Events:
 
 
 @dataclass(frozen=True)
+class Weighting:
+    of: Callable[[Site, int], Floats]  # the training rows, for each imputation
+    largest: float
+    least_events: int
+
+
+@dataclass(frozen=True)
 class Sample:
     subset: Subset
     sizes: Sizes
@@ -78,7 +86,9 @@ class Sample:
     has_repeats: bool = False  # whether a patient has more than one event
     is_incomplete: bool = False  # whether one lacks a value that the model uses
     exact_events: bool = True  # whether results may count them exactly
+    is_new: bool = False  # whether the model was fitted to others
     imputations: Imputations | None = None
+    weighting: Weighting | None = None
 
     @property
     def census(self) -> Census:
@@ -111,6 +121,11 @@ class Sample:
         return self.subset.rows(site)
 
     @property
+    def is_filled_in(self) -> bool:
+        """With means, after which the usual errors do not hold."""
+        return self.is_incomplete and self.study.missing == "impute"
+
+    @property
     def tables(self) -> int:
         """How many times the model is fitted."""
         return self.imputations.count if self.imputations and self.is_incomplete else 1
@@ -122,13 +137,22 @@ class Sample:
         completed = self.imputations.completed(site, table)
         return completed[self.subset.among_cohort(site)] if self.subset.is_narrowed else completed
 
+    def response(self, site: Site, cause: int, table: int) -> Response:
+        """Of the training rows, with that cause as the event, and with any weights."""
+        response = self.rows(site).training.response.of_cause(cause)
+        return replace(response, weight=self.weighting.of(site, table)) if self.weighting else response
+
+    @property
+    def least_events(self) -> int:
+        """In an interval. Under weights, enough that no patient outweighs the others."""
+        return max(self.floor, self.weighting.least_events if self.weighting else 0)
+
     def baseline(self, cause: int, least_events: int = 0) -> Baseline:
         own = self.by_cause[cause]
-        horizon = own.grid.horizon if needs_own_counts(self.census.study, self.study) else None
+        preferred = own.grid.horizons if needs_own_counts(self.census.study, self.study) else []
+        least_events = max(self.least_events, least_events)
         grids = {
-            stratum: stratum_grid(
-                own.counted, events, own.first_events[stratum], max(self.floor, least_events), horizon
-            )
+            stratum: stratum_grid(own.counted, events, own.first_events[stratum], least_events, preferred)
             for stratum, events in own.events.items()
         }
         return Baseline(own.grid.overall, own.grid.cuts, grids, self.floor, not self.subset.is_narrowed)
@@ -152,7 +176,7 @@ class Sample:
 def needs_own_counts(cohort: Study, study: Study) -> bool:
     """Otherwise the census has all that it needs."""
     method = study.method
-    is_plain = study.outcome.is_plain and not (method.formula or method.periods)
+    is_plain = study.outcome.is_plain and not (method.formula or method.periods or method.exposure[0])
     return not (is_plain and method == cohort.method)
 
 
@@ -183,6 +207,7 @@ def whole_cohort(census: Census, design: Design | None = None) -> Sample:
         *designs,
         by_cause={EVENT: Events(grid, grid.cuts, events, events)},
         notices=census.without_terms + _notices(census.study, sizes, census.floor),
+        is_new=bool(design),
         is_incomplete=any(counts.cells(at)[-1] for at in counts.known),
     )
 
@@ -240,7 +265,7 @@ def _count_events(subset: Subset, sizes: Sizes, cause: int) -> Procedure[Events]
             sums_between(own.table.events, cells, grid.cuts),
             first_events,
             census.floor,
-            grid.horizon,
+            grid.horizons,
         ).cuts
         if study.method.exact:  # a network's intervals are those of both causes together
             grid = replace(grid, cuts=cuts, shown=np.intersect1d(grid.shown, cuts))
@@ -250,7 +275,7 @@ def _count_events(subset: Subset, sizes: Sizes, cause: int) -> Procedure[Events]
         events = sums_between(grid.overall.table.events, cells, counted)
         followed = events[grid.edges[:-1] < study.outcome.max_time].sum()
         size = SUBGROUP_INTERVAL * census.floor * followed // sizes.events[cause - EVENT]
-        counted = counted[joined_intervals(events[None], int(size), place_among(counted, grid.horizon))]
+        counted = joined_cuts(counted, events, int(size), grid.horizons)
     events, first = yield from total_of(EventQuery(study, subset.rows, cause, grid.overall.edges[counted]))
     strata = np.flatnonzero(sizes.by_stratum >= census.floor).tolist()
     return Events(grid, counted, {at: events[at] for at in strata}, {at: first[at] for at in strata})

@@ -138,7 +138,8 @@ class SampleQuery(Sum[SampleCounts]):
             cohort.patients_by(np.where(response.cause == cause, period, -1), periods) for cause in causes
         ]
         repeats = np.sum(np.bincount(cohort.place_of_patient, response.cause != CENSORED) > 1)
-        incomplete = response.count_patients(np.isnan(cohort.values[:, study.inputs].sum(axis=1)))
+        used = sorted(set(study.inputs).union(*(formula.covariates for formula in study.formulas)))
+        incomplete = response.count_patients(np.isnan(cohort.values[:, used].sum(axis=1)))
         return SampleCounts(
             sizes,
             with_event=np.minimum(with_event, self.floor),

@@ -12,7 +12,7 @@ from fedsurv.analyses.census.counts import causes_of
 from fedsurv.analyses.census.groups import Group, GroupDifferenceQuery, among_frozen, close_to_earlier
 from fedsurv.arrays import Bools, Floats
 from fedsurv.design.cells import columns_of
-from fedsurv.design.terms import Band
+from fedsurv.design.terms import Indicator
 from fedsurv.privacy.overlaps import SPARE_ROWS, Span, residuals_and_sketch
 from fedsurv.privacy.small_numbers import is_small
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, together, total_of
@@ -74,8 +74,10 @@ def is_narrowed(cohort: Study, study: Study) -> bool:
 def groups_of(cohort: Study, study: Study) -> list[Group]:
     """Those that an analysis sums over, beyond the cohort and its levels. Its own patients come first."""
     end = study.outcome.max_time
-    bands = [part for each in study.formula.variables if isinstance(each, Cut) for part in columns_of(each)]
-    within = [Group(study, end, band) for band in bands if isinstance(band, Band)]
+    cuts = (each for formula in study.formulas for each in formula.variables if isinstance(each, Cut))
+    within = [Group(study, end, band) for cut in dict.fromkeys(cuts) for band in columns_of(cut)]
+    if study.treatment is not None and is_narrowed(cohort, study):
+        within += [Group(study, end, Indicator(covariate=study.treatment, level=arm)) for arm in (0, 1)]
     within += [Group(study, time) for time in study.split_times]
     return [Group(study, end), *within] if within or is_narrowed(cohort, study) else []
 

@@ -1,0 +1,135 @@
+"""A treatment's effect under masks, against values frozen from R by reference/plans.R."""
+
+import numpy as np
+import pytest
+from pydantic import ValidationError
+
+from fedsurv.errors import InputError
+from fedsurv.results.tables import build_tables
+from fedsurv.stats.meta_analysis import Pooled
+from frozen_r import R, agree
+from plans import COMPETING, PATIENTS, fitted, rehearse, study_of
+
+WEIGHTED = {"formula": "arm", "treatment": "arm", "propensity": "ns(age, 40, 55, 70, 85) + stage + log(crp)"}
+STANDARDISED = {"formula": "arm + age + stage", "treatment": "arm", "stratify_by_site": False}
+
+
+@pytest.mark.parametrize("estimand", ["ate", "att", "overlap"])
+def test_the_weighted_fit_and_its_curves_match_r(estimand):
+    _, tables = fitted(**WEIGHTED, estimand=estimand)
+    ratio = tables["effects"].set_index("measure").loc["hazard_ratio"]
+    agree([np.log(ratio.estimate), ratio.se**2], [*R[estimand, "coef"], *R[estimand, "covariance"]])
+    age = tables["balance"].set_index("term").loc["age"]
+    agree([age.smd_before, age.smd_after], R[estimand, "smd of age"])
+    for arm, curve in tables["adjusted-curves"].query("time > 0").groupby("level"):
+        survival, se = (R[f"{estimand} {arm}", what][curve.time.astype(int)] for what in ("survival", "se"))
+        assert len(curve) > 12
+        assert abs((curve.survival - survival) / se).max() < 0.25
+        assert curve.se.to_numpy() == pytest.approx(se, rel=0.12)
+        own = tables["arms"].query("arm == @arm").set_index("measure")
+        assert abs(own.estimate["rmst"] - R[f"{estimand} {arm}", "rmst"]) < own.se["rmst"] / 4
+        assert own.estimate["median"] == pytest.approx(R[f"{estimand} {arm}", "median"][0], abs=1.1)
+
+
+@pytest.mark.parametrize(("case", "keys"), [("weighted", WEIGHTED), ("standardised", STANDARDISED)])
+def test_risks_and_restricted_means_have_the_bootstraps_errors(case, keys):
+    _, tables = fitted(**keys)
+    arms = tables["arms"].query("measure != 'median'").sort_values(["measure", "arm"])
+    estimates, errors = (
+        np.append(arms[column], tables["effects"][column][1:]) for column in ("estimate", "se")
+    )
+    assert abs((estimates - R[case, "summaries"]) / R[case, "se"]).max() < 0.25
+    assert errors == pytest.approx(R[case, "se"], rel=0.1)
+
+
+def test_an_external_control_arm_takes_one_baseline():
+    [row] = fitted(**WEIGHTED, stratify_by_site=False)[1]["coefficients"].itertuples()
+    assert abs(row.coef - R["ate unstratified", "coef"]) < row.se / 10
+    assert row.se**2 == pytest.approx(R["ate unstratified", "covariance"][0], rel=0.04)
+    external = PATIENTS.assign(site=np.where(PATIENTS.arm == "B", "trial", PATIENTS.site))
+    with pytest.raises(InputError, match="set stratify_by_site = false"):
+        fitted(external, **WEIGHTED)
+    agree(
+        fitted(external, **WEIGHTED, stratify_by_site=False)[1]["coefficients"].se.round(3), round(row.se, 3)
+    )
+
+
+def test_weighted_incidence_is_near_r_and_standardised_incidence_near_that():
+    weighted, standardised = (
+        fitted(outcome=COMPETING, **keys)[1]["arms"].query("measure == 'risk'")
+        for keys in (WEIGHTED, STANDARDISED)
+    )
+    expected = np.ravel([R[f"ate {arm}", "incidence"] for arm in "AB"])
+    assert abs((weighted.estimate - expected) / weighted.se).max() < 0.25
+    assert abs((standardised.estimate - expected) / weighted.se).max() < 1
+    assert standardised.se.to_numpy() == pytest.approx(weighted.se, rel=0.2)
+
+
+def test_each_sites_own_effect_matches_r_unless_an_arm_has_few_events_there():
+    table = fitted(**WEIGHTED)[1]["by-site"]
+    agree(table[["coef", "se"]][:3].to_numpy().ravel(), R["by site", "estimates"])
+    treated_at_c = PATIENTS.query("site == 'c' and arm == 'B' and cause > 0").index
+    assert fitted(PATIENTS.drop(treated_at_c[4:]), **WEIGHTED)[1]["by-site"].site.tolist() == [
+        "a",
+        "b",
+        "Random effects",
+    ]
+
+
+@pytest.mark.parametrize("sites", [2, 5, 30])
+def test_the_pooling_matches_metafor(sites):
+    pooled = Pooled.of(*R[f"rma {sites}", "given"].reshape(2, -1))
+    ours = [pooled.estimate, pooled.se, pooled.tau_squared, pooled.i_squared, pooled.heterogeneity.p]
+    agree(ours, R[f"rma {sites}", "pooled"])
+
+
+def test_a_weight_that_would_outweigh_its_arm_is_refused_and_overlap_weights_are_not():
+    frame = PATIENTS.assign(arm=np.where(PATIENTS.age + PATIENTS.id % 9 > 66, "B", "A"))
+    frame.loc[frame.age.idxmin(), "arm"] = "B"
+    keys = {"formula": "arm", "treatment": "arm", "propensity": "age"}
+    with pytest.raises(InputError, match=r'overlap.*estimand = "overlap"'):
+        fitted(frame, **keys)
+    assert (
+        abs(fitted(frame, **keys, estimand="overlap")[1]["balance"].set_index("term").smd_after["age"]) < 1e-6
+    )
+
+
+def test_the_table_of_the_arms_has_no_small_count():
+    frame = PATIENTS.drop(PATIENTS.query("arm == 'B' and stage == 'I'").index[2:])
+    balance = fitted(frame, **STANDARDISED)[1]["balance"].set_index("characteristic")
+    assert [row for row in balance.index if row.startswith("stage")] == ["stage: I or II", "stage: III"]
+    median = frame.query("arm == 'A'").age.quantile([0.5, 0.25, 0.75], "higher")
+    assert balance.control["age, median (quartiles)"] == "{} ({} to {})".format(*median)
+    subgroup = rehearse(analyses={"women": STANDARDISED | {"where": "sex == 'F'"}}).analyses["women"]
+    assert (
+        build_tables(subgroup)["balance"]
+        .query("term.str.startswith('stage')")
+        .treated.str.startswith("≈")
+        .all()
+    )
+
+
+def test_a_propensity_is_fitted_within_each_imputation():
+    frame = PATIENTS.assign(age=PATIENTS.age.mask(PATIENTS.id % 4 == 0))
+    complete, imputed = (
+        fitted(rows, top={"missing": "multiple", "imputations": 5}, **WEIGHTED)[1]["effects"]
+        for rows in (PATIENTS, frame)
+    )
+    assert 0 < abs((imputed.estimate - complete.estimate) / complete.se).max() < 0.6
+    assert imputed.se.to_numpy() == pytest.approx(complete.se, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"treatment": "stage"}, "two levels"),
+        ({"treatment": "arm", "formula": "age"}, "an effect of its own"),
+        ({"propensity": "age"}, "needs a treatment"),
+        ({"treatment": "arm", "propensity": "age + arm:sex"}, "not the treatment itself"),
+        ({"treatment": "arm", "propensity": "age + exp(crp)"}, "propensity, at character 7"),
+        ({"treatment": "arm", "estimand": "att"}, "needs a propensity"),
+    ],
+)
+def test_a_treatment_is_checked_when_the_study_is_read(keys, message):
+    with pytest.raises(ValidationError, match=message):
+        study_of(**keys)
