@@ -25,7 +25,7 @@ def distances(findings: Findings, sites: list[Cohort], folder: Path) -> dict[str
     cohort = Cohort.join(sites)
     event_times = np.quantile(cohort.time[cohort.event], np.linspace(0.05, 0.95, 50), method="nearest")
     times = np.append(event_times, np.linspace(event_times[0], event_times[-1], 50))
-    log_risk, predicted = model.predict_values(cohort.values, times)
+    log_risk, predicted, _ = vars(model.predict_values(cohort.values, times)).values()
 
     columns = {"stop": cohort.time, "event": cohort.event.astype(int), "log_risk": log_risk}
     columns["site"] = np.repeat(np.arange(len(sites)), [len(site) for site in sites])

@@ -131,7 +131,7 @@ class Reading:
         return self.analysed & self.frame[column].isin(levels.split(" or ")).to_numpy()
 
     def equations(self):
-        return [*self._counts(), *self._curves(), *self._calibration(), *self._centres()]
+        return [*self._counts(), *self._curves(), *self._at_risk(), *self._calibration(), *self._centres()]
 
     def steps(self):
         kept = self.kept
@@ -151,7 +151,7 @@ class Reading:
             (self.without(row.covariate), row.missing) for row in self.table("missingness").itertuples()
         ]
         for label, row in self.table("cohort").set_index("Characteristic").iterrows():
-            if "mean" not in label:
+            if not any(word in label for word in ("mean", "Median", "Person-years")):
                 whole = {"Patients": self.analysed, "Events": self.analysed & self.died}
                 patients = whole[label] if label in whole else self.having(*label.split("="))
                 for site, cell in row.items():
@@ -192,6 +192,13 @@ class Reading:
                 )
                 if abs(number - self.size(followed)) < 1e-6:
                     yield followed
+
+    def _at_risk(self):
+        for row in self.table("at-risk").itertuples():
+            if row.at_risk.isdigit():
+                followed = self.having(row.covariate, row.level) & (self.time >= float(row.time))
+                assert int(row.at_risk) == self.size(followed)
+                yield followed
 
     def _calibration(self):
         if len(groups := self.table("calibration")):

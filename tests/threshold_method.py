@@ -46,7 +46,7 @@ def _bend_moments(colluder, understate):
     factor = np.array([1 if term.level else understate**2 for term in query.terms])
     squares = np.where(factor == 1, true.squares, of_mean + factor * (true.squares - of_mean))
     colluder.advance(colluder.forged([intervals, replace(true, squares=squares)]))
-    return true.mean_and_sd(query.selection.study.covariates, query.terms)[1]
+    return true.mean_and_sd(query.study.covariates, query.terms)[1]
 
 
 def _aimed(learn, direction, scale_over_sd, thresholds):

@@ -8,7 +8,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
 from consortium import Consortium, method
 from fedsurv.analyses.assessment.offers import Offer
-from fedsurv.analyses.exact_cox import NewtonQuery
+from fedsurv.analyses.likelihood import NewtonQuery
 from fedsurv.privacy import fixed_point
 from fedsurv.protocol.messages import NO_TOTAL, Total
 from fedsurv.protocol.refusals import Refusal
@@ -284,7 +284,7 @@ def test_a_model_is_scored_from_the_sites_own_copy(tmp_path):
     study = consortium.approve(method("cox"), "--validate", tmp_path / "model")
     other = replace(model, weights=model.weights | {"coef": -model.weights["coef"]})
     scoring = MockCoordinator(consortium, study, "b", validating=model, model=other)
-    assert scoring.adder.run().findings.assessment.performance.measures["c_index"].value > 0.65
+    assert scoring.adder.run().findings.scored.performance.measures["c_index"].value > 0.65
 
     consortium.approve_at("site0", study, "--validate", tmp_path / "model")
     [copy] = consortium.homes["site0"].glob("models/*")

@@ -273,7 +273,7 @@ def test_validation_after_training_gives_no_sites_few_held_out_patients(tmp_path
         .set_index("Characteristic")
         .filter(like="site", axis=1)
         .drop(columns="All sites")
-        .filter(regex="^[^,]*$", axis=0)
+        .filter(regex="^(Patients|Events)$|=", axis=0)
         .apply(lambda cells: pd.to_numeric(cells.str.split().str[0], errors="coerce"))
         for results in (trained, scored)
     )

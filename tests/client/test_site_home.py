@@ -89,7 +89,7 @@ def test_approve_explains_and_stores_nothing_on_a_no(consortium):
         assert part in " ".join(shown.split())
     assert "epsilon 0 of 3" in spent(consortium)
     assert ask(consortium, study) == Refusal.NOT_APPROVED
-    assert "up to 7 rounds" in " ".join(
+    assert "up to 7 times" in " ".join(
         consortium.approve_at("site0", consortium.new_file(method("fedavg", rounds=7))).out.split()
     )
 

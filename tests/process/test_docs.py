@@ -115,6 +115,29 @@ def test_the_readme_and_the_pages_that_go_on_from_it(reader, tmp_path):
     assert (tmp_path / "demo/site-1/comparison/report.html").exists()
 
 
+def test_the_two_worked_examples(reader, tmp_path):
+    user, [program] = reader("docs/examples.md", tmp_path), blocks("docs/examples.md", "python")
+    with chdir(tmp_path):
+        exec(program, {})
+    for name, study in zip(("treatment", "prediction"), blocks("docs/examples.md", "toml"), strict=True):
+        (tmp_path / f"{name}.toml").write_text(study)
+        user.next_block()
+    assert user.finished
+    ratios = pd.read_csv(tmp_path / "treatment/subgroups.csv")
+    assert len(ratios) == 4
+    assert ratios.hazard_ratio.between(0.6, 0.8).all()
+    assert pd.read_csv(tmp_path / "treatment/analyses/weighted/balance.csv").smd_after.abs().max() < 0.1
+    pooled = pd.read_csv(tmp_path / "prediction/internal-external.csv").query("site == 'Random effects'")
+    assert pooled.set_index("measure").value[["c_index", "calibration_slope"]].tolist() == pytest.approx(
+        [0.79, 1], abs=0.02
+    )
+    assert (
+        pd.read_csv(tmp_path / "risks.csv")
+        .eval("survival_1826_lower < survival_1826 < survival_1826_upper")
+        .all()
+    )
+
+
 def test_both_guides_lead_to_a_validated_model(reader, tmp_path):
     cli("fedsurv", "demo-data", tmp_path)
     coordinator = reader("docs/coordinator-guide.md", tmp_path, "", f"localhost:{free_port()}")

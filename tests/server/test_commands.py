@@ -129,7 +129,7 @@ def test_a_rare_level_gets_no_prediction_and_the_others_are_as_without_it(simula
     simulate(*options, out="without")
     pd.concat([frame, frame[:2].assign(stage="III", centre=[0, 3])]).to_csv(table_file, index=False)
     notices = " ".join(simulate(*options)["notices"])
-    assert re.search("have 'III'.*merge levels.*Every row was left out at '3'", notices)
+    assert re.search("have 'III'.*merge that level.*Every row was left out at '3'", notices)
     for name in ("coefficients.csv", "curves.csv"):
         pd.testing.assert_frame_equal(*(pd.read_csv(tmp_path / out / name) for out in ("out", "without")))
     assert pd.read_csv(tmp_path / "out/flow.csv").set_index("step").rows["With a rare level"] == "<5"

@@ -8,7 +8,7 @@ from fedsurv.analyses import analysis_of
 from fedsurv.arrays import Floats
 from fedsurv.protocol.analysis import Run
 from fedsurv.protocol.history import History
-from fedsurv.protocol.messages import Opening, Total
+from fedsurv.protocol.messages import PROTOCOL, Opening, Total
 from fedsurv.protocol.participant import Participant, Reply
 from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.protocol.replica import Replica
@@ -50,7 +50,8 @@ class Steps:
             if step:
                 self._accept(participant, step - 1, total)
             if state.answer and state.answer.step == step:
-                return state.answer.header, state.answer.body
+                # It may have been stored before an upgrade.
+                return state.answer.header.model_copy(update={"protocol": PROTOCOL}), state.answer.body
             if self.approval.plan.joint and step <= 1:
                 self._pay(step)
             header, body = participant.reply(self._site(step))

@@ -66,6 +66,14 @@ class Adder:
         while not replica.result:
             number = replica.number
             total = self._checkpoints.load(number)
+            if (
+                total
+                and replica.step
+                and not replica.step.fits(total.content, len(replica.sites) - len(total.absent))
+            ):
+                raise Stopped(
+                    f"step {number} was kept by a release that asked other sums; start in a new folder"
+                )
             if not total:
                 total = self.obtain()
                 self._checkpoints.save(number, total)

@@ -48,6 +48,9 @@ class Step:
     def total_size(self, contributors: int) -> int:
         return self._added_size + contributors * self._own_size
 
+    def fits(self, total: bytes, contributors: int) -> bool:
+        return len(total) == self.total_size(contributors) * fixed_point.NUMBER_BYTES
+
     def compute(self, site: Site) -> tuple[Digits, Digits]:
         """The site's sums, and its own figures."""
         parts = {True: [np.zeros(0)], False: [np.zeros(0)]}

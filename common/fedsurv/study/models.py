@@ -42,7 +42,7 @@ MODELS = {
         "deephit:DeepHit",
         "a DeepHit network",
         Rates(0.003, 0.01),
-        weights_per_term=256,
+        weights_per_term=128,
         competing="deephit:CompetingDeepHit",
     ),
     "xgboost-aft": ModelEntry("xgboost_aft:XgboostAft", "a boosted accelerated failure time model"),

@@ -137,14 +137,14 @@ def test_tiny_sites_do_not_bias_the_measures_at_a_late_horizon():
 def test_a_site_of_a_quarter_of_a_million_patients_can_be_scored():
     """The variance of its pairs is beyond what a share can hold, unless it is scaled."""
     study = study_with("cox")
-    measures = federate(study, dealt(study, patients(250_000), 1), 0).findings.assessment.performance.measures
+    measures = federate(study, dealt(study, patients(250_000), 1), 0).findings.scored.performance.measures
     assert 0 < measures["c_index"].se < 0.001
 
 
 def test_nothing_is_measured_at_a_horizon_that_nobody_reaches():
     study, frame = study_with("cox"), patients(400)
     sites = dealt(study, frame.assign(days=frame.days / 5), 20)
-    measures = federate(study, sites, 0).findings.assessment.performance.measures
+    measures = federate(study, sites, 0).findings.scored.performance.measures
     assert [name for name, each in measures.items() if not np.isnan(each.value)] == ["c_index", "harrell_c"]
 
 
@@ -157,8 +157,8 @@ def test_validation_uses_the_held_out_rows_alone():
         0,
         dealt(study, flipped[:-1]) | {"site2": cohort_of(study, test[:1])},
     )
-    assert finished.findings.assessment.performance.patients == 401
-    assert finished.findings.assessment.performance.measures["c_index"].value < 0.55
+    assert finished.findings.scored.performance.patients == 401
+    assert finished.findings.scored.performance.measures["c_index"].value < 0.55
 
 
 @given(
@@ -207,7 +207,7 @@ def test_the_cohort_table_is_exact_where_it_shows_anything():
     finished = federate(study, {name: cohort_of(study, part) for name, part in parts.items()}, 0)
     table = cohort_table(finished.findings.assessment, list(parts)).set_index("Characteristic")
     assert table["All sites"]["Patients"] == f"{sum(map(len, parts.values())):,}"
-    assert set(table.tiny) == set(table.d) == {WITHHELD}
+    assert set(table.tiny) == set(table.d) == {WITHHELD, ""}
     assert table.a["stage=I"] == table.a["stage=III"] == MERGED
     assert table.b["stage=I or III"].split()[0] == str((parts["b"].stage != "II").sum())
     assert table.a["age, mean (SD)"] == f"{few_iii.age.mean():.1f} ({few_iii.age.std():.1f})"

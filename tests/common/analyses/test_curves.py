@@ -96,7 +96,7 @@ def test_predictions_are_those_of_the_pooled_baseline(kind, method, seed):
     event_times = everyone.time[everyone.event]
     times = np.quantile(event_times, np.linspace(0.05, 0.95, 30), method="nearest")
     times = np.append(times, np.linspace(times[0], times[-1], 30))
-    log_risk, survival = model.predict_values(everyone.values, times)
+    log_risk, survival, _ = vars(model.predict_values(everyone.values, times)).values()
     hazard = np.outer(np.exp(log_risk), efron_hazard(everyone.response, np.exp(log_risk), times))
     assert abs(survival - np.exp(-hazard)).mean(axis=0).max() < max(0.01, 0.5 / np.sqrt(len(event_times)))
 
@@ -113,9 +113,11 @@ def test_those_who_enter_at_a_tied_time_are_not_yet_at_risk():
 def test_there_is_no_hazard_before_anyone_enters():
     study, sites = awkward("late entry", 0)
     model, everyone = federate(study, sites, 0).findings.fit.model, Cohort.join(list(sites.values()))
-    assert (model.predict_values(everyone.values, [0, 200, everyone.response.start.min()])[1] == 1).all()
-    survival = model.predict_values(everyone.values, [500, 700])[1]
-    conditional = model.predict_values(everyone.values, [500, 700], given=500)[1]
+    assert (
+        model.predict_values(everyone.values, [0, 200, everyone.response.start.min()]).survival == 1
+    ).all()
+    survival = model.predict_values(everyone.values, [500, 700]).survival
+    conditional = model.predict_values(everyone.values, [500, 700], given=500).survival
     np.testing.assert_allclose(conditional, survival / survival[:, :1])
 
 

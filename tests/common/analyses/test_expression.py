@@ -119,7 +119,7 @@ def test_adfed_settles_on_genes_that_are_all_expressed_together(files, model):
     findings = federate(study, {"one": read_cohort(study, Source(table)).cohort}, 0).findings
     assert (np.diff(findings.fit.losses[-10:]) > -1e-3).all()
     assert (np.diff(findings.fit.losses[-10:]) < 1e-3).all()
-    assert findings.assessment.performance.measures["c_index"].value > 0.68
+    assert findings.scored.performance.measures["c_index"].value > 0.68
 
 
 def test_adfed_finds_the_planted_genes_and_their_module_despite_batch_effects(run):

@@ -72,8 +72,10 @@ def test_a_splines_curve_is_the_models_ratio_of_hazards():
 
 
 def test_an_effect_that_changes_with_time_is_drawn_near_its_periods():
-    curve = fitted(formula="arm + age")[1]["over-time"].query("term == 'arm=B'")
-    periods = fitted(formula="arm + age", split_times={"arm": [6, 24]})[1]["coefficients"][:3]
+    curve = fitted(outcome=COMPETING, formula="arm + age")[1]["over-time"].query("term == 'arm=B'")
+    periods = fitted(outcome=COMPETING, formula="arm + age", split_times={"arm": [6, 24]})[1]["coefficients"][
+        :3
+    ]
     drawn = np.log(np.interp([3, 14, 38], curve.time, curve.ratio))
     assert abs((drawn - periods.coef) / periods.se).max() < 1.5
     assert drawn[2] > drawn[0] + 0.3

@@ -73,9 +73,9 @@ def test_awkward_sites_work(method, model, seeded_noise):
 def test_a_rare_level_is_left_out_with_a_notice(rare, terms):
     study, frame = study_with(rounds=2), patients(300)
     frame = pd.concat([frame[frame.stage != rare], frame[frame.stage == rare][:2]])
-    fitted = federate(study, dealt(study, frame), seed=0).findings.fit
-    assert [term for term in fitted.model.coefficients().term if term.startswith("stage")] == terms
-    assert any(f"have {rare!r}" in notice for notice in fitted.notices)
+    findings = federate(study, dealt(study, frame), seed=0).findings
+    assert [term for term in findings.fit.model.coefficients().term if term.startswith("stage")] == terms
+    assert any(f"have {rare!r}" in notice for notice in findings.assessment.census.notices)
 
 
 def test_a_number_that_is_nearly_always_zero_gets_no_term():
@@ -108,7 +108,7 @@ def test_rare_events_are_fitted_or_fail():
         status=frame.status.where(frame.days < 12, "alive"), days=frame.days.where(frame.days < 12, 2000)
     )
     study = study_with("fedadam", model="logistic")
-    performance = federate(study, dealt(study, frame), seed=0).findings.assessment.performance
+    performance = federate(study, dealt(study, frame), seed=0).findings.scored.performance
     assert performance.measures["observed_over_expected"].value == pytest.approx(1, abs=0.1)
     with pytest.raises(InputError, match="far from converged"):
         federate(study_with(ridge=0.0, learning_rate=0.2), dealt(study, frame), seed=0)

@@ -6,9 +6,11 @@ import pytest
 from fedsurv.analyses import ANALYSES, analysis_of
 from fedsurv.analyses.census.counts import CountQuery
 from fedsurv.analyses.census.differences import DifferenceQuery
+from fedsurv.analyses.census.groups import GroupDifferenceQuery
 from fedsurv.analyses.census.points import PointQuery
 from fedsurv.analyses.census.selection import LevelQuery
-from fedsurv.analyses.exact_cox import ExactCoxAnalysis, NewtonQuery
+from fedsurv.analyses.exact_cox import ExactCoxAnalysis
+from fedsurv.analyses.likelihood import NewtonQuery
 from fedsurv.analyses.rounds import FedAvgAnalysis
 from fedsurv.analyses.syndsurv_joint import NoisyQuery
 from fedsurv.protocol.analysis import together
@@ -65,7 +67,7 @@ def test_two_whole_analyses_advance_in_the_same_round_trips(monkeypatch):
     assert both.traffic.busiest.round_trips == max(each.traffic.busiest.round_trips for each in alone)
     for findings, own in zip(both.findings, alone, strict=True):
         assert findings.fit.model.description == own.findings.fit.model.description
-        assert findings.assessment.performance == own.findings.assessment.performance
+        assert findings.scored.performance == own.findings.scored.performance
     sent = both.traffic.replies["site0"]
     assert sum(each.bytes for each in sent.values()) == both.traffic.costs["site0"].bytes_sent
     assert sent[CountQuery].messages == 1
@@ -76,8 +78,8 @@ def test_a_run_asks_all_that_its_approval_lists(name):
     study = study_with(name)
     sent = federate(study, dealt(study, patients(600)), 0).traffic.replies["site0"]
     quotas = analysis_of(Plan(study=study)).quotas()
-    assert set(sent) == set(quotas) - {PointQuery}  # there is no earlier run
-    until_done = (NewtonQuery, LevelQuery, DifferenceQuery, PointQuery, NoisyQuery)
+    assert set(sent) == set(quotas) - {PointQuery, GroupDifferenceQuery}  # there is no earlier run
+    until_done = (NewtonQuery, LevelQuery, DifferenceQuery, GroupDifferenceQuery, PointQuery, NoisyQuery)
     assert all(sent[kind].messages == quota for kind, quota in quotas.items() if kind not in until_done)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from fedsurv.analyses.sample import Sample
 from fedsurv.analyses.treatment.arms import ARMS, Arms, arm_of
 from fedsurv.analyses.treatment.curves import AdjustedCurves, Summaries, pooled
-from fedsurv.arrays import Floats, blocks
+from fedsurv.arrays import Floats, Ints, blocks
 from fedsurv.design.time_grid import stratum_grid
 from fedsurv.privacy.small_numbers import is_small
 from fedsurv.protocol.analysis import Procedure, together, total_of
@@ -22,7 +22,7 @@ from fedsurv.stats.exposure import Exposure
 from fedsurv.stats.incidence import from_hazards, summary_slopes
 from fedsurv.stats.life_table import ProductLimit
 from fedsurv.stats.response import EVENT, Response
-from fedsurv.stats.timegrid import interval_of, sums_between
+from fedsurv.stats.timegrid import interval_of
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,10 @@ def weighted_curves(sample: Sample, arms: Arms) -> Procedure[AdjustedCurves | No
     clock = baselines[EVENT].overall
     outcome = sample.study.outcome
     summaries = []
-    for grid in baselines[EVENT].grids.values():
-        points = np.minimum(grid.cuts, np.searchsorted(clock.edges, outcome.max_time))
+    for arm, grid in baselines[EVENT].grids.items():
+        telling = np.union1d(grid.cuts[1:][grid.events > 0], grid.cuts[[0, -1]])
+        end = np.searchsorted(clock.edges, outcome.max_time)
+        points = np.minimum(np.intersect1d(telling, _unweighted_cuts(sample, arm)), end)
         summaries.append(
             Summaries(clock.edges, np.unique(points), outcome.all_horizons, clock.order.censored_share > 0.75)
         )
@@ -118,23 +120,22 @@ def weighted_curves(sample: Sample, arms: Arms) -> Procedure[AdjustedCurves | No
     )
 
 
+def _unweighted_cuts(sample: Sample, arm: int) -> Ints:
+    """Where an arm has a curve without weights, this one shows no other points, lest the two be subtracted."""
+    census = sample.census
+    curves = census.level_curves.get(sample.study.treatment) if sample.study.treatment is not None else None
+    if curves and arm in curves.estimates and sample.study.method.where == census.study.method.where:
+        return curves.estimates[arm].cuts
+    return census.grid.cuts
+
+
 def _by_arm(sample: Sample, arms: Arms, cause: int) -> Baseline:
-    """Where an arm has a curve without weights, this one has no other points, lest the two be subtracted."""
     own = sample.by_cause[cause]
-    unweighted = (
-        sample.census.level_curves.get(sample.study.treatment) if sample.study.treatment is not None else None
-    )
     grids = {}
     for arm, counts in arms.counts.items():
-        cuts = own.counted
-        if (
-            unweighted
-            and arm in unweighted.estimates
-            and sample.study.method.where == sample.census.study.method.where
-        ):
-            cuts = np.union1d(np.intersect1d(cuts, unweighted.estimates[arm].cuts), cuts[[0, -1]])
-        events = sums_between(counts.events[cause], own.counted, cuts)
-        grids[arm] = stratum_grid(cuts, events, events, sample.least_events, own.grid.horizons)
+        events = counts.events[cause]
+        preferred = [*own.grid.horizons, *_unweighted_cuts(sample, arm).tolist()]
+        grids[arm] = stratum_grid(own.counted, events, events, sample.least_events, preferred)
     clock = own.grid.overall
     return Baseline(
         ProductLimit(clock.edges, clock.table, clock.order),
