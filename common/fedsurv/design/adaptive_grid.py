@@ -27,8 +27,7 @@ def adaptive_cuts(table: LifeTable, fine: FineGrid, named: Ints, floor: int) -> 
     patient's.
     """
     before = running_totals(table.events).astype(np.int64)
-    few_times = np.count_nonzero(table.events) <= INTERVALS + EXTRA_INTERVALS
-    size = floor if few_times else max(floor, int(before[-1]) / INTERVALS)
+    size = floor if has_few_times(table) else max(floor, int(before[-1]) / INTERVALS)
     cuts = [0, len(table.events)]
     full = np.flatnonzero(table.events >= size)
     full = full[np.argsort(-table.events[full], kind="stable")]
@@ -44,6 +43,10 @@ def adaptive_cuts(table: LifeTable, fine: FineGrid, named: Ints, floor: int) -> 
     for _ in range(EXTRA_INTERVALS):
         _split_least_even(cuts, table, fine, before, floor)
     return _with_gaps(cuts, table, fine, set(named.tolist()))
+
+
+def has_few_times(table: LifeTable) -> bool:
+    return bool(np.count_nonzero(table.events) <= INTERVALS + EXTRA_INTERVALS)
 
 
 def beside_known(

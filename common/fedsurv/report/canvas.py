@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -60,7 +61,8 @@ def image(drawn: Figure) -> Picture:
 
 def ratio_axis(axis: Axis, low: float, high: float) -> None:
     """Round ticks for a logarithmic one."""
-    subs = (1, 1.5, 2, 3, 5, 7) if high / low < 6 else (1, 2, 5) if high / low < 100 else (1,)
+    ticks = {2.5: (1, 1.25, 1.5, 2, 6, 8), 6: (1, 1.5, 2, 3, 5, 7), 100: (1, 2, 5), math.inf: (1,)}
+    subs = next(own for widest, own in ticks.items() if high / low < widest)
     axis.set_major_locator(LogLocator(subs=subs))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_locator(NullLocator())

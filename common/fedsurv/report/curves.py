@@ -1,6 +1,7 @@
 """Curves over time, and those of an effect."""
 
 import itertools
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,9 @@ LARGEST_DRAWN_DROP = 0.2
 PANELS_PER_ROW = 3
 
 
-def steps(curves: pd.DataFrame, at_risk: pd.DataFrame | None, outcome: Outcome, title: str = "") -> Picture:
+def steps(
+    curves: pd.DataFrame, at_risk: pd.DataFrame | None, outcome: Outcome, title: str, *, tied: bool
+) -> Picture:
     """By level, of ``survival`` or of ``incidence``. The numbers at risk stand under the ticks."""
     levels = curves.level.unique().tolist()
     value = "incidence" if "incidence" in curves else "survival"
@@ -35,13 +38,13 @@ def steps(curves: pd.DataFrame, at_risk: pd.DataFrame | None, outcome: Outcome, 
             own = curves[curves.level == level]
             if "cause" in own:
                 if len(levels) == 1:
-                    _draw_steps(axes, own[own.cause == "competing"], value, GREY, outcome)
+                    _draw_steps(axes, own[own.cause == "competing"], value, GREY, outcome, tied)
                     marks = {
                         "Event of interest": Line2D([], [], color=colour),
                         "Competing event": Line2D([], [], color=GREY),
                     }
                 own = own[own.cause == "event"]
-            _draw_steps(axes, own, value, colour, outcome)
+            _draw_steps(axes, own, value, colour, outcome, tied)
         top = 1.02 if value == "survival" else min(1.02, max(axes.get_ylim()[1], 0.01))
         axes.set(
             ylim=(0, top),
@@ -85,12 +88,18 @@ def ratio_panels(
         return image(drawn)
 
 
-def _draw_steps(axes: Axes, points: pd.DataFrame, value: str, colour: str, outcome: Outcome) -> None:
-    """A step would mislead across a long interval with a large change, so a dotted line crosses that."""
+def _draw_steps(
+    axes: Axes, points: pd.DataFrame, value: str, colour: str, outcome: Outcome, tied: bool
+) -> None:
+    """Unless times are ``tied``, the events between two points are spread out, so their step is midway.
+
+    A step would mislead across a long interval with a large change, so a dotted line crosses that.
+    """
+    where: Literal["post", "mid"] = "post" if tied else "mid"
     unknown = (points[value].diff().abs() > LARGEST_DRAWN_DROP) & (points.time.diff() > outcome.max_time / 10)
     for _, run in points.groupby(unknown.cumsum()):
-        axes.step(run.time, run[value], where="post", color=colour, linewidth=1.3)
-        axes.fill_between(run.time, run.lower, run.upper, step="post", color=colour, alpha=0.15, linewidth=0)
+        axes.step(run.time, run[value], where=where, color=colour, linewidth=1.2, marker=".", markersize=3)
+        axes.fill_between(run.time, run.lower, run.upper, step=where, color=colour, alpha=0.15, linewidth=0)
     for end in np.flatnonzero(unknown):
         ends = points.iloc[end - 1 : end + 1]
         axes.plot(ends.time, ends[value], ".:", color=colour, linewidth=1)

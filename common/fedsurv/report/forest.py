@@ -39,16 +39,27 @@ def forest(rows: list[Row], name: str) -> Picture:
         )
         for place, row in enumerate(rows):
             width = 30 if row.counts else 50
-            label = "    " * row.indented + short(row.label, width if row.ratio else 80)
+            label = short(row.label, width if row.ratio else 80)
             p = p_value(row.ratio.p) if row.ratio and row.ratio.p >= 0 else ""
-            _line(page, place, label, row.counts, str(row.ratio or row.note), p, bold=row.is_summary)
+            _line(
+                page,
+                place,
+                label,
+                row.counts,
+                str(row.ratio or row.note),
+                p,
+                bold=row.is_summary,
+                indent=0.02 * row.indented,
+            )
         _marks(axes, rows)
         return image(drawn)
 
 
-def _line(page: Axes, place: float, label: str, counts: str, ratio: str, p: str, *, bold: bool) -> None:
+def _line(
+    page: Axes, place: float, label: str, counts: str, ratio: str, p: str, *, bold: bool, indent: float = 0
+) -> None:
     for across, text, side in (
-        (0, label, "left"),
+        (indent, label, "left"),
         (0.44, counts, "right"),
         (0.745, ratio, "left"),
         (1, p, "right"),

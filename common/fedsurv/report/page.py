@@ -99,11 +99,17 @@ def render_report(whole: Part, analyses: dict[str, Part]) -> str:
         "max_panels": MAX_PANELS,
         "max_forest_rows": MAX_FOREST_ROWS,
     }
+    values = whole.values
+    if first := next((part for part in analyses.values() if "effects" in part.tables), None):
+        values["headlines"] = [
+            *headlines(first.results, first.tables, []),
+            *headlines(whole.results, whole.tables, []),
+        ]
     sections = {
         name: Markup(render("analysis.html", **part.values, **constants, name=name, level=3))
         for name, part in analyses.items()
     }
-    return render("report.html", **whole.values, **constants, sections=sections, name="", level=2)
+    return render("report.html", **values, **constants, sections=sections, name="", level=2)
 
 
 def curve_figure(table: str, place: int | None) -> str:
@@ -120,7 +126,9 @@ def _curves(results: Results, tables: dict[str, pd.DataFrame]) -> dict[str, Pict
         at_risk = tables["at-risk"][tables["at-risk"].covariate == column]
         place = columns.index(str(column)) if column else None
         title = "" if place is None else label_of(results.study.covariates, place)
-        figures[curve_figure(name, place)] = curves.steps(rows, at_risk, results.outcome, title)
+        figures[curve_figure(name, place)] = curves.steps(
+            rows, at_risk, results.outcome, title, tied=results.has_few_times
+        )
     return figures
 
 
@@ -171,7 +179,9 @@ def _treatment_figures(results: Results, tables: dict[str, pd.DataFrame]) -> dic
     figures = {}
     if "adjusted-curves" in tables and study.treatment is not None:
         title = label_of(study.covariates, study.treatment)
-        figures["adjusted-curves"] = curves.steps(tables["adjusted-curves"], None, study.outcome, title)
+        figures["adjusted-curves"] = curves.steps(
+            tables["adjusted-curves"], None, study.outcome, title, tied=results.has_few_times
+        )
     if "overlap" in tables:
         figures["balance"] = treatment.overlap_and_balance(tables["overlap"], tables["balance"])
     if "by-site" in tables:
@@ -186,4 +196,4 @@ def _in_pages(cohort: pd.DataFrame) -> list[list[list[str]]]:
         column for column in columns[1:] if set(column[1:]) - {WITHHELD, LEFT_OUT, ""} or column is columns[1]
     ]
     pages = [[columns[0], *sites[at : at + SITES_PER_TABLE]] for at in range(0, len(sites), SITES_PER_TABLE)]
-    return [[list(row) for row in zip(*page, strict=True)] for page in pages]
+    return [[list(row) for row in zip(*page, strict=True) if any(row[1:])] for page in pages]

@@ -27,13 +27,13 @@ def effect_text(row: Mapping[Hashable, Any], unit: str) -> str:
     if row["measure"] == "hazard_ratio":
         return str(Ratio(value, lower, upper))
     if math.isnan(value):
-        return "not reached"
+        return "beyond the curve"
     is_risk = row["measure"].startswith("risk")
     factor = 100 if is_risk else 1
     scale = row["time"] if row["time"] > 0 else value
     decimals = 1 if is_risk else max(2 - math.floor(math.log10(scale or 1)), 0)
     value, lower, upper = (
-        "not reached" if math.isnan(each) else f"{factor * each:z,.{decimals}f}"
+        "beyond the curve" if math.isnan(each) else f"{factor * each:z,.{decimals}f}"
         for each in (value, lower, upper)
     )
     after = {"risk": "%", "risk_difference": " points"}.get(row["measure"], f" {unit}")

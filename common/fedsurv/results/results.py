@@ -14,6 +14,7 @@ from fedsurv.analyses.fitting import Fit
 from fedsurv.analyses.sample import Sample
 from fedsurv.coordination.adder import Finished
 from fedsurv.coordination.traffic import Cost
+from fedsurv.design.adaptive_grid import has_few_times
 from fedsurv.privacy.gaussian import colluders
 from fedsurv.privacy.small_numbers import Limits
 from fedsurv.protocol.plan import Plan
@@ -110,6 +111,12 @@ class Results:
             )
             for name, findings in self.finished.findings.analyses.items()
         }
+
+    @property
+    def has_few_times(self) -> bool:
+        """Whether events fall on so few times that a curve's points are those."""
+        counted = self.sample or self.assessment
+        return counted is not None and has_few_times(counted.census.counts.fine.table)
 
     @property
     def floor(self) -> int:

@@ -21,6 +21,7 @@ from fedsurv.results.results import Results
 from fedsurv.stats.life_table import Z_95
 from fedsurv.stats.wald import Coefficients
 from fedsurv.study import Categorical
+from fedsurv.study.columns import label_of
 
 POINTS = 60
 MOST_LEVELS = 6
@@ -45,6 +46,8 @@ def curved_effects(results: Results) -> pd.DataFrame:
         part for term in design.terms for part in parts_of(term) if isinstance(part, Spline | Transformed)
     ]
     for at in dict.fromkeys(part.covariate for part in parts):
+        if len({part for term in design.terms for part in parts_of(term) if part.covariate == at}) == 1:
+            continue  # its one ratio says all
         grid = np.linspace(*Number(covariate=at).bounds(model.study.covariates).typical_range, 100_001)
         inside = abs(grid - usual[at]) <= 2 * spread[at]
         for spline in (part for part in parts if isinstance(part, Spline) and part.covariate == at):
@@ -79,26 +82,43 @@ def effects_over_time(results: Results) -> pd.DataFrame:
     failed = np.interp(times, edges, sample.grid.overall.failed_before(edges).round(2))
     fitted = inference.coefficients.scaled(np.divide(sample.design.scale, model.design.scale))
     frames = []
+    columns = list(study.covariates)
     for place, term in enumerate(model.design.terms):
-        test = trend.by_effect.get(term.effect(list(study.covariates)))
-        is_single = not isinstance(term, InPeriod) and not any(
-            isinstance(part, Spline) for part in parts_of(term)
-        )
-        if test and test.p < SIGNIFICANT and is_single and fitted.valid[place]:
+        test = trend.by_effect.get(term.effect(columns))
+        if not (test and test.p < SIGNIFICANT and fitted.valid[place]) or isinstance(term, InPeriod):
+            continue
+        if isinstance(term, Spline) and not term.index:
+            label, contrast = _across_spline(sample, term)
+            direction = fitted.coef * [
+                each.effect(columns) == term.effect(columns) for each in model.design.terms
+            ]
+        elif not any(isinstance(part, Spline) for part in parts_of(term)):
             per = reading_of(results.fit, place)
-            later = failed - trend.centre[place]
-            line = fitted.coef[place] + trend.slope[place] * later
-            margin = Z_95 * np.sqrt(fitted.covariance[place, place] + later**2 * trend.slope_variance[place])
-            ratios = _ratios(
-                *np.array([line, line - margin, line + margin]) * per / sample.design.scale[place]
-            )
-            about = {
-                "term": term.name(study.covariates),
-                "label": term_label(study, term, per),
-                "time": times,
-            }
-            frames.append(pd.DataFrame(about | ratios))
+            direction = np.eye(len(fitted.coef))[place]
+            label, contrast = term_label(study, term, per), direction * per / sample.design.scale
+        else:
+            continue
+        slope, variance, centre = trend.trend(direction)
+        later = (failed - centre) * (contrast @ direction)
+        line = contrast @ fitted.coef + slope * later
+        margin = Z_95 * np.sqrt(contrast @ fitted.covariance @ contrast + later**2 * variance)
+        about = {"term": term.name(study.covariates), "label": label, "time": times}
+        frames.append(pd.DataFrame(about | _ratios(line, line - margin, line + margin)))
     return pd.concat(frames[:MOST_OVER_TIME], ignore_index=True) if frames else pd.DataFrame()
+
+
+def _across_spline(sample: Sample, spline: Spline) -> tuple[str, Floats]:
+    """A spline's effect is drawn from about the mean to a standard deviation above it."""
+    usual, spread = _usual_patient(sample)
+    at = spline.covariate
+    rows = np.tile(usual, (2, 1))
+    rows[1, at] = min(usual[at] + spread[at], Number(covariate=at).bounds(sample.study.covariates).range[1])
+    own = [
+        isinstance(term, Spline) and term.knots == spline.knots and term.covariate == at
+        for term in sample.design.terms
+    ]
+    label = f"{label_of(sample.study.covariates, at)} {rows[1, at]:g} against {rows[0, at]:g}"
+    return label, np.diff(sample.design.matrix(rows), axis=0)[0] * own
 
 
 def _ratios(estimate: Floats, lower: Floats, upper: Floats) -> dict[str, Floats]:

@@ -30,7 +30,8 @@ def treatment_tables(fit: Fit) -> dict[str, pd.DataFrame]:
     if treatment.scores is not None:
         tables["overlap"] = _overlap(treatment, treatment.scores, names)
     if curves := treatment.curves:
-        tables["adjusted-curves"] = drawn = _curves(curves, names, fit.model.study)
+        drawn = _curves(curves, names, fit.model.study)
+        tables["adjusted-curves"] = drawn[drawn.pop("shown")].reset_index(drop=True)
         tables["arms"] = _arms(curves, names, drawn, fit.model.study)
     return tables
 
@@ -74,14 +75,18 @@ def _effects(fit: Fit, curves: AdjustedCurves | None) -> pd.DataFrame:
 
 def _curves(curves: AdjustedCurves, names: list[str], study: Study) -> pd.DataFrame:
     frames = []
-    for name, times, own in zip(names, curves.times, curves.by_arm, strict=True):
+    for name, times, shown, own in zip(names, curves.times, curves.shown, curves.by_arm, strict=True):
         risk, se = own.estimate[: len(times)], own.se[: len(times)]
         lower, upper = log_log_interval(1 - risk, se)
         columns = {"survival": 1 - risk, "se": se, "lower": lower, "upper": upper}
         if study.outcome.competing_values:
             columns = {"incidence": risk, "se": se, "lower": 1 - upper, "upper": 1 - lower}
+        # Where most of those left have the event within one interval, its sums say too little about when.
+        shown = shown & (2 * (1 - risk) >= np.append(1, 1 - risk[:-1])) | np.isin(times, curves.horizons)
         # The first cell is the instant of time zero.
-        frame = pd.DataFrame({"level": name, "time": np.where(times > 2e-9 * times[-1], times, 0), **columns})
+        frame = pd.DataFrame(
+            {"level": name, "time": np.where(times > 2e-9 * times[-1], times, 0), **columns, "shown": shown}
+        )
         frames.append(frame.drop_duplicates("time", keep="last"))
     return pd.concat(frames, ignore_index=True)
 

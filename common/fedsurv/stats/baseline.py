@@ -113,7 +113,7 @@ class Baseline:
                 np.maximum(exposure.sum_covering(risk[rows]), 0) * (grid.events > 0),
                 event_risk * (grid.events >= self.floor),
                 exposure.sum_covering(risk[rows, None] * features[rows]) * (grid.events > 0)[:, None],
-                event_weight[: 0 if response.weight is None else None],
+                (event_weight * (grid.events > 0))[: 0 if response.weight is None else None],
             )
 
         cell = interval_of(response.stop[cases], overall.edges)

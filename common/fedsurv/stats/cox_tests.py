@@ -20,10 +20,20 @@ Maximum = tuple[Newton, CoxDiagnostics]
 class Proportionality:
     overall: ChiSquare
     by_effect: dict[str, ChiSquare]
-    # Each term's coefficient at the time g is about its estimate plus slope (g - centre). All are (terms,).
-    slope: Floats
-    slope_variance: Floats
-    centre: Floats
+    # Of adding each term times g(t), as means over any imputations.
+    score: Floats
+    variance: Floats
+    information: Floats
+    time_information: Floats
+
+    def trend(self, direction: Floats) -> tuple[float, float, float]:
+        """At the time g, the coefficient of x direction is about its estimate plus slope (g - centre).
+
+        Gives the slope, its variance and the centre, from one Newton step.
+        """
+        variance = 1 / (direction @ self.variance @ direction)
+        centre = direction @ self.time_information @ direction / (direction @ self.information @ direction)
+        return float(direction @ self.score * variance), float(variance), float(centre)
 
 
 @dataclass(frozen=True)
@@ -125,8 +135,9 @@ def _proportionality(at_maxima: list[CoxDiagnostics], used: Bools, effects: Sequ
 
     effect = np.array(effects)
     by_effect = {name: test(used & (effect == name)) for name in dict.fromkeys(effect[used].tolist())}
-    with np.errstate(divide="ignore", invalid="ignore"):
-        information = np.mean([np.diag(variance) for _, variance in scores], axis=0)
-        slope = np.mean([score for score, _ in scores], axis=0) / information
-        centre = np.diag(at_maxima[0].time_information) / np.diag(at_maxima[0].sums.information)
-        return Proportionality(test(used), by_effect, slope, 1 / information, centre)
+    parts = (
+        (score, variance, at.sums.information, at.time_information)
+        for (score, variance), at in zip(scores, at_maxima, strict=True)
+    )
+    means = [np.mean(own, axis=0) for own in zip(*parts, strict=True)]
+    return Proportionality(test(used), by_effect, *means)

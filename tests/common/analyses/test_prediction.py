@@ -72,10 +72,23 @@ def test_a_splines_curve_is_the_models_ratio_of_hazards():
 
 
 def test_an_effect_that_changes_with_time_is_drawn_near_its_periods():
-    curve = fitted(outcome=COMPETING, formula="arm + age")[1]["over-time"].query("term == 'arm=B'")
-    periods = fitted(outcome=COMPETING, formula="arm + age", split_times={"arm": [6, 24]})[1]["coefficients"][
-        :3
-    ]
+    frame = PATIENTS.assign(
+        time=np.where(PATIENTS.arm == "B", 60 * (PATIENTS.time / 60) ** 0.7, PATIENTS.time)
+    )
+    curve = fitted(frame, formula="arm + age")[1]["over-time"].query("term == 'arm=B'")
+    periods = fitted(frame, formula="arm + age", split_times={"arm": [6, 24]})[1]["coefficients"][:3]
     drawn = np.log(np.interp([3, 14, 38], curve.time, curve.ratio))
     assert abs((drawn - periods.coef) / periods.se).max() < 1.5
     assert drawn[2] > drawn[0] + 0.3
+
+
+def test_a_spline_that_is_a_line_changes_with_time_as_the_line_does():
+    random = np.random.default_rng(0)
+    early = random.exponential(40, 900) / np.exp(0.05 * (PATIENTS.age - 62))
+    frame = PATIENTS.assign(time=np.where(early < 12, early, 12 + random.exponential(40, 900)), cause=1)
+    line, spline = (
+        fitted(frame, formula=formula)[1]["over-time"] for formula in ("age", "ns(age, 40, 60, 85)")
+    )
+    high, low = map(float, spline.label[0].removeprefix("age ").split(" against "))
+    assert np.log(spline.ratio).to_numpy() == pytest.approx((high - low) * np.log(line.ratio), abs=0.12)
+    assert spline.ratio.iloc[0] > 1.5 * spline.ratio.iloc[-1]

@@ -1,17 +1,16 @@
 """The report, with names that a page or a spreadsheet could mistake for code."""
 
+import base64
 import csv
 import re
-import shutil
-import subprocess
 
 import pytest
 
+from browser import browse, needs_browser
 from processes import cli
 from support import STUDY, patients
 
 SCRIPT, FORMULA = "<script>document.title=1</script>", "=1+1"
-BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 
 
 @pytest.fixture(scope="module", params=["cox", "fedavg", "syndsurv"])
@@ -47,7 +46,13 @@ def test_names_stay_text_in_the_page_and_in_every_table(out):
     assert not [cell for cell in cells if cell.startswith(("=", "@", "+"))]
 
 
-@pytest.mark.skipif(not BROWSER, reason="needs Chromium")
+def test_each_figure_of_the_page_is_saved_in_both_forms(out):
+    shown = set(re.findall(r'src="data:image/svg\+xml;base64,(.*?)"', (out / "report.html").read_text()))
+    assert {base64.b64encode(path.read_bytes()).decode() for path in out.glob("figures/*.svg")} == shown
+    assert [path.read_bytes()[:5] for path in out.glob("figures/*.pdf")] == [b"%PDF-"] * len(shown)
+
+
+@needs_browser
 def test_the_page_renders_and_prints_in_a_browser(out, tmp_path):
     # The page's own policy forbids scripts, so a copy without it is measured by one.
     page = re.sub(r'<meta http-equiv="Content-Security-Policy"[^>]*>', "", (out / "report.html").read_text())
@@ -56,23 +61,12 @@ def test_the_page_renders_and_prints_in_a_browser(out, tmp_path):
         [...document.images].filter(i => !i.naturalWidth).length,
         document.documentElement.scrollWidth - document.documentElement.clientWidth].join(" ") }</script>"""
     (tmp_path / "probe.html").write_text(page.replace("</body>", f"{probe}</body>"))
-    offline = [
-        "--headless",
-        "--no-sandbox",
-        "--disable-background-networking",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        "--no-proxy-server",
-    ]
-
-    def browse(*arguments):
-        command = [BROWSER, *offline, f"--user-data-dir={tmp_path / 'profile'}", *arguments]
-        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-
     found = re.search(
-        r'data-found="(.*?)"', browse("--dump-dom", "--window-size=800,900", tmp_path / "probe.html")
+        r'data-found="(.*?)"',
+        browse(tmp_path, "--dump-dom", "--window-size=800,900", tmp_path / "probe.html"),
     )
     scripts, images, broken, overflow = map(int, found[1].split())
     assert (scripts, broken, overflow) == (1, 0, 0)
     assert images >= 6
-    browse(f"--print-to-pdf={tmp_path / 'report.pdf'}", out / "report.html")
+    browse(tmp_path, f"--print-to-pdf={tmp_path / 'report.pdf'}", out / "report.html")
     assert 3 <= (tmp_path / "report.pdf").read_bytes().count(b"/Type /Page\n") <= 12

@@ -18,9 +18,10 @@ from fedsurv.analyses.assessment.performance import (
 )
 from fedsurv.analyses.assessment.performance import ValidationQuery as ValidationQuery
 from fedsurv.analyses.census import Census
-from fedsurv.analyses.census.points import labels_of
+from fedsurv.analyses.census.points import levels_of
 from fedsurv.analyses.sample import Sample
 from fedsurv.arrays import Bools
+from fedsurv.design.terms import labels_of
 from fedsurv.errors import some_of
 from fedsurv.models.model import Model
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, from_each_site, given, together, total_of
@@ -56,13 +57,13 @@ class Assessment:
     def label(self, covariate: int, level: int) -> str:
         """Of a level's curve."""
         census = self.census
-        labels = [*labels_of(census.study)[list(census.study.covariates)[covariate]][:-1], "missing"]
+        labels = [*levels_of(census.study)[list(census.study.covariates)[covariate]][:-1], "missing"]
         cells = np.flatnonzero(census.counts.group_of_cell(covariate, census.floor) == level)
         return " or ".join(labels[cell] for cell in cells)
 
     @property
     def notices(self) -> list[str]:
-        columns = list(self.census.study.covariates)
+        columns = labels_of(self.census.study.covariates)
         without = [
             f"{columns[at]}={self.label(at, level)}"
             for at, groups in self.groups.items()

@@ -25,7 +25,7 @@ from fedsurv.analyses.census.points import (
     CurvePoints,
     PointQuery,
     earlier_points,
-    labels_of,
+    levels_of,
 )
 from fedsurv.analyses.census.selection import MOST_PASSES, LevelQuery, Selection, factors_of, select_patients
 from fedsurv.arrays import Floats, Ints
@@ -173,7 +173,7 @@ def _level_curves(
     curves = {}
     for at, sizes in query.sizes.items():
         column = list(study.covariates)[at]
-        labelled = {labels_of(study)[column][level]: size for level, size in sizes.items()}
+        labelled = {levels_of(study)[column][level]: size for level, size in sizes.items()}
         points = CurvePoints(column, labelled, query.counts.patients, query.grid.floor, earlier)
         curves[at] = LevelCurves.of(query.grid, query.curve, counts.groups[at], points)
     return curves

@@ -28,7 +28,7 @@ EVERYONE = ""  # as a covariate that nobody has a level of
 NO_LEVEL = ""
 
 
-def labels_of(study: Study) -> dict[str, list[str]]:
+def levels_of(study: Study) -> dict[str, list[str]]:
     """The levels of each covariate that has curves."""
     labels = {EVERYONE: [NO_LEVEL]}
     for at, (column, covariate) in enumerate(study.covariates.items()):
@@ -53,10 +53,10 @@ class PointQuery(Sum[Recalled]):
     points: int
 
     def blank(self) -> Recalled:
-        return Recalled(0.0, np.zeros((self.points, 3 + 2 * max(map(len, labels_of(self.study).values())))))
+        return Recalled(0.0, np.zeros((self.points, 3 + 2 * max(map(len, levels_of(self.study).values())))))
 
     def compute(self, site: Site) -> Recalled:
-        labels = labels_of(self.study)
+        labels = levels_of(self.study)
         points = [
             point for run in self.runs if (notes := site.history.notes_of(run)) for point in notes.points
         ]
@@ -78,7 +78,7 @@ class PointQuery(Sum[Recalled]):
         require_counts(total)
 
     def decoded(self, total: Recalled) -> list[Point]:
-        labels = list(labels_of(self.study).items())
+        labels = list(levels_of(self.study).items())
         points = []
         for covariate, series, count, *counts in (total.points // max(total.holders, 1) - 1).tolist():
             if 0 <= covariate < len(labels) and 0 <= series < len(SERIES):

@@ -67,6 +67,13 @@ class Events:
     events: dict[int, Floats]
     first_events: dict[int, Floats]
 
+    def between(self, cuts: Ints) -> "Events":
+        events, first = (
+            {stratum: sums_between(own, self.counted, cuts) for stratum, own in each.items()}
+            for each in (self.events, self.first_events)
+        )
+        return Events(self.grid, cuts, events, first)
+
 
 @dataclass(frozen=True)
 class Weighting:

@@ -8,11 +8,11 @@ import numpy as np
 from fedsurv.analyses.census.counts import count_unusual, why_unusable
 from fedsurv.analyses.census.selection import known_counts
 from fedsurv.analyses.sample import Sample
-from fedsurv.arrays import Bools, Floats
+from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.design.knots import counts_by_value
 from fedsurv.design.terms import FEW_VALUES, Number, expand, term_bounds
 from fedsurv.errors import InputError
-from fedsurv.privacy.small_numbers import is_small
+from fedsurv.privacy.small_numbers import is_small, joined_intervals
 from fedsurv.protocol.analysis import Procedure, total_of
 from fedsurv.protocol.query import Sum, require, require_counts
 from fedsurv.protocol.site import Site
@@ -123,6 +123,23 @@ class Arms:
             return not (any(why_unusable(own[0], own[1], own[2], floor) for own in spreads) or any(small))
 
         return [term for term in census.terms if isinstance(term, Number) and is_safe(term.covariate)]
+
+    def summed_events(self, cause: int, least_events: int) -> Floats:
+        """(arms, intervals): those that weights are summed over. A few after the last horizon are left out."""
+        own = self.sample.by_cause[cause]
+        events = np.array([self.counts[arm].events[cause] for arm in ARMS])
+        later = own.counted[:-1] >= max(own.grid.horizons)
+        return events * ~(later & is_small(events[:, later].sum(axis=1), least_events).any())
+
+    def common_cuts(self, cause: int, least_events: int) -> Ints:
+        """Between which neither arm has few events. Other weighted sums keep to them, or they could be subtracted."""
+        own = self.sample.by_cause[cause]
+        places = np.searchsorted(
+            own.counted, [cut for cut in own.grid.horizons if cut in own.counted]
+        ).tolist()
+        return np.asarray(
+            own.counted[joined_intervals(self.summed_events(cause, least_events), least_events, places)]
+        )
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsurv.arrays import Floats, Ints
+from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.stats.wald import Coefficients, Intervals
 
 
@@ -33,6 +33,7 @@ class AdjustedCurves:
     """Of the risk of the event of interest. The estimates are those of ``Summaries``."""
 
     times: list[Floats]  # by arm
+    shown: list[Bools]  # those of them that results give
     horizons: list[float]
     by_arm: list[Intervals]
     difference: Intervals  # of the treated minus the controls: at each horizon, then of each integral

@@ -114,7 +114,12 @@ def weigh(sample: Sample, arms: Arms, estimand: Estimand) -> Procedure[tuple[Sam
         return weights_for(estimand, propensity.log_odds(site, table, coefs[table]), arm_of(sample, site))
 
     notices = [f"In the propensity, {notice}" for notice in own.notices]
-    return replace(sample, weighting=Weighting(weights, largest, least_events), notices=notices), scores
+    sample = replace(sample, weighting=Weighting(weights, largest, least_events), notices=notices)
+    by_cause = {
+        cause: each.between(arms.common_cuts(cause, sample.least_events))
+        for cause, each in sample.by_cause.items()
+    }
+    return replace(sample, by_cause=by_cause), scores
 
 
 def _fit(propensity: Propensity, table: int) -> Procedure[tuple[Floats, bool]]:

@@ -137,6 +137,7 @@ def standardised_curves(sample: Sample, model: Model) -> Procedure[AdjustedCurve
     shared = slice(len(summaries.points), None)
     return AdjustedCurves(
         [summaries.edges[summaries.points]] * 2,
+        [np.ones(len(summaries.points), dtype=bool)] * 2,
         summaries.horizons,
         [pooled(means[[arm]], variances[[arm]]) for arm in ARMS],
         pooled(means[2:, shared], variances[2:, shared]),

@@ -86,21 +86,23 @@ class InfluenceQuery(Sum[dict[int, Floats]]):
 
 
 def weighted_curves(sample: Sample, arms: Arms) -> Procedure[AdjustedCurves | None]:
-    events = np.array([own.sum() for counts in arms.counts.values() for own in counts.events.values()])
-    if is_small(events, sample.least_events).any() or not all(
-        own.events[EVENT].any() for own in arms.counts.values()
-    ):
+    events = np.array(
+        [arms.summed_events(cause, sample.least_events).sum(axis=1) for cause in sample.by_cause]
+    )
+    if is_small(events, sample.least_events).any() or not events[0].all():
         return None
     baselines = {cause: _by_arm(sample, arms, cause) for cause in sample.by_cause}
     clock = baselines[EVENT].overall
     outcome = sample.study.outcome
     summaries = []
+    shown = []
+    is_whole = events.sum() == sample.sizes.events.sum()
+    end = np.searchsorted(clock.edges, outcome.max_time if is_whole else max(outcome.all_horizons))
     for arm, grid in baselines[EVENT].grids.items():
-        telling = np.union1d(grid.cuts[1:][grid.events > 0], grid.cuts[[0, -1]])
-        end = np.searchsorted(clock.edges, outcome.max_time)
-        points = np.minimum(np.intersect1d(telling, _unweighted_cuts(sample, arm)), end)
+        points = np.unique(np.minimum(np.union1d(grid.cuts[1:][grid.events > 0], grid.cuts[[0, -1]]), end))
+        shown.append(np.isin(points, [*_unweighted_cuts(sample, arm), *sample.grid.horizons]))
         summaries.append(
-            Summaries(clock.edges, np.unique(points), outcome.all_horizons, clock.order.censored_share > 0.75)
+            Summaries(clock.edges, points, outcome.all_horizons, clock.order.censored_share > 0.75)
         )
     tables = yield from together(
         *(_one_table(sample, baselines, summaries, table) for table in range(sample.tables))
@@ -111,6 +113,7 @@ def weighted_curves(sample: Sample, arms: Arms) -> Procedure[AdjustedCurves | No
     shared = slice(-2 * len(outcome.all_horizons), None)
     return AdjustedCurves(
         [clock.edges[own.points] for own in summaries],
+        shown,
         outcome.all_horizons,
         list(map(pooled, estimates, variances)),
         pooled(
@@ -130,11 +133,10 @@ def _unweighted_cuts(sample: Sample, arm: int) -> Ints:
 
 
 def _by_arm(sample: Sample, arms: Arms, cause: int) -> Baseline:
-    own = sample.by_cause[cause]
+    own = arms.sample.by_cause[cause]
     grids = {}
-    for arm, counts in arms.counts.items():
-        events = counts.events[cause]
-        preferred = [*own.grid.horizons, *_unweighted_cuts(sample, arm).tolist()]
+    for arm, events in zip(ARMS, arms.summed_events(cause, sample.least_events), strict=True):
+        preferred = [*sample.by_cause[cause].counted.tolist(), *_unweighted_cuts(sample, arm).tolist()]
         grids[arm] = stratum_grid(own.counted, events, events, sample.least_events, preferred)
     clock = own.grid.overall
     return Baseline(
