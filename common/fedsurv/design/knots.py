@@ -36,7 +36,7 @@ def counts_by_value(cells: Floats, covariate: Numeric) -> Floats:
 
 
 def quantiles(counts: Floats, covariate: Numeric, shares: list[float], slack: float = 0) -> Floats:
-    """For each share, the first point of the grid that has it at or below, or a rounder one within ``slack``."""
+    """For each share, the first grid point that has it at or below, or a rounder one within ``slack``."""
     grid = value_grid(covariate)
     below = np.cumsum(counts)[:-1] / max(counts.sum(), 1)
     steps = np.round(grid / (grid[1] - grid[0]))
@@ -57,7 +57,7 @@ def unplaced(formula: Formula) -> list[int]:
 
 
 def with_knots(formula: Formula, covariates: Covariates, counts: dict[int, Floats], floor: int) -> Formula:
-    """``counts`` are by value, for the ``unplaced`` covariates. Inner knots lie at even quantiles, as in R."""
+    """``counts`` are by value, for the ``unplaced`` covariates. Inner knots are at even quantiles."""
     placed = {}
     for spline in formula.variables:
         if isinstance(spline, NaturalSpline) and not spline.knots:

@@ -1,9 +1,9 @@
 """Whether sums over some sets of patients give, by adding and subtracting, a sum over a few of them.
 
 Take the sets in turn, as columns of zeros and ones. If a new one differs from a combination of earlier ones
-by m patients, its residual sum of squares on them is at most m. So a site's own residual bounds its part of m,
-and the sites' add up. That shows a set to be safely new. A sketch shows one that is exactly such a combination,
-and so tells nothing new. Neither gives the size of any intersection.
+by m patients, its residual sum of squares on them is at most m. So a site's own residual bounds its part of
+m, and the sites' add up. That shows a set to be safely new. A sketch shows one that is exactly such a
+combination, and so tells nothing new. Neither gives the size of any intersection.
 """
 
 import numpy as np

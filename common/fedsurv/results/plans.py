@@ -47,7 +47,7 @@ def analyses_table(results: Results) -> pd.DataFrame:
 
 
 def subgroups_table(results: Results) -> pd.DataFrame:
-    """The effect that the plan is about, in each analysis that has it: its treatment, or the first they share."""
+    """The plan's main effect, in each analysis that has it: its treatment, or the first they share."""
     columns = list(results.study.covariates)
     effects = {
         name: [

@@ -35,7 +35,7 @@ def products(z: Floats, weight: Floats | None = None) -> Floats:
 
 
 def logistic_sums(z: Floats, outcome: Floats, among: Floats, coef: Floats) -> tuple[Floats, Floats]:
-    """The gradient (columns,), and each row's weight in the information. ``among`` is 1 for the rows that count."""
+    """The gradient (columns,), and each row's weight in the information. ``among`` marks the rows used."""
     log_odds = z @ coef
     chance = expit(log_odds + _own_intercept(log_odds, outcome, among)[0])
     return (among * (outcome - chance)) @ z, among * chance * (1 - chance)

@@ -165,7 +165,7 @@ class ProductLimit:
         return running_totals(weight * np.divide(self.hazard, left, out=np.zeros(len(left)), where=left > 0))
 
     def median_follow_up(self) -> float:
-        """By the reverse Kaplan-Meier estimate (Schemper and Smith 1996), or NaN if that stays above a half."""
+        """By the reverse Kaplan-Meier estimate (Schemper and Smith 1996), or NaN if that stays over half."""
         table = self.table
         exposed = table.at_start + table.entering - self.order.censored_share * table.events
         leaving = np.divide(table.censored, exposed, out=np.zeros(len(exposed)), where=table.censored > 0)
@@ -173,7 +173,7 @@ class ProductLimit:
         return float(ends[0]) if len(ends) else np.nan
 
     def time_at_risk(self) -> float:
-        """Of all patients together. An exit or entry is at its cell's end if times are tied, or else midway."""
+        """Of all patients. An exit or entry is at its cell's end if times are tied, or else midway."""
         table = self.table
         times = self.edges[1:] - (1 - self.order.censored_share) * np.diff(self.edges)
         return float((table.events + table.censored - table.entering) @ times)

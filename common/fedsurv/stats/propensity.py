@@ -14,7 +14,7 @@ LOG_ODDS_EDGES = np.arange(-12, 12.1, 0.25)
 
 
 def logistic_sums(features: Floats, treated: Bools, coef: Floats) -> CoxSums:
-    """The log-likelihood of a logistic regression, with its gradient and information. ``coef`` ends in the intercept."""
+    """A logistic log-likelihood, with its gradient and information. ``coef`` ends in the intercept."""
     design = np.column_stack([features, np.ones(len(features))])
     log_odds = design @ coef
     chance = expit(log_odds)

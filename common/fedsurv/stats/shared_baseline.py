@@ -180,7 +180,7 @@ def interval_times(baseline: Baseline) -> Floats:
 
 
 def _squares(exposure: Exposure, x: Floats, risk: Floats, mean: Floats) -> Callable[[Floats], Floats]:
-    """From a factor for each interval k to the sum of factor[k] risk exposure (x - mean[k]) (x - mean[k])'."""
+    """From a factor per interval k to the sum of factor[k] risk exposure (x - mean[k]) (x - mean[k])'."""
     exposed = exposure.sum_covering(risk)
     first = exposure.sum_covering(risk[:, None] * x)
 

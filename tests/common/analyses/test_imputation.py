@@ -20,7 +20,7 @@ FORMULA = "arm + age + log(crp) + stage"
 
 
 def with_gaps():
-    """Values are missing mostly for treated patients who died, so the complete cases flatter the treatment."""
+    """Values are missing mostly for treated patients who died, so complete cases flatter the treatment."""
     random = np.random.default_rng(0)
     chance = np.where((PATIENTS.arm == "B") & (PATIENTS.cause > 0), 0.5, 0.12)
     return PATIENTS.assign(

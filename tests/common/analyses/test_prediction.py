@@ -77,7 +77,10 @@ def test_an_effect_that_changes_with_time_is_drawn_near_its_periods():
     )
     curve = fitted(frame, formula="arm + age")[1]["over-time"].query("term == 'arm=B'")
     periods = fitted(frame, formula="arm + age", split_times={"arm": [6, 24]})[1]["coefficients"][:3]
-    drawn = np.log(np.interp([3, 14, 38], curve.time, curve.ratio))
+    # A period's effect is the mean over its events.
+    times = frame.time[frame.cause == 1]
+    at_events = pd.Series(np.log(np.interp(times, curve.time, curve.ratio)))
+    drawn = at_events.groupby(np.searchsorted([6, 24], times)).mean().to_numpy()
     assert abs((drawn - periods.coef) / periods.se).max() < 1.5
     assert drawn[2] > drawn[0] + 0.3
 

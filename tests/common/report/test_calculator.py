@@ -14,7 +14,10 @@ from fedsurv.report.calculator import render_calculator
 from plans import COMPETING, COVARIATES, PATIENTS, rehearse
 
 LABEL = "</script><script>document.title='run'</script>"
-FORMULA = "arm * ns(age, 40, 55, 70, 85) + ns(log(crp + 1), df = 2) + merge(stage, 'II', 'III') + cut(crp, 5) + sex:age^2"
+FORMULA = (
+    "arm * ns(age, 40, 55, 70, 85) + ns(log(crp + 1), df = 2) + merge(stage, 'II', 'III') "
+    "+ cut(crp, 5) + sex:age^2"
+)
 # It types as a user would, and reads what the page shows.
 PROBE = """
 const seen = %s.map((cells) => {

@@ -96,7 +96,7 @@ class LeftOutFigures:
 
 @dataclass(frozen=True)
 class LeftOutQuery(Query[LeftOutFigures]):
-    """Internal-external validation (Royston, Parmar and Sylvester 2004), one Newton step from the whole fit."""
+    """Internal-external validation (Royston, Parmar and Sylvester 2004), a Newton step from the fit."""
 
     kind = "query.left_out"
     sentence = "how well the model that is fitted without this site predicts here, where no cell is small"

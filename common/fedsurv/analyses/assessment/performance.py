@@ -101,7 +101,7 @@ class RiskCounts:
         return merge_sparse(np.arange(RISK_BINS + 1.0), self.by_risk, size)[1:-1].astype(np.int64)
 
     def censoring(self, cohort: ProductLimit, floor: int) -> CensoringCurve | None:
-        """The ``cohort``'s stands in for a subgroup's. None if too few patients reach the horizon, or have an event by then."""
+        """The ``cohort``'s stands in for a subgroup's. None if few reach the horizon, or have an event."""
         if self.event_free < floor or is_small(self.failed, floor):
             return None
         is_fine = len(self.fine.table.events) == len(cohort.hazard)

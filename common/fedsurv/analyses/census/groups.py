@@ -129,7 +129,7 @@ def close_to_earlier(run: Run, selection: Selection, groups: list[Group]) -> Pro
         for now, then in np.argwhere(small(total) & same[alike]):
             close[alike[now]] = f"events from a group of {names[then]}"
     return {
-        at: f"by fewer than {run.floor} {what}, so the two would give those patients away. Keep that run's where, "
-        "censor_at, cuts and split_times, or have the sites approve with --allow-small-change"
+        at: f"by fewer than {run.floor} {what}, so the two would give those patients away. Keep that run's "
+        "where, censor_at, cuts and split_times, or have the sites approve with --allow-small-change"
         for at, what in close.items()
     }

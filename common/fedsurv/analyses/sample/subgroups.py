@@ -83,7 +83,7 @@ def groups_of(cohort: Study, study: Study) -> list[Group]:
 
 
 def vet(run: Run, census: Census, studies: dict[str, Study]) -> Procedure[Vetting]:
-    """An earlier analysis goes before a later one. Events are looked at only for those whose patients pass."""
+    """An earlier analysis goes before a later one. Events are checked only for those whose patients pass."""
     groups = {name: own for name, study in studies.items() if (own := groups_of(census.study, study))}
     if not groups:
         return Vetting({}, set(studies))
@@ -114,9 +114,9 @@ def _within_plan(
     sets = {name: [partial(group.members, selection) for group in own] for name, own in groups.items()}
     close = yield from _close_sets(run, counted, sets)
     refusals = {
-        name: f"{_named(census, groups[name][at])} are fewer than {floor}, or differ by so few from other groups "
-        "of the study, alone or together. That would give those patients away. Move a bound, or if a few "
-        "lack a value, take them in with `or COLUMN is missing`"
+        name: f"{_named(census, groups[name][at])} are fewer than {floor}, or differ by so few from other "
+        "groups of the study, alone or together. That would give those patients away. Move a bound, or if a "
+        "few lack a value, take them in with `or COLUMN is missing`"
         for name, at in close.items()
     }
     groups = {name: own for name, own in groups.items() if name not in refusals}

@@ -85,7 +85,7 @@ class Arms:
 
     @cached_property
     def levels(self) -> list[tuple[int, tuple[int, ...]]]:
-        """Each covariate's cells, merged until neither arm has few in one. The last cell is of the missing."""
+        """Each covariate's cells, merged until neither arm has few in one. The last is of the missing."""
         floor = self.sample.floor
         rows: list[tuple[int, tuple[int, ...]]] = []
         for at, covariate in enumerate(self.sample.study.covariates.values()):
@@ -125,14 +125,14 @@ class Arms:
         return [term for term in census.terms if isinstance(term, Number) and is_safe(term.covariate)]
 
     def summed_events(self, cause: int, least_events: int) -> Floats:
-        """(arms, intervals): those that weights are summed over. A few after the last horizon are left out."""
+        """(arms, intervals): those that weights are summed over. A few past the last horizon are cut."""
         own = self.sample.by_cause[cause]
         events = np.array([self.counts[arm].events[cause] for arm in ARMS])
         later = own.counted[:-1] >= max(own.grid.horizons)
         return events * ~(later & is_small(events[:, later].sum(axis=1), least_events).any())
 
     def common_cuts(self, cause: int, least_events: int) -> Ints:
-        """Between which neither arm has few events. Other weighted sums keep to them, or they could be subtracted."""
+        """Between which neither arm has few events. All weighted sums keep to them, against subtraction."""
         own = self.sample.by_cause[cause]
         places = np.searchsorted(
             own.counted, [cut for cut in own.grid.horizons if cut in own.counted]

@@ -124,7 +124,7 @@ def weighted_curves(sample: Sample, arms: Arms) -> Procedure[AdjustedCurves | No
 
 
 def _unweighted_cuts(sample: Sample, arm: int) -> Ints:
-    """Where an arm has a curve without weights, this one shows no other points, lest the two be subtracted."""
+    """Where an arm has a curve without weights, this one keeps to its points, against subtraction."""
     census = sample.census
     curves = census.level_curves.get(sample.study.treatment) if sample.study.treatment is not None else None
     if curves and arm in curves.estimates and sample.study.method.where == census.study.method.where:
@@ -178,7 +178,7 @@ def _one_table(
 
 
 def _influence(sensitivity: Sensitivity, arm: int, response: Response) -> Floats:
-    """(patients, summaries): weight times (events - expected), in each interval times what an event changes."""
+    """(patients, summaries): weight times (events - expected), by interval, times what an event changes."""
     baseline = sensitivity.query.baseline
     cuts = baseline.grids[arm].cuts
     expected = Exposure(baseline.overall, response, cuts).sum_within(

@@ -16,7 +16,7 @@ READINGS = 500
 
 
 def time_for_pairs(response: Response) -> Floats:
-    """A patient with a competing event outlives every case, since they never become one (Wolbers et al. 2009)."""
+    """A patient with a competing event outlives every case, never becoming one (Wolbers et al. 2009)."""
     return np.where(response.cause == COMPETING, np.inf, response.stop)
 
 
