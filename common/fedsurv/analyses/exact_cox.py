@@ -12,6 +12,7 @@ from fedsurv.analyses.likelihood import Ascent, Likelihood, likelihood_quotas, m
 from fedsurv.analyses.sample import Sample
 from fedsurv.analyses.treatment import Treatment
 from fedsurv.analyses.treatment.arms import count_arms, measure_balance
+from fedsurv.analyses.treatment.curves import rounded_where_new
 from fedsurv.analyses.treatment.propensity import weigh
 from fedsurv.analyses.treatment.standardised import standardised_curves
 from fedsurv.analyses.treatment.weighted import weighted_curves
@@ -29,6 +30,7 @@ from fedsurv.stats.response import COMPETING, EVENT
 from fedsurv.study import ExactCox
 
 ONE_BASELINE = "For what differs only between hospitals, set stratify_by_site = false"
+FEW_INTERVALS = 15
 
 
 class ExactCoxAnalysis(FromSums[ExactCox]):
@@ -52,7 +54,7 @@ class ExactCoxAnalysis(FromSums[ExactCox]):
         arms = yield from count_arms(sample)
         fit: Fit
         if method.propensity:
-            sample, scores = yield from weigh(sample, arms, method.estimand)
+            sample, scores = yield from weigh(sample, arms, method)
             fit, balance, curves = yield from together(
                 self._fit(run, sample), measure_balance(sample, arms), weighted_curves(sample, arms)
             )
@@ -62,12 +64,9 @@ class ExactCoxAnalysis(FromSums[ExactCox]):
             fit, balance = yield from together(self._fit(run, sample), measure_balance(sample, arms))
             curves = yield from standardised_curves(sample, fit.model)
         _require_treatment(sample, fit)
-        notices = (
-            []
-            if curves
-            else ["There are no adjusted curves, since an arm has too few events for its weights."]
-        )
-        return replace(fit, treatment=Treatment(arms, balance, scores, curves), notices=fit.notices + notices)
+        treatment = Treatment(arms, balance, scores, curves and rounded_where_new(curves, arms))
+        finished: Fit = replace(fit, treatment=treatment, notices=fit.notices + treatment.notices)
+        return finished
 
     def _fit(self, run: Run, sample: Sample) -> Procedure[Fit]:
         by_cause = yield from together(*(self._maximise(run, sample, cause) for cause in sample.by_cause))
@@ -136,9 +135,16 @@ class ExactCoxAnalysis(FromSums[ExactCox]):
         if sample.is_filled_in:
             notices.append(
                 "Missing values were filled with the mean, so there are no intervals or tests: the usual "
-                "ones "
-                'would not hold. missing = "multiple" gives them.'
+                'ones would not hold. missing = "multiple" gives them.'
             )
+        if not self.method.stratify_by_site:
+            intervals = max(len(own.events) for own in Likelihood(sample, EVENT, 0).baseline.grids.values())
+            if intervals < FEW_INTERVALS:
+                notices.append(
+                    f"The shared baseline has only {intervals} intervals, so ratios can be nearer to one "
+                    "than on pooled rows: by a fifth of a standard error, or by up to one for a strong "
+                    "covariate that changes with time. Stratified by site, the fit is exact."
+                )
         names = sample.design.names(sample.study.covariates)
         for name, weights in self.method.contrasts.items():
             if lacking := [term for term in weights if term not in names]:

@@ -105,7 +105,7 @@ def stratum_grid(
 
 def joined_cuts(cuts: Ints, counts: Floats, floor: int, preferred: Sequence[int]) -> Ints:
     places = [int(np.searchsorted(cuts, cut)) for cut in preferred if cut in cuts]
-    return np.asarray(cuts[joined_intervals(counts[None], floor, places)])
+    return np.asarray(cuts[joined_intervals(np.atleast_2d(counts), floor, places)])
 
 
 def behind_events(events: Floats, first_events: Floats) -> Floats:

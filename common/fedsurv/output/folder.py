@@ -56,7 +56,7 @@ def write_output(out: Path, results: Results, progress: Progress = silent) -> No
 def _write_part(out: Path, results: Results, progress: Progress) -> Part:
     if not results.analyses:
         results.fit.model.save(out / "model")
-        if is_written_out(results.fit.model):
+        if is_written_out(results.fit.model) and not results.fit.model.study.of_propensity:
             write_atomically(out / CALCULATOR_FILE, render_calculator(results))
     tables = build_tables(results, progress)
     for name, table in tables.items():

@@ -1,22 +1,21 @@
 """Whether sums over some sets of patients give, by adding and subtracting, a sum over a few of them.
 
-Take the sets in turn, as columns of zeros and ones. If a new one differs from a combination of earlier ones
-by m patients, its residual sum of squares on them is at most m. So a site's own residual bounds its part of
-m, and the sites' add up. That shows a set to be safely new. A sketch shows one that is exactly such a
-combination, and so tells nothing new. Neither gives the size of any intersection.
+Take the sets in turn, as columns of zeros and ones, and a new one's residuals on the earlier ones. If it
+differs from a combination of those by m patients, their m residuals add up to its sum of squares at least. So
+a site's own residuals bound its part of m, and the sites' add up. That shows a set to be safely new. A sketch
+shows one that is exactly such a combination, and so tells nothing new. Neither gives any intersection's size.
 """
 
 import numpy as np
 
 from fedsurv.arrays import Bools, Floats, Ints
-from fedsurv.stats.reproducible import Elimination
 
 PRIME = 2**31 - 1
 SPARE_ROWS = 2  # with which a sketch errs less than once in 10^27
 
 
 def residuals_and_sketch(sets: Bools, floor: int) -> tuple[Floats, Floats]:
-    """From (sets, patients) to residuals (sets,), up to the floor, and a sketch (sets, sets + SPARE_ROWS).
+    """From (sets, patients) to those bounds (sets,), up to the floor, and a sketch (sets, sets + SPARE_ROWS).
 
     The sketch is each set times a secret random matrix, modulo a prime. The total of the sites' sketches is
     uniform, but for having the linear dependencies that hold at every site.
@@ -24,9 +23,20 @@ def residuals_and_sketch(sets: Bools, floor: int) -> tuple[Floats, Floats]:
     packed = np.ascontiguousarray(np.packbits(sets, axis=0).T)
     _, first, sizes = np.unique(packed.view(f"V{packed.shape[1]}"), return_index=True, return_counts=True)
     kinds = sets[:, first].astype(np.float64)
-    residuals = Elimination((kinds * sizes) @ kinds.T, np.full(len(sets), 1e-6)).pivots
     secret = np.random.default_rng().integers(PRIME, size=(len(first), len(sets) + SPARE_ROWS))
-    return np.minimum(np.ceil(residuals - 1e-6), floor) + 0.0, kinds @ secret % PRIME
+    return _least_differences(kinds, sizes, floor), kinds @ secret % PRIME
+
+
+def _least_differences(kinds: Floats, sizes: Ints, floor: int) -> Floats:
+    """``kinds`` (sets, kinds) has a column for all the patients who are in the same sets."""
+    residuals = kinds.copy()
+    least = np.zeros(len(kinds))
+    for at, own in enumerate(residuals):
+        if (squares := own**2 @ sizes) > 1e-6:
+            largest = -np.sort(-np.repeat(abs(own), np.minimum(sizes, floor)))[:floor]
+            least[at] = min(1 + np.searchsorted(largest.cumsum(), squares - 1e-7), floor)
+            residuals[at + 1 :] -= np.outer(residuals[at + 1 :] @ (own * sizes) / squares, own)
+    return least
 
 
 class Span:

@@ -68,7 +68,7 @@ def joined_intervals(counts: Floats, floor: int, preferred: Sequence[int] = ()) 
     return np.array([*kept, counts.shape[1]])
 
 
-def rounded(counts: Any, floor: int) -> Any:
+def rounded(counts: Any, floor: Any) -> Any:
     """To the nearest multiple of the floor."""
     return floor * np.round(counts / floor)
 

@@ -26,7 +26,7 @@ from fedsurv.results.treatment import arm_names
 from fedsurv.study.columns import label_of
 from fedsurv.study.models import MODELS
 
-SITES_PER_TABLE = 5
+SITES_PER_TABLE = 6
 
 
 def render(template: str, **values: object) -> str:
@@ -58,7 +58,7 @@ class Part:
             rows = subgroup_rows(results, tables["subgroups"])
         elif "coefficients" in tables:
             rows = forest_rows(results.fit, tables["coefficients"])
-        figures = {"forest": forest(rows, ratio_name(results))} if rows else {}
+        figures = {"forest": forest(rows, _shared_ratio_name(results))} if rows else {}
         figures |= _curves(results, tables)
         figures |= {} if results.analyses else _model_figures(results, tables, illustrations)
         return Part(results, tables, figures, rows)
@@ -115,6 +115,11 @@ def render_report(whole: Part, analyses: dict[str, Part]) -> str:
 def curve_figure(table: str, place: int | None) -> str:
     """A covariate's name may be no file's, so its figure goes by its place in the study."""
     return table if place is None else f"{table}-by-{place + 1}"
+
+
+def _shared_ratio_name(results: Results) -> str:
+    names = {ratio_name(each) for each in results.analyses.values() or [results]}
+    return names.pop() if len(names) == 1 else "Ratio" if "Odds ratio" in names else "Hazard ratio"
 
 
 def _curves(results: Results, tables: dict[str, pd.DataFrame]) -> dict[str, Picture]:
@@ -179,8 +184,14 @@ def _treatment_figures(results: Results, tables: dict[str, pd.DataFrame]) -> dic
     figures = {}
     if "adjusted-curves" in tables and study.treatment is not None:
         title = label_of(study.covariates, study.treatment)
+        at_risk = tables.get("at-risk", pd.DataFrame(columns=["covariate", "level"]))
+        at_risk = at_risk[at_risk.covariate == list(study.covariates)[study.treatment]]
         figures["adjusted-curves"] = curves.steps(
-            tables["adjusted-curves"], None, study.outcome, title, tied=results.has_few_times
+            tables["adjusted-curves"],
+            at_risk if at_risk.level.nunique() == 2 else None,
+            study.outcome,
+            title,
+            tied=results.has_few_times,
         )
     if "overlap" in tables:
         figures["balance"] = treatment.overlap_and_balance(tables["overlap"], tables["balance"])

@@ -6,8 +6,7 @@ import pandas as pd
 from fedsurv.report.canvas import BLUE, GREY, ORANGE, Picture, figure, image, label_rows, short
 from fedsurv.report.forest import MAX_FOREST_ROWS, forest
 from fedsurv.results.forest import Ratio, Row
-
-BALANCED = 0.1
+from fedsurv.results.headlines import BALANCED
 
 
 def overlap_and_balance(overlap: pd.DataFrame, balance: pd.DataFrame) -> Picture:
@@ -16,6 +15,9 @@ def overlap_and_balance(overlap: pd.DataFrame, balance: pd.DataFrame) -> Picture
         if "smd_before" in balance
         else balance[:0].assign(smd_before=0, smd_after=0)
     )
+    # Two levels have one difference.
+    column = rows.term.str.partition("=")[0] if len(rows) else rows.term
+    rows = rows[~(column.duplicated(keep="last") & (column.map(column.value_counts()) == 2))]
     rows = rows.sort_values("smd_before", key=abs, ascending=False).head(MAX_FOREST_ROWS // 2)
     with figure(max(2.8, 0.9 + 0.19 * len(rows))) as drawn:
         scores, differences = drawn.subplots(1, 2)
@@ -46,7 +48,7 @@ def overlap_and_balance(overlap: pd.DataFrame, balance: pd.DataFrame) -> Picture
             clip_on=False,
         )
         differences.set(xlabel="Absolute standardised difference", xlim=(0, None))
-        differences.legend(loc="lower right")
+        differences.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
         label_rows(differences, rows.characteristic.str.removesuffix(", mean (SD)").tolist() or [""])
         return image(drawn)
 

@@ -41,7 +41,7 @@ class Equation:
         coef = np.array([model.weights[cause + "coef"] / design.scale for cause in causes]).T.tolist()
         names = [term.text(study.covariates, labels) for term in design.terms]
         splines = (part for term in design.terms for part in parts_of(term) if isinstance(part, Spline))
-        times = np.union1d(axis_ticks(study.outcome)[1:], [study.outcome.horizon, *design.splits])
+        times = np.union1d(axis_ticks(study.outcome)[1:], [*study.outcome.all_horizons, *design.splits])
         baselines = {}
         for cause in causes if BASELINE in model.weights else ():
             hazards = between_edges(model.weights[cause + BASELINE], model.edges, times).tolist()

@@ -13,11 +13,12 @@ from fedsurv.stats.response import EVENT
 from fedsurv.study.columns import label_of
 
 MOST_EFFECTS = 3
+BALANCED = 0.1
 
 
 def headlines(results: Results, tables: dict[str, pd.DataFrame], forest: list[Row]) -> list[str]:
     if "effects" in tables:
-        return [*_treatment(results, tables["effects"]), *_patients(results, tables)]
+        return [*_treatment(results, tables["effects"]), *_imbalance(tables), *_patients(results, tables)]
     return [*_patients(results, tables), *_effects(results, forest), *_performance(results, tables)]
 
 
@@ -27,7 +28,7 @@ def effect_text(row: Mapping[Hashable, Any], unit: str) -> str:
     if row["measure"] == "hazard_ratio":
         return str(Ratio(value, lower, upper))
     if math.isnan(value):
-        return "beyond the curve"
+        return "beyond the curve" if row["measure"] == "median" else "withheld"
     is_risk = row["measure"].startswith("risk")
     factor = 100 if is_risk else 1
     scale = row["time"] if row["time"] > 0 else value
@@ -64,6 +65,19 @@ def _treatment(results: Results, effects: pd.DataFrame) -> list[str]:
     return [
         f"{label_of(study.covariates, study.treatment)} {treated} against {control}, {how}, with 95% "
         f"intervals: {'; '.join(parts)}."
+    ]
+
+
+def _imbalance(tables: dict[str, pd.DataFrame]) -> list[str]:
+    balance = tables["balance"]
+    if "smd_after" not in balance:
+        return []
+    left = balance[balance.smd_after.abs() > BALANCED].sort_values("smd_after", key=abs)
+    return [
+        "The weights leave the arms unbalanced, most in "
+        f"{row['characteristic'].removesuffix(', mean (SD)')}, with a standardised difference of "
+        f"{row['smd_after']:.2f}."
+        for row in left.tail(1).to_dict("records")
     ]
 
 

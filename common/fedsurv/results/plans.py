@@ -73,6 +73,7 @@ def subgroups_table(results: Results) -> pd.DataFrame:
         table = coefficients(results.analyses[name].fit).head(len(own))
         table = table[[effect == shared and shared not in inner for effect in own]]
         table = table.filter(regex="^(term|coef|se|lower|upper|p|per|.*_ratio.*)$")
+        table["subdistribution"] = results.analyses[name].study.method.subdistribution
         frames.append(table.assign(analysis=name, patients=about.patients[name], events=about.events[name]))
     table = pd.concat(frames, ignore_index=True)
     first = ["analysis", "patients", "events"]
@@ -82,6 +83,7 @@ def subgroups_table(results: Results) -> pd.DataFrame:
 def subgroup_rows(results: Results, table: pd.DataFrame) -> list[Row]:
     """``table`` is ``subgroups_table``."""
     rows = []
+    kinds = {each: "Fine-Gray" if each else "cause-specific" for each in table.subdistribution}
     for term, members in table.groupby("term", sort=False):
         first = results.analyses[members.analysis.iloc[0]].fit
         place = first.model.design.names(results.study.covariates).index(str(term))
@@ -94,5 +96,7 @@ def subgroup_rows(results: Results, table: pd.DataFrame) -> list[Row]:
             name = results.analyses[record["analysis"]].study.method.label or record["analysis"]
             ratio = Ratio.of(record, per / own.per(results.study.covariates))
             counts = f"{record['events']} / {record['patients']}"
+            if len(kinds) > 1:
+                name += f" ({kinds[bool(record['subdistribution'])]})"
             rows.append(Row(name, ratio, indented=True, counts=counts))
     return rows

@@ -5,18 +5,21 @@ import pandas as pd
 from scipy.special import expit
 
 from fedsurv.analyses.fitting import Fit
+from fedsurv.analyses.sample import Sample
 from fedsurv.analyses.treatment import Treatment
-from fedsurv.analyses.treatment.arms import ARMS
-from fedsurv.analyses.treatment.curves import AdjustedCurves
+from fedsurv.analyses.treatment.arms import ARMS, unweighted_curves
+from fedsurv.analyses.treatment.curves import TIED_SHARE, AdjustedCurves
 from fedsurv.arrays import Floats
 from fedsurv.design.knots import quantiles
 from fedsurv.design.terms import Indicator, InPeriod, parts_of, timeless
-from fedsurv.privacy.small_numbers import joined_intervals, rounded
-from fedsurv.results.cohort_table import mean_and_sd
+from fedsurv.design.time_grid import TimeGrid
+from fedsurv.privacy.small_numbers import joined_intervals, rounded, rounded_to
+from fedsurv.results.cohort_table import WITHHELD, mean_and_sd
 from fedsurv.results.effects import coefficients
 from fedsurv.stats.incidence import log_log_interval
 from fedsurv.stats.propensity import LOG_ODDS_EDGES
 from fedsurv.stats.response import EVENT
+from fedsurv.stats.timegrid import interval_of
 from fedsurv.stats.wald import Intervals
 from fedsurv.study import Categorical, Numeric, Study
 from fedsurv.study.columns import label_of
@@ -32,7 +35,7 @@ def treatment_tables(fit: Fit) -> dict[str, pd.DataFrame]:
     if curves := treatment.curves:
         drawn = _curves(curves, names, fit.model.study)
         tables["adjusted-curves"] = drawn[drawn.pop("shown")].reset_index(drop=True)
-        tables["arms"] = _arms(curves, names, drawn, fit.model.study)
+        tables["arms"] = _arms(curves, names, drawn, treatment.arms.sample)
     return tables
 
 
@@ -74,6 +77,7 @@ def _effects(fit: Fit, curves: AdjustedCurves | None) -> pd.DataFrame:
 
 
 def _curves(curves: AdjustedCurves, names: list[str], study: Study) -> pd.DataFrame:
+    count = len(curves.horizons)
     frames = []
     for name, times, shown, own in zip(names, curves.times, curves.shown, curves.by_arm, strict=True):
         risk, se = own.estimate[: len(times)], own.se[: len(times)]
@@ -82,7 +86,8 @@ def _curves(curves: AdjustedCurves, names: list[str], study: Study) -> pd.DataFr
         if study.outcome.competing_values:
             columns = {"incidence": risk, "se": se, "lower": 1 - upper, "upper": 1 - lower}
         # Where most of those left have the event within one interval, its sums say too little about when.
-        shown = shown & (2 * (1 - risk) >= np.append(1, 1 - risk[:-1])) | np.isin(times, curves.horizons)
+        shown = shown & (2 * (1 - risk) >= np.append(1, 1 - risk[:-1]))
+        shown |= np.isin(times, np.compress(own.estimate[len(times) :][:count] >= 0, curves.horizons))
         # The first cell is the instant of time zero.
         frame = pd.DataFrame(
             {"level": name, "time": np.where(times > 2e-9 * times[-1], times, 0), **columns, "shown": shown}
@@ -91,7 +96,7 @@ def _curves(curves: AdjustedCurves, names: list[str], study: Study) -> pd.DataFr
     return pd.concat(frames, ignore_index=True)
 
 
-def _arms(curves: AdjustedCurves, names: list[str], drawn: pd.DataFrame, study: Study) -> pd.DataFrame:
+def _arms(curves: AdjustedCurves, names: list[str], drawn: pd.DataFrame, sample: Sample) -> pd.DataFrame:
     count = len(curves.horizons)
     frames = []
     for name, own in zip(names, curves.by_arm, strict=True):
@@ -99,15 +104,15 @@ def _arms(curves: AdjustedCurves, names: list[str], drawn: pd.DataFrame, study: 
         lower, upper = log_log_interval(1 - risk.estimate.to_numpy(), risk.se.to_numpy())
         lost = _rows(own, slice(-count, None), arm=name, measure="rmst", time=curves.horizons)
         frames += [
-            risk.assign(lower=1 - upper, upper=1 - lower),
+            risk.assign(lower=1 - upper, upper=1 - lower).sort_values("time"),
             lost.assign(
                 estimate=lost.time - lost.estimate, lower=lost.time - lost.upper, upper=lost.time - lost.lower
-            ),
+            ).sort_values("time"),
         ]
-        if not study.outcome.competing_values:
+        if not sample.study.outcome.competing_values:
             curve = drawn[drawn.level == name]
             median = {
-                key: _half_way(curve.time.to_numpy(), curve[column].to_numpy())
+                key: _half_way(curve.time.to_numpy(), curve[column].to_numpy(), sample.grid)
                 for key, column in _MEDIAN.items()
             }
             frames.append(pd.DataFrame([{"arm": name, "measure": "median", **median}]))
@@ -117,11 +122,21 @@ def _arms(curves: AdjustedCurves, names: list[str], drawn: pd.DataFrame, study: 
 _MEDIAN = {"estimate": "survival", "lower": "lower", "upper": "upper"}
 
 
-def _half_way(times: Floats, survival: Floats) -> float:
-    """When a curve or its band falls to a half (Brookmeyer and Crowley 1982), or NaN."""
+def _half_way(times: Floats, survival: Floats, grid: TimeGrid) -> float:
+    """When a curve or its band falls to a half (Brookmeyer and Crowley 1982), or NaN.
+
+    Between two points it falls as the cohort's does between its own, so at once where many events are tied.
+    """
+    clock = grid.overall
     for end in np.flatnonzero(survival <= 0.5)[:1]:
         around = [end, max(end - 1, 0)]
-        return float(np.interp(0.5, survival[around], times[around]))
+        hazard = np.interp(
+            0.5, survival[around], np.interp(times[around], clock.edges, clock.cumulative_hazard)
+        )
+        cell = interval_of(np.array([hazard]), clock.cumulative_hazard)[0]
+        if clock.table.events[cell] >= grid.floor and clock.order.censored_share > TIED_SHARE:
+            return float(clock.edges[cell + 1]) * bool(cell)
+        return float(np.interp(hazard, clock.cumulative_hazard[grid.cuts], grid.edges))
     return np.nan
 
 
@@ -157,8 +172,15 @@ def _balance(treatment: Treatment) -> pd.DataFrame:
         _row("Patients", "", [f"{own:,.0f}" for own in patients[:, 0]]),
         _row("Events", "", _events(treatment)),
     ]
+    if treatment.scores is not None:
+        effective = sums.patients[:, 1] ** 2 / sums.squared_weights[:, 1]  # Kish (1965)
+        cells = [f"≈{rounded_to(own, max(own / 50, 1)):,.0f}" for own in effective]
+        rows.append(_row("Effective patients after weighting", "", cells))
+    with_rows = {study.treatment, *(term.covariate for term in arms.numbers), *(at for at, _ in arms.levels)}
     for at, (column, covariate) in enumerate(study.covariates.items()):
         label = label_of(study.covariates, at, with_unit=True)
+        if at not in with_rows:
+            rows.append(_row(label, "", [WITHHELD] * 2))
         for place in (place for place, term in enumerate(arms.numbers) if term.covariate == at):
             mean, variance = means[..., place], variances[:, 0, place]
             cells = list(map(mean_and_sd, mean[:, 0], np.sqrt(variance)))
@@ -205,8 +227,7 @@ def _events(treatment: Treatment) -> list[str]:
     """Exact only where the arms' curves give them too."""
     sample = treatment.arms.sample
     census = sample.census
-    curves = census.level_curves.get(sample.study.treatment) if sample.study.treatment is not None else None
-    ends = [own.cuts[-1] for own in curves.estimates.values()] if curves else []
+    ends = [own.cuts[-1] for own in unweighted_curves(sample).values()]
     exact = ends == [census.grid.cuts[-1]] * 2 and not (
         sample.subset.is_narrowed or census.counts.has_competing
     )

@@ -31,6 +31,8 @@ def aalen_johansen(any_cause: ProductLimit, events: Floats, cuts: Ints) -> Incid
     hazard = events / at_risk
     before = any_cause.survival[:-1]
     incidence = running_totals(before * hazard)
+    # The first cell is the instant of time zero, so events there leave no curve at zero before them.
+    cuts = cuts[cuts > 0] if 1 in cuts or any_cause.table.events[0] else cuts
     later = incidence[cuts, None] - incidence[1:]
     terms = later**2 * np.diff(any_cause.greenwood()) + before * hazard / at_risk * (
         before * (1 - hazard) - 2 * later
@@ -54,11 +56,12 @@ def from_hazards(own: Floats, other: Floats, *, subdistribution: bool) -> tuple[
     """The chance of no event, and the incidence, at each edge: (patients, intervals + 1).
 
     ``own`` and ``other`` have each cause's hazard in each interval, within which their ratio is constant.
-    Two subdistribution models can add up to more than one, and the first chance is then zero.
+    Two subdistribution models can add up to more than one. The competing event's then gives way, so that
+    those who will have the event are free of any until they do.
     """
     if subdistribution:
         incidence = -np.expm1(-running_totals(own))
-        return np.maximum(np.exp(-running_totals(other)) - incidence, 0), incidence
+        return np.maximum(np.exp(-running_totals(other)), incidence[:, -1:]) - incidence, incidence
     both = own + other
     event_free = np.exp(-running_totals(both))
     share = np.divide(own, both, out=np.zeros(both.shape), where=both > 0)
@@ -74,15 +77,20 @@ def incidence_slopes(own: Floats, other: Floats, *, subdistribution: bool) -> tu
     return midway(event_free) - later, -later
 
 
-def summary_slopes(own: Floats, other: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The same for one curve's sums with the ``weights`` (sums, intervals + 1): (sums, intervals) each."""
-    [event_free], [incidence] = from_hazards(own[None], other[None], subdistribution=False)
+def product_limit_sums(own: Floats, other: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """Aalen and Johansen's incidence at each edge, from each cause's d / n in each interval.
+
+    Then the derivatives by those two of its sums with the ``weights`` (sums, edges): (sums, intervals) each.
+    """
+    left = np.maximum(1 - own - other, 0)
+    before = np.append(1, np.cumprod(left)[:-1])
+    incidence = running_totals(before * own / np.maximum(own + other, 1))
 
     def after(per_edge: Floats) -> Floats:
         return np.asarray(per_edge[:, :0:-1].cumsum(axis=1)[:, ::-1])
 
-    later = after(weights * incidence) - after(weights) * midway(incidence)
-    return after(weights) * midway(event_free) - later, -later
+    later = (after(weights * incidence) - after(weights) * incidence[1:]) / np.where(left > 0, left, np.inf)
+    return incidence, after(weights) * before - later, -later
 
 
 def midway(at_edges: Floats) -> Floats:

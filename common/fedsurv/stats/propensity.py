@@ -3,6 +3,7 @@
 from typing import Literal
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import expit
 
 from fedsurv.arrays import Bools, Floats
@@ -11,15 +12,37 @@ from fedsurv.stats.cox import CoxSums
 Estimand = Literal["ate", "att", "overlap"]
 # The public bins of the log odds.
 LOG_ODDS_EDGES = np.arange(-12, 12.1, 0.25)
+CERTAIN = 30.0
 
 
-def logistic_sums(features: Floats, treated: Bools, coef: Floats) -> CoxSums:
-    """A logistic log-likelihood, with its gradient and information. ``coef`` ends in the intercept."""
+def logistic_sums(features: Floats, treated: Bools, log_odds: Floats, *, profiled: bool) -> CoxSums:
+    """A logistic log-likelihood, with its gradient and information by the slopes and then the intercept.
+
+    If ``profiled``, the intercept is at these rows' own maximum for any slopes, so it has no information.
+    """
     design = np.column_stack([features, np.ones(len(features))])
-    log_odds = design @ coef
     chance = expit(log_odds)
+    variance = chance * (1 - chance)
+    if profiled:
+        design -= variance @ design / max(variance.sum(), 1e-300)
+        design[:, -1] = 0
     log_likelihood = float(treated @ log_odds - np.logaddexp(0, log_odds).sum())
-    return CoxSums(log_likelihood, (treated - chance) @ design, (design.T * (chance * (1 - chance))) @ design)
+    return CoxSums(log_likelihood, (treated - chance) @ design, (design.T * variance) @ design)
+
+
+def with_own_intercept(log_odds: Floats, treated: Bools) -> Floats:
+    """Shifted to expect as many treated as there are. Where all are in one arm, that is certain."""
+    if treated.all() or not treated.any():
+        return np.where(treated, CERTAIN, -CERTAIN)
+    reach = abs(log_odds).max() + CERTAIN
+    shift = brentq(lambda shift: expit(log_odds + shift).sum() - treated.sum(), -reach, reach, xtol=1e-14)
+    return np.asarray(log_odds + shift)
+
+
+def intercept_score(log_odds: Floats, treated: Bools) -> float:
+    """Rao's statistic for these rows having an intercept of their own."""
+    chance = expit(log_odds)
+    return float(np.sum(treated - chance) ** 2 / (chance @ (1 - chance) + 1))
 
 
 def weights_for(estimand: Estimand, log_odds: Floats, treated: Bools | bool) -> Floats:

@@ -283,6 +283,7 @@ class ExactCox(_Settings):
     stratify_by_site: StrictBool = True
     treatment: str | None = unless_set()
     propensity: Line | None = unless_set()
+    propensity_by_site: StrictBool = unless_set(False)
     estimand: Literal["ate", "att", "overlap"] = unless_set("ate")
     split_times: dict[str, Annotated[tuple[Time, ...], Field(min_length=1, max_length=MAX_SPLITS)]] = (
         unless_set({})
@@ -311,6 +312,8 @@ class ExactCox(_Settings):
             raise ValueError("propensity needs a treatment")
         if self.estimand != "ate" and not self.propensity:
             raise ValueError("estimand needs a propensity formula; without one, curves are for all patients")
+        if self.propensity_by_site and not self.propensity:
+            raise ValueError("propensity_by_site needs a propensity formula")
         if self.treatment and self.ridge:
             raise ValueError("a ridge would shrink the effect of the treatment, and leave it no interval")
         return self

@@ -1,5 +1,6 @@
 """An analysis in plain words, for the approval and the report."""
 
+from fedsurv.study.methods import ExactCox
 from fedsurv.study.models import MODELS
 from fedsurv.study.study import Study
 
@@ -17,8 +18,14 @@ def in_words(study: Study) -> str:
             for column, times in method.periods.items()
         ),
         *([f"for the effect of {treatment}"] if treatment else []),
-        *([f"weighted by its propensity given {propensity}"] if propensity else []),
+        *([_weights(method)] if isinstance(method, ExactCox) and propensity else []),
         f"among patients with {method.where}" if method.where else "among all patients",
         f"followed for {study.followed.max_time:g} {study.outcome.unit}",
     ]
     return ", ".join(parts)
+
+
+def _weights(method: ExactCox) -> str:
+    like = {"ate": "all", "att": "the treated", "overlap": "the overlap of the arms"}[method.estimand]
+    site = " and the site" * method.propensity_by_site
+    return f"weighted to resemble {like} by its propensity given {method.propensity}{site}"

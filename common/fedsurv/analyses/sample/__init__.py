@@ -45,6 +45,10 @@ class Subset:
     def is_narrowed(self) -> bool:
         return is_narrowed(self.census.study, self.study)
 
+    @property
+    def is_subgroup(self) -> bool:
+        return self.study.method.where != self.census.study.method.where
+
     def rows(self, site: Site) -> Rows:
         everyone = self.census.selection.rows(site)
         if not self.is_narrowed:
@@ -79,7 +83,7 @@ class Events:
 class Weighting:
     of: Callable[[Site, int], Floats]  # the training rows, for each imputation
     largest: float
-    least_events: int
+    least_events: Ints  # in an interval of each arm
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,7 @@ class Sample:
     @property
     def least_events(self) -> int:
         """In an interval. Under weights, enough that no patient outweighs the others."""
-        return max(self.floor, self.weighting.least_events if self.weighting else 0)
+        return int(self.weighting.least_events.max()) if self.weighting else self.floor
 
     def baseline(self, cause: int, least_events: int = 0) -> Baseline:
         own = self.by_cause[cause]
@@ -278,7 +282,7 @@ def _count_events(subset: Subset, sizes: Sizes, cause: int) -> Procedure[Events]
             grid = replace(grid, cuts=cuts, shown=np.intersect1d(grid.shown, cuts))
         grid = replace(grid, overall=clock)
     counted = grid.cuts
-    if study.method.where != census.study.method.where:
+    if subset.is_subgroup:
         events = sums_between(grid.overall.table.events, cells, counted)
         followed = events[grid.edges[:-1] < study.outcome.max_time].sum()
         size = SUBGROUP_INTERVAL * census.floor * followed // sizes.events[cause - EVENT]

@@ -64,7 +64,10 @@ class Vetting:
 def vetting_quotas(study: Study) -> Quotas:
     if not any(groups_of(study.cohort, each.as_followed) for each in study.each_analysis().values()):
         return {}
-    return {OverlapQuery: 2 + len(causes_of(study.outcome)), GroupDifferenceQuery: 2}
+    return {
+        OverlapQuery: (2 + len(causes_of(study.outcome))) * len(study.each_analysis()),
+        GroupDifferenceQuery: 2,
+    }
 
 
 def is_narrowed(cohort: Study, study: Study) -> bool:
@@ -88,13 +91,15 @@ def vet(run: Run, census: Census, studies: dict[str, Study]) -> Procedure[Vettin
     if not groups:
         return Vetting({}, set(studies))
     listed = [(name, group) for name, own in groups.items() for group in own]
-    earlier, (refusals, inexact) = yield from together(
-        close_to_earlier(run, census.selection, [group for _, group in listed]),
-        _within_plan(run, census, groups),
-    )
+    earlier = yield from close_to_earlier(run, census.selection, [group for _, group in listed])
+    refusals: dict[str, str] = {}
     for at, how in earlier.items():
         name, group = listed[at]
         refusals.setdefault(name, f"{_named(census, group)} differ {how}")
+    inexact: set[str] = set()
+    if groups := {name: own for name, own in groups.items() if name not in refusals}:
+        within, inexact = yield from _within_plan(run, census, groups)
+        refusals |= within
     kept = [group for name, group in listed if name not in refusals]
 
     def note(site: Site) -> None:
@@ -110,7 +115,7 @@ def _within_plan(
 ) -> Procedure[tuple[dict[str, str], set[str]]]:
     selection = census.selection
     floor = census.floor
-    counted = _counted(census, [group for own in groups.values() for group in own])
+    counted = _counted(census, groups)
     sets = {name: [partial(group.members, selection) for group in own] for name, own in groups.items()}
     close = yield from _close_sets(run, counted, sets)
     refusals = {
@@ -138,48 +143,56 @@ def _within_plan(
         sets = {
             name: [partial(having, group) for group in own if not group.band] for name, own in groups.items()
         }
-        return _close_sets(run, [partial(counted_having, members) for members in counted], sets)
+        among = {name: [partial(counted_having, each) for each in own] for name, own in counted.items()}
+        return _close_sets(run, among, sets)
 
     causes = causes_of(census.study.outcome)
     without, *with_event = yield from together(*map(by_outcome, [CENSORED, *causes]))
-    for name, at in (each for close in with_event for each in close.items()):
-        end = [group for group in groups[name] if not group.band][at].end
-        if end < everyone.end or groups[name][0].study.split_times:
-            refusals[name] = (
-                f"its events up to {end:g} are fewer than {floor}, or differ by so few from those of another "
-                "period or analysis. That would give those patients away. Move censor_at or split_times"
-            )
+    for what, close in zip(("events", "competing events"), with_event, strict=False):
+        for name, at in close.items():
+            end = [group for group in groups[name] if not group.band][at].end
+            if end < everyone.end or groups[name][0].study.split_times:
+                refusals[name] = (
+                    f"its {what} up to {end:g} are fewer than {floor}, or differ by so few from those of "
+                    "another period or analysis. That would give those patients away. Move censor_at or "
+                    "split_times"
+                )
     ends_early = {name for name, own in groups.items() if own[0].end < everyone.end}
     return refusals, ends_early.union(without, *with_event)
 
 
 def _close_sets(
-    run: Run, counted: list[Members], sets: Mapping[str, Sequence[Members]]
+    run: Run, counted: Mapping[str, Sequence[Members]], sets: Mapping[str, Sequence[Members]]
 ) -> Procedure[dict[str, int]]:
-    """By analysis, the first of its sets that is neither safely new nor made of accepted ones."""
-    total = yield from total_of(OverlapQuery([*counted, *itertools.chain(*sets.values())], run.floor))
-    is_new = (total.residuals >= run.floor) & ((total.small_at_a_site == 0) | run.masked)
-    span = Span()
-    for sketch in total.sketches[: len(counted)][is_new[: len(counted)]]:
-        span = span.with_set(sketch)
-    close = {}
-    start = len(counted)
-    for name, own in sets.items():
-        wider = span
-        for at, place in enumerate(range(start, start := start + len(own))):
-            if not (is_new[place] or wider.holds(total.sketches[place])):
-                close[name] = at
-                break
-            wider = wider.with_set(total.sketches[place])
-        else:
-            span = wider
-    return close
+    """By analysis, the first of its sets that is neither safely new nor made of accepted ones.
+
+    Later sets were measured against a refused one too, so after a second refusal they are asked again.
+    """
+    close: dict[str, int] = {}
+    while True:
+        going = {name: () if name in close else sets.get(name, ()) for name in counted}
+        listed = [each for name, own in going.items() for each in (*counted[name], *own)]
+        total = yield from total_of(OverlapQuery(listed, run.floor))
+        is_new = (total.residuals >= run.floor) & ((total.small_at_a_site == 0) | run.masked)
+        measured = zip(is_new, total.sketches, strict=True)
+        span = Span()
+        found: dict[str, int] = {}
+        for name, own in going.items():
+            for new, sketch in itertools.islice(measured, len(counted[name])):
+                span = span.with_set(sketch) if new else span
+            wider = span
+            for at, (new, sketch) in enumerate(itertools.islice(measured, len(own))):
+                if not (new or wider.holds(sketch)):
+                    found.setdefault(name, at)
+                wider = wider.with_set(sketch)
+            span = span if name in found else wider
+        close |= itertools.islice(found.items(), 1)
+        if len(found) < 2:
+            return close
 
 
-def _counted(census: Census, groups: list[Group]) -> list[Members]:
-    """The sets that the cohort table counts, of the covariates that conditions name."""
-    conditions = (group.study.condition for group in groups)
-    named = sorted({at for condition in conditions if condition for at in condition.covariates})
+def _counted(census: Census, groups: dict[str, list[Group]]) -> dict[str, list[Members]]:
+    """The sets that the cohort table counts, each with the first analysis that divides by its covariate."""
 
     def level(at: int, code: int, site: Site) -> Bools:
         return np.asarray(census.by_interval.group_of(at, census.rows(site).training.values[:, at]) == code)
@@ -187,14 +200,22 @@ def _counted(census: Census, groups: list[Group]) -> list[Members]:
     def known(at: int, site: Site) -> Bools:
         return np.asarray(~np.isnan(census.rows(site).training.values[:, at]))
 
-    sets: list[Members] = [lambda site: np.ones(len(census.rows(site).training), dtype=bool)]
-    for at in named:
+    def of_covariate(at: int) -> list[Members]:
         cells = census.counts.cells(at)
         if isinstance(list(census.study.covariates.values())[at], Categorical):
             codes = np.unique(census.counts.group_of_cell(at, census.floor)[cells > 0])
-            sets += [partial(level, at, code) for code in codes.tolist()]
-        elif cells.min() >= census.floor:
-            sets.append(partial(known, at))
+            return [partial(level, at, code) for code in codes.tolist()]
+        return [partial(known, at)] if cells.min() >= census.floor else []
+
+    sets: dict[str, list[Members]] = {}
+    seen: set[int] = set()
+    for name, own in groups.items():
+        study = own[0].study
+        named = set(study.condition.covariates if study.condition else ())
+        named |= set() if study.treatment is None else {study.treatment}
+        sets[name] = [each for at in sorted(named - seen) for each in of_covariate(at)]
+        seen |= named
+    next(iter(sets.values())).insert(0, lambda site: np.ones(len(census.rows(site).training), dtype=bool))
     return sets
 
 

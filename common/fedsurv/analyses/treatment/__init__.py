@@ -1,5 +1,6 @@
 """The effect of a treatment: its arms, their weights, and adjusted curves."""
 
+import math
 from dataclasses import dataclass
 
 from fedsurv.analyses.census.counts import causes_of
@@ -21,6 +22,20 @@ class Treatment:
     balance: Balance
     scores: Floats | None  # (arms, bins): the patients by the log odds of their propensity
     curves: AdjustedCurves | None  # None if an arm has too few events
+
+    @property
+    def notices(self) -> list[str]:
+        if not self.curves:
+            return [
+                "There are no adjusted curves, since an arm has too few events, or too few competing events, "
+                'for its heaviest weight. estimand = "overlap" has the lightest.'
+            ]
+        horizons = self.curves.horizons
+        return [
+            f"An arm has too few events near {horizon:g} for its weights, so its risk there is not given."
+            for horizon, risk in zip(horizons, self.curves.difference.estimate, strict=False)
+            if math.isnan(risk)
+        ]
 
 
 def treatment_quotas(cohort: Study, study: Study) -> Quotas:

@@ -11,11 +11,13 @@ from fedsurv.analyses.sample import Sample
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.design.knots import counts_by_value
 from fedsurv.design.terms import FEW_VALUES, Number, expand, term_bounds
+from fedsurv.design.time_grid import joined_cuts
 from fedsurv.errors import InputError
-from fedsurv.privacy.small_numbers import is_small, joined_intervals
+from fedsurv.privacy.small_numbers import is_small
 from fedsurv.protocol.analysis import Procedure, total_of
 from fedsurv.protocol.query import Sum, require, require_counts
 from fedsurv.protocol.site import Site
+from fedsurv.stats.group_curve import GroupEstimate
 from fedsurv.stats.timegrid import sum_by_interval
 from fedsurv.study import Categorical, Numeric
 from fedsurv.tables.cohort import Cohort
@@ -26,6 +28,14 @@ ARMS = (0, 1)  # the control, and the treated
 def arm_of(sample: Sample, site: Site) -> Bools:
     """Whether each training patient is treated."""
     return np.asarray(sample.rows(site).training.values[:, sample.study.treatment] == 1)
+
+
+def unweighted_curves(sample: Sample) -> dict[int, GroupEstimate]:
+    """Those of both arms, if results give them for just these patients."""
+    census = sample.census
+    curves = census.level_curves.get(sample.study.treatment) if sample.study.treatment is not None else None
+    has_both = curves and not sample.subset.is_subgroup and len(curves.estimates) == len(ARMS)
+    return curves.estimates if curves and has_both else {}
 
 
 @dataclass(frozen=True)
@@ -124,22 +134,19 @@ class Arms:
 
         return [term for term in census.terms if isinstance(term, Number) and is_safe(term.covariate)]
 
-    def summed_events(self, cause: int, least_events: int) -> Floats:
+    def summed_events(self, cause: int, least_events: Ints) -> Floats:
         """(arms, intervals): those that weights are summed over. A few past the last horizon are cut."""
         own = self.sample.by_cause[cause]
         events = np.array([self.counts[arm].events[cause] for arm in ARMS])
         later = own.counted[:-1] >= max(own.grid.horizons)
-        return events * ~(later & is_small(events[:, later].sum(axis=1), least_events).any())
+        return np.asarray(events * ~(later & is_small(events[:, later].sum(axis=1) / least_events, 1).any()))
 
-    def common_cuts(self, cause: int, least_events: int) -> Ints:
+    def common_cuts(self, cause: int, least_events: Ints) -> Ints:
         """Between which neither arm has few events. All weighted sums keep to them, against subtraction."""
         own = self.sample.by_cause[cause]
-        places = np.searchsorted(
-            own.counted, [cut for cut in own.grid.horizons if cut in own.counted]
-        ).tolist()
-        return np.asarray(
-            own.counted[joined_intervals(self.summed_events(cause, least_events), least_events, places)]
-        )
+        # Scaled so that both arms have one floor.
+        events = self.summed_events(cause, least_events) * least_events[::-1, None]
+        return joined_cuts(own.counted, events, int(least_events.prod()), own.grid.horizons)
 
 
 @dataclass(frozen=True)
@@ -147,6 +154,7 @@ class BalanceSums:
     """Each has shape (arms, 2, ...): without weights, and with them."""
 
     patients: Floats
+    squared_weights: Floats
     levels: Floats  # by row of ``Arms.levels``
     numbers: Floats  # (arms, 2, 3, numbers): those with a value, its sum, and that of its square
 
@@ -178,7 +186,10 @@ class BalanceQuery(Sum[BalanceSums]):
     def blank(self) -> BalanceSums:
         arms = self.arms
         return BalanceSums(
-            np.zeros((2, 2)), np.zeros((2, 2, len(arms.levels))), np.zeros((2, 2, 3, len(arms.numbers)))
+            np.zeros((2, 2)),
+            np.zeros((2, 2)),
+            np.zeros((2, 2, len(arms.levels))),
+            np.zeros((2, 2, 3, len(arms.numbers))),
         )
 
     def compute(self, site: Site) -> BalanceSums:
@@ -200,6 +211,7 @@ class BalanceQuery(Sum[BalanceSums]):
         powers = [~np.isnan(units), np.nan_to_num(units), np.nan_to_num(units) ** 2]
         return BalanceSums(
             weights.sum(axis=2),
+            np.sum(weights**2, axis=2),
             weights @ np.reshape(levels, (len(levels), len(values))).T,
             np.stack([weights @ power for power in powers], axis=2),
         )

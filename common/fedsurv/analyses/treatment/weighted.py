@@ -8,21 +8,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsurv.analyses.sample import Sample
-from fedsurv.analyses.treatment.arms import ARMS, Arms, arm_of
-from fedsurv.analyses.treatment.curves import AdjustedCurves, Summaries, pooled
-from fedsurv.arrays import Floats, Ints, blocks
+from fedsurv.analyses.treatment.arms import ARMS, Arms, arm_of, unweighted_curves
+from fedsurv.analyses.treatment.curves import TIED_SHARE, AdjustedCurves, Summaries, pooled
+from fedsurv.arrays import Bools, Floats, Ints, blocks
 from fedsurv.design.time_grid import stratum_grid
 from fedsurv.privacy.small_numbers import is_small
 from fedsurv.protocol.analysis import Procedure, together, total_of
 from fedsurv.protocol.layout import flatten
 from fedsurv.protocol.query import Sum, require
 from fedsurv.protocol.site import Site
-from fedsurv.stats.baseline import Baseline, BaselineSums
+from fedsurv.stats.baseline import Baseline, BaselineSums, StratumGrid, StratumSums
 from fedsurv.stats.exposure import Exposure
-from fedsurv.stats.incidence import from_hazards, summary_slopes
+from fedsurv.stats.incidence import product_limit_sums
 from fedsurv.stats.life_table import ProductLimit
 from fedsurv.stats.response import EVENT, Response
-from fedsurv.stats.timegrid import interval_of
+from fedsurv.stats.timegrid import interval_of, running_totals
 
 
 @dataclass(frozen=True)
@@ -50,48 +50,53 @@ class ArmHazardQuery(Sum[BaselineSums]):
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """Of one arm's summaries to one cause."""
+    """Of one arm's summaries to one cause, in each cell of the fine grid."""
 
     query: ArmHazardQuery
-    per_event: Floats  # (intervals, summaries): their change for a further event of weight one
-    rate: Floats  # (intervals,): of events, per unit of exposure
+    per_event: Floats  # (cells, summaries): their change for a further event of weight one
+    rate: Floats  # (cells,): of events, per unit of exposure
 
 
 @dataclass(frozen=True)
 class InfluenceQuery(Sum[dict[int, Floats]]):
+    """By arm, the sums of influence and of its square: (2, summaries)."""
+
     kind = "query.influence"
-    sentence = "by arm, the sum of the squares of each patient's influence on the weighted curve"
+    sentence = "by arm, sums of each patient's influence on the weighted curve, and of its square"
 
     by_arm: dict[int, list[Sensitivity]]
+    corrected: dict[int, Bools]  # the summaries whose plain sum is taken
 
     def blank(self) -> dict[int, Floats]:
-        return {arm: np.zeros(own[0].per_event.shape[1]) for arm, own in self.by_arm.items()}
+        return {arm: np.zeros((2, len(own))) for arm, own in self.corrected.items()}
 
     def compute(self, site: Site) -> dict[int, Floats]:
-        squares = self.blank()
+        sums = self.blank()
         for arm, by_cause in self.by_arm.items():
             queries = [each.query for each in by_cause]
             responses = [query.sample.response(site, query.cause, query.table) for query in queries]
             members = np.flatnonzero(arm_of(queries[0].sample, site) == arm)
             for block in blocks(len(members)):
                 influence = sum(
-                    _influence(own, arm, response[members[block]])
+                    _influence(own, response[members[block]])
                     for own, response in zip(by_cause, responses, strict=True)
                 )
-                squares[arm] += np.sum(np.square(influence), axis=0)
-        return squares
+                sums[arm][0] += np.sum(influence, axis=0) * self.corrected[arm]
+                sums[arm][1] += np.sum(np.square(influence), axis=0)
+        return sums
 
     def check(self, total: dict[int, Floats]) -> None:
-        require(flatten(total) >= 0, "squares are not negative")
+        for own in total.values():
+            require(own[1] >= 0, "squares are not negative")
 
 
 def weighted_curves(sample: Sample, arms: Arms) -> Procedure[AdjustedCurves | None]:
-    events = np.array(
-        [arms.summed_events(cause, sample.least_events).sum(axis=1) for cause in sample.by_cause]
-    )
-    if is_small(events, sample.least_events).any() or not events[0].all():
+    assert sample.weighting
+    least_events = sample.weighting.least_events
+    events = np.array([arms.summed_events(cause, least_events).sum(axis=1) for cause in sample.by_cause])
+    if is_small(events / least_events, 1).any() or not events[0].all():
         return None
-    baselines = {cause: _by_arm(sample, arms, cause) for cause in sample.by_cause}
+    baselines = {cause: _by_arm(sample, arms, cause, least_events) for cause in sample.by_cause}
     clock = baselines[EVENT].overall
     outcome = sample.study.outcome
     summaries = []
@@ -100,9 +105,9 @@ def weighted_curves(sample: Sample, arms: Arms) -> Procedure[AdjustedCurves | No
     end = np.searchsorted(clock.edges, outcome.max_time if is_whole else max(outcome.all_horizons))
     for arm, grid in baselines[EVENT].grids.items():
         points = np.unique(np.minimum(np.union1d(grid.cuts[1:][grid.events > 0], grid.cuts[[0, -1]]), end))
-        shown.append(np.isin(points, [*_unweighted_cuts(sample, arm), *sample.grid.horizons]))
+        shown.append(np.isin(points, _unweighted_cuts(sample, arm)) & np.isin(points, grid.cuts))
         summaries.append(
-            Summaries(clock.edges, points, outcome.all_horizons, clock.order.censored_share > 0.75)
+            Summaries(clock.edges, points, outcome.all_horizons, clock.order.censored_share > TIED_SHARE)
         )
     tables = yield from together(
         *(_one_table(sample, baselines, summaries, table) for table in range(sample.tables))
@@ -111,33 +116,42 @@ def weighted_curves(sample: Sample, arms: Arms) -> Procedure[AdjustedCurves | No
     if sample.is_filled_in:
         variances = [np.nan * own for own in variances]
     shared = slice(-2 * len(outcome.all_horizons), None)
-    return AdjustedCurves(
-        [clock.edges[own.points] for own in summaries],
-        shown,
-        outcome.all_horizons,
-        list(map(pooled, estimates, variances)),
-        pooled(
-            estimates[1][:, shared] - estimates[0][:, shared],
-            variances[0][:, shared] + variances[1][:, shared],
-        ),
+    by_arm = list(map(pooled, estimates, variances))
+    difference = pooled(
+        estimates[1][:, shared] - estimates[0][:, shared], variances[0][:, shared] + variances[1][:, shared]
     )
+    for arm, grid in baselines[EVENT].grids.items():
+        guessed = np.tile([_is_a_guess(clock, grid, horizon) for horizon in sample.grid.horizons], 2)
+        for own in (*vars(by_arm[arm]).values(), *vars(difference).values()):
+            own[shared][guessed] = np.nan
+    return AdjustedCurves(
+        [clock.edges[own.points] for own in summaries], shown, outcome.all_horizons, by_arm, difference
+    )
+
+
+def _is_a_guess(clock: ProductLimit, grid: StratumGrid, horizon: int) -> bool:
+    """Whether many of an arm's events by then would only be placed as the cohort's are."""
+    running = running_totals(grid.events)
+    before = np.interp(clock.cumulative_hazard[horizon], clock.cumulative_hazard[grid.cuts], running)
+    return bool(4 * abs(running - before).min() > before)
 
 
 def _unweighted_cuts(sample: Sample, arm: int) -> Ints:
     """Where an arm has a curve without weights, this one keeps to its points, against subtraction."""
-    census = sample.census
-    curves = census.level_curves.get(sample.study.treatment) if sample.study.treatment is not None else None
-    if curves and arm in curves.estimates and sample.study.method.where == census.study.method.where:
-        return curves.estimates[arm].cuts
-    return census.grid.cuts
+    curves = unweighted_curves(sample)
+    return curves[arm].cuts if curves else sample.census.grid.cuts
 
 
-def _by_arm(sample: Sample, arms: Arms, cause: int) -> Baseline:
+def _by_arm(sample: Sample, arms: Arms, cause: int, least_events: Ints) -> Baseline:
     own = arms.sample.by_cause[cause]
     grids = {}
-    for arm, events in zip(ARMS, arms.summed_events(cause, sample.least_events), strict=True):
-        preferred = [*sample.by_cause[cause].counted.tolist(), *_unweighted_cuts(sample, arm).tolist()]
-        grids[arm] = stratum_grid(own.counted, events, events, sample.least_events, preferred)
+    for arm, events in zip(ARMS, arms.summed_events(cause, least_events), strict=True):
+        preferred = [
+            *sample.by_cause[cause].counted.tolist(),
+            *own.grid.horizons,
+            *_unweighted_cuts(sample, arm).tolist(),
+        ]
+        grids[arm] = stratum_grid(own.counted, events, events, least_events[arm], preferred)
     clock = own.grid.overall
     return Baseline(
         ProductLimit(clock.edges, clock.table, clock.order),
@@ -151,42 +165,52 @@ def _by_arm(sample: Sample, arms: Arms, cause: int) -> Baseline:
 def _one_table(
     sample: Sample, baselines: dict[int, Baseline], summaries: list[Summaries], table: int
 ) -> Procedure[tuple[dict[int, Floats], dict[int, Floats]]]:
-    """Each arm's summaries, and their variances."""
+    """Each arm's summaries, and their variances.
+
+    Within an interval its events are placed as the cohort's are. The summed influence mends that in the
+    restricted means, where a horizon ends an interval.
+    """
     queries = [ArmHazardQuery(sample, cause, table, baseline) for cause, baseline in baselines.items()]
     totals = yield from together(*map(total_of, queries))
-    estimates = {}
+    estimates, corrected = {}, {}
     by_arm: dict[int, list[Sensitivity]] = {}
     for arm in ARMS:
-        # Efron's steps make exp(-H) the product-limit estimate.
         hazards = [
-            query.baseline.by_cell(sums, arm, "efron") for query, sums in zip(queries, totals, strict=True)
+            query.baseline.by_cell(sums, arm, "breslow") for query, sums in zip(queries, totals, strict=True)
         ]
-        own, other = hazards[0], sum(hazards[1:], 0 * hazards[0])
         weights = summaries[arm].weights
-        estimates[arm] = weights @ from_hazards(own[None], other[None], subdistribution=False)[1][0]
-        by_arm[arm] = []
-        for query, total, hazard, slopes in zip(
-            queries, totals, hazards, summary_slopes(own, other, weights), strict=False
-        ):
-            sums = total.strata[arm]
-            by_interval = np.add.reduceat(slopes * hazard, query.baseline.grids[arm].cuts[:-1], axis=1)
-            events, exposure = (
-                np.where(each > 0, each, np.inf) for each in (sums.event_weight, sums.exposure)
-            )
-            by_arm[arm].append(Sensitivity(query, (by_interval / events).T, sums.event_weight / exposure))
-    return estimates, (yield from total_of(InfluenceQuery(by_arm)))
+        risk, *by_cause = product_limit_sums(hazards[0], sum(hazards[1:], 0 * hazards[0]), weights)
+        estimates[arm] = weights @ risk
+        is_cut = np.isin(sample.grid.horizons, baselines[EVENT].grids[arm].cuts)
+        corrected[arm] = np.pad(is_cut, (len(weights) - len(is_cut), 0))
+        by_arm[arm] = [
+            _sensitivity(query, total.strata[arm], query.baseline.grids[arm], slopes)
+            for query, total, slopes in zip(queries, totals, by_cause, strict=False)
+        ]
+    influence = yield from total_of(InfluenceQuery(by_arm, corrected))
+    return (
+        {arm: estimates[arm] + own[0] for arm, own in influence.items()},
+        {arm: own[1] for arm, own in influence.items()},
+    )
 
 
-def _influence(sensitivity: Sensitivity, arm: int, response: Response) -> Floats:
-    """(patients, summaries): weight times (events - expected), by interval, times what an event changes."""
-    baseline = sensitivity.query.baseline
-    cuts = baseline.grids[arm].cuts
-    expected = Exposure(baseline.overall, response, cuts).sum_within(
+def _sensitivity(query: ArmHazardQuery, sums: StratumSums, grid: StratumGrid, slopes: Floats) -> Sensitivity:
+    """``slopes`` (summaries, cells) are by the hazard, which a further event raises by 1 / n."""
+    clock = query.baseline.overall
+    exposure = np.where(sums.exposure > 0, sums.exposure, np.inf)
+    per_cohort, rate = (
+        np.repeat(own / exposure, np.diff(grid.cuts))
+        for own in (np.add.reduceat(clock.table.events, grid.cuts[:-1]), sums.event_weight)
+    )
+    return Sensitivity(query, (slopes * per_cohort / np.maximum(clock.at_risk, 1)).T, rate)
+
+
+def _influence(sensitivity: Sensitivity, response: Response) -> Floats:
+    """(patients, summaries): weight times (events - expected), by cell, times what an event changes."""
+    clock = sensitivity.query.baseline.overall
+    expected = Exposure(clock, response, np.arange(len(clock.edges))).sum_within(
         sensitivity.per_event * sensitivity.rate[:, None]
     )
-    observed = (
-        sensitivity.per_event[interval_of(response.stop, baseline.overall.edges[cuts])]
-        * response.event[:, None]
-    )
+    observed = sensitivity.per_event[interval_of(response.stop, clock.edges)] * response.event[:, None]
     assert response.weight is not None
     return np.asarray(response.weight[:, None] * (observed - expected))

@@ -63,7 +63,8 @@ function predict(values, time) {
   });
   if (!model.subdistribution) return { risk, survival: Math.exp(-sum(totals)) };
   risk = -Math.expm1(-totals[0]);
-  return { risk, survival: Math.max(Math.exp(-totals[1]) - risk, 0) };
+  const ever = time < model.end ? predict(values, model.end).risk : risk;
+  return { risk, survival: Math.max(Math.exp(-totals[1]), ever) - risk };
 }
 
 function update() {
