@@ -137,7 +137,14 @@ for (estimand in names(tilts)) {
     keep(paste(estimand, arm), "incidence", summary(survfit(Surv(time, state) ~ 1, d[d$arm == arm, ], weights = w), times = 36)$pstate[2])
   }
 }
+at_site <- fitted(glm(treated ~ spline(age) + stage + log(crp) + site, binomial, d, control = list(epsilon = 1e-13)))
+d$w <- 1 / ifelse(d$treated, at_site, 1 - at_site)
+keep_fit("ate by site", coxph(Surv(time, died) ~ arm + strata(site), d, weights = w, robust = TRUE, control = exact))
 d$w <- 1 / ifelse(d$treated, chance, 1 - chance)
+yearly <- survfit(Surv(12 * ceiling(time / 12), died) ~ arm, d, weights = w, robust = TRUE)
+keep("ate yearly", "risk", 1 - summary(yearly, times = 36)$surv)
+keep("ate yearly", "se", summary(yearly, times = 36)$std.err)
+keep("ate yearly", "median", quantile(yearly, 0.5)$quantile)
 keep_fit("ate unstratified", coxph(Surv(time, died) ~ arm, d, weights = w, robust = TRUE))
 own <- t(sapply(split(d, d$site), function(site) {
   fit <- coxph(Surv(time, died) ~ arm, site, weights = w, robust = TRUE, control = exact)

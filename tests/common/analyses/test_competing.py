@@ -127,3 +127,18 @@ def test_a_few_competing_events_stop_the_run_and_none_do_not():
     agree(model.predict_incidence(none, [36]), 1 - model.predict_survival(none, [36]))
     with pytest.raises(InputError, match="fewer than 5 competing events"):
         rehearse(none.assign(cause=none.cause.mask(none.index < 3, 2)), outcome=COMPETING)
+
+
+def test_two_fine_gray_models_that_add_up_to_over_one_give_chances_from_a_later_time():
+    model = rehearse(outcome=COMPETING, formula="age + crp", hazard="subdistribution").fit.model
+    values = np.array([[0, age, 0, 0, crp] for age in (30, 70, 100) for crp in (1, 60, 200)], dtype=float)
+    predicted = model.predict_values(values, [20, 40, 60], 12)
+    both = (predicted.incidence + predicted.survival)[~np.isnan(predicted.survival[:, 0])]
+    assert len(both) >= 6
+    assert both.max() == pytest.approx(1)
+
+
+def test_events_at_time_zero_leave_no_incidence_of_zero_there():
+    frame = PATIENTS.assign(time=PATIENTS.time.mask(PATIENTS.index == PATIENTS.cause.eq(1).idxmax(), 0))
+    incidence = fitted(frame, outcome=COMPETING, formula="age")[1]["incidence"]
+    assert incidence.query("covariate == ''").time.min() > 0

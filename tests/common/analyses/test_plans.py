@@ -70,6 +70,28 @@ def test_the_copy_of_a_skipped_analysis_is_skipped_too():
         rehearse(analyses={"only": near})
 
 
+def test_a_skipped_or_later_analysis_does_not_stand_in_the_way():
+    frame = PATIENTS.assign(crp=np.append([150, 120], PATIENTS.crp[2:]))
+    near = {"where": "crp < 100 and sex == 'F' or crp > 130"}
+    women = {"where": "sex == 'F'"}
+    frame.loc[:1, "sex"] = "M"
+    assert list(skipped(frame, near=near, women=women)) == ["near"]
+    lacking = PATIENTS.assign(crp=PATIENTS.crp.mask((PATIENTS.sex == "M") | (PATIENTS.index < 3)))
+    known = {"where": "not (crp is missing)"}
+    found = skipped(lacking, {"missing": "impute"}, women=women, known=known)
+    assert list(found) == ["known"]
+
+
+def test_a_period_with_just_over_the_floor_of_competing_events_is_fitted():
+    competing = PATIENTS.query("cause == 2")
+    kept = [*competing.query("time <= 12").index[:6], *competing.query("time > 12").index[:13]]
+    frame = PATIENTS.drop(competing.index.difference(kept)).assign(
+        site=lambda own: np.where(own.cause == 2, "a", own.site)
+    )
+    tables = fitted(frame, outcome=COMPETING, formula="age", split_times={"age": [12]})[1]
+    assert len(tables["competing-coefficients"]) == 2
+
+
 def test_a_few_missing_values_do_not_show_between_subgroups():
     frame = PATIENTS.assign(age=PATIENTS.age.mask(PATIENTS.index < 2))
     top = {"missing": "impute"}

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from fedsurv.analyses.treatment.propensity import SITES_DIFFER
 from fedsurv.errors import InputError
+from fedsurv.results.headlines import headlines
 from fedsurv.results.tables import build_tables
 from fedsurv.stats.meta_analysis import Pooled
 from frozen_r import R, agree
@@ -40,6 +42,58 @@ def test_risks_and_restricted_means_have_the_bootstraps_errors(case, keys):
     )
     assert abs((estimates - R[case, "summaries"]) / R[case, "se"]).max() < 0.25
     assert errors == pytest.approx(R[case, "se"], rel=0.1)
+
+
+def test_visits_once_a_year_give_rs_risks_errors_and_medians():
+    arms = fitted(PATIENTS.assign(time=12 * np.ceil(PATIENTS.time / 12)), **WEIGHTED)[1]["arms"]
+    risk = arms.query("measure == 'risk'")
+    agree([*risk.estimate, *risk.se], [*R["ate yearly", "risk"], *R["ate yearly", "se"]])
+    agree(arms.query("measure == 'median'").estimate, R["ate yearly", "median"])
+
+
+def test_a_propensity_by_site_matches_r_and_is_asked_for_where_sites_treat_differently():
+    results, tables = fitted(**WEIGHTED, propensity_by_site=True)
+    [row] = tables["coefficients"].itertuples()
+    agree([row.coef, row.se**2], [*R["ate by site", "coef"], *R["ate by site", "covariance"]])
+    assert SITES_DIFFER not in results.notices + rehearse(**WEIGHTED).notices
+    keen = PATIENTS.query("site != 'b' or arm == 'B' or id % 4 == 0")
+    assert SITES_DIFFER in rehearse(keen, **WEIGHTED).notices
+    with pytest.raises(InputError, match="do not overlap"):
+        fitted(PATIENTS.query("site != 'b' or arm == 'B'"), **WEIGHTED, propensity_by_site=True)
+
+
+def test_a_horizon_before_an_arm_has_enough_events_is_withheld():
+    late = PATIENTS.drop(PATIENTS.query("arm == 'B' and time <= 6 and cause > 0").index[2:])
+    results, tables = fitted(late, outcome={"horizons": [6]}, **WEIGHTED)
+    assert tables["arms"].query("time == 6").estimate.isna().tolist() == [False, False, True, True]
+    assert tables["effects"].query("time == 6").estimate.isna().all()
+    assert any("near 6 " in notice for notice in results.notices)
+
+
+def test_a_subgroup_does_not_tell_the_few_treated_whom_it_leaves_out():
+    def without(treated):
+        left_out = [*PATIENTS.query("arm == 'B'").index[:treated], *PATIENTS.query("arm == 'A'").index[:40]]
+        frame = PATIENTS.assign(crp=PATIENTS.crp.mask(PATIENTS.index.isin(left_out), 150))
+        return rehearse(
+            frame, **WEIGHTED, estimand="att", analyses={"all": {}, "most": {"where": "crp < 100"}}
+        ).analyses
+
+    assert list(without(2)) == ["all"]
+    tables = build_tables(without(30)["most"])
+    treated = (PATIENTS.arm == "B").sum() - 30
+    risks = [
+        *1 - tables["adjusted-curves"].query("level == 'B'").survival,
+        *tables["arms"].query("arm == 'B' and measure == 'risk'").estimate,
+    ]
+    assert len(risks) > 5
+    agree(np.multiply(risks, treated), 5 * np.round(np.multiply(risks, treated) / 5))
+    agree(tables["effects"].estimate[1], np.diff(tables["arms"].query("measure == 'risk'").estimate))
+
+
+def test_weights_that_leave_the_arms_unlike_are_named_among_the_findings():
+    results, tables = fitted(formula="arm", treatment="arm", propensity="crp")
+    assert "unbalanced, most in age" in " ".join(headlines(results, tables, []))
+    assert "unbalanced" not in " ".join(headlines(*fitted(**WEIGHTED), []))
 
 
 def test_an_external_control_arm_takes_one_baseline():
