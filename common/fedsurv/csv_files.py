@@ -1,7 +1,8 @@
-"""Writing tables whose text stays text in a spreadsheet."""
+"""Tables whose text stays text in a spreadsheet."""
 
 import csv
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,22 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
     write_atomically(path, csv_text(frame))
 
 
+def read_csv(path: Path, text_columns: Sequence[str] | None) -> pd.DataFrame:
+    """One that ``write_csv`` wrote. Without ``text_columns`` all are text, in which a blank stays one."""
+    frame = pd.read_csv(
+        path,
+        dtype=str if text_columns is None else dict.fromkeys(text_columns, str),
+        keep_default_na=False,
+        na_values=[""],
+        float_precision="round_trip",
+    )
+    for column in frame.columns if text_columns is None else frame.columns.intersection(list(text_columns)):
+        frame[column] = frame[column].fillna("")
+    for column in frame.select_dtypes(exclude=["number", "bool"]):
+        frame[column] = frame[column].map(_own_text, na_action="ignore")
+    return frame.rename(columns=_own_text)
+
+
 def csv_text(frame: pd.DataFrame, delimiter: str = ",") -> str:
     safe = frame.apply(_as_text) if len(frame) else frame
     safe = safe.rename(columns=_spreadsheet_text)
@@ -30,6 +47,10 @@ def csv_text(frame: pd.DataFrame, delimiter: str = ",") -> str:
 def _spreadsheet_text(text: str) -> str:
     """Keep a spreadsheet from running ``text`` as a formula."""
     return f"'{text}" if text.startswith(_FORMULA_START) and not _HARMLESS.fullmatch(text) else text
+
+
+def _own_text(cell: Any) -> Any:
+    return cell[1:] if isinstance(cell, str) and _spreadsheet_text(cell[1:]) == cell != "" else cell
 
 
 def _as_text(cells: "pd.Series[Any]") -> "pd.Series[Any]":

@@ -1,3 +1,5 @@
-"""What the coordinator runs: methods, simulation and the report."""
+"""What the coordinator runs: studies with real sites, simulations and comparisons."""
 
-import fedsurv  # noqa: F401  (turns Flower's telemetry off before anything imports flwr)
+from fedsurv_server.api import compare, run, simulate
+
+__all__ = ["compare", "run", "simulate"]

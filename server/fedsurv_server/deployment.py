@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from fedsurv.coordination.adder import Finished
@@ -15,9 +14,7 @@ from fedsurv.link.greeting import Offer
 from fedsurv.link.listener import LinkGrid, listening_address
 from fedsurv.locks import is_held, only_process
 from fedsurv.output.run_folder import run_into, sites_of_run
-from fedsurv.progress import progress_bars
 from fedsurv.report import REPORT_FILE
-from fedsurv.report.terminal import print_results
 from fedsurv_server.app import run_job
 from fedsurv_server.federation.desk import Desk
 from fedsurv_server.federation.registry import Federation
@@ -49,12 +46,8 @@ def deploy(federation: Federation, job: Job, out: Path, listen: str | None, *, r
             )
             return run_job(job, grid)
 
-    with progress_bars() as progress:
-        results = run_into(
-            out, replace(job, progress=progress), federation.roster, run, "link", resume=resume
-        )
+    run_into(out, job, federation.roster, run, "link", resume=resume)
     Desk(federation).keep_report(*sites_of_run(out), out / REPORT_FILE)
-    print_results(results, out)
 
 
 @contextmanager

@@ -16,8 +16,8 @@ from fedsurv.output.run_folder import run_into
 from fedsurv.results.results import Results
 
 
-def receive(roster: Roster, job: Job, files: list[Path], out: Path) -> Results | None:
-    """Add the files to the uploads in ``out``, and fit if they are enough. None if that was done before."""
+def receive(roster: Roster, job: Job, files: list[Path], out: Path) -> None:
+    """Add the files to the uploads in ``out``, and fit if they are enough."""
     study = job.plan.study
     if not job.plan.upload:
         raise InputError(
@@ -41,12 +41,10 @@ def receive(roster: Roster, job: Job, files: list[Path], out: Path) -> Results |
             )
         return fit_stored(job, uploads, Traffic(uploads))
 
-    results = run_into(out, job, roster, run, "files", resume=True)
-    if not results:
+    if not run_into(out, job, roster, run, "files", resume=True):
         used = load_uploads(out, study)
         if any(name not in used or used[name].upload != each.upload for name, each in received.items()):
             raise InputError(f"the run in {out} has finished without some of these files; give a new folder")
-    return results
 
 
 def _add(uploads: dict[str, StoredUpload], stored: StoredUpload) -> None:
@@ -57,7 +55,7 @@ def _add(uploads: dict[str, StoredUpload], stored: StoredUpload) -> None:
         )
 
 
-def fit_again(job: Job, earlier: Path, out: Path) -> Results:
+def fit_again(job: Job, earlier: Path, out: Path) -> None:
     """``job`` needs no sites. They are those of the earlier run."""
     plan = job.plan
     if not plan.synthesis:
@@ -75,6 +73,4 @@ def fit_again(job: Job, earlier: Path, out: Path) -> Results:
         raise InputError(f"{earlier} holds a run of syndsurv-joint, and the study's method is syndsurv")
     else:
         raise InputError(f"{earlier} has no uploads; give the output folder of a syndsurv run")
-    results = Results(finished, "stored uploads")
-    write_output(out, results, job.progress)
-    return results
+    write_output(out, Results(finished, "stored uploads"), job.progress)

@@ -102,9 +102,10 @@ def test_the_readme_and_the_pages_that_go_on_from_it(reader, tmp_path):
     user.skip()
     user.next_block()
     assert user.finished
-    [program], names = blocks("docs/python.md", "python"), {}
+    names = {}
     with chdir(tmp_path):
-        exec(program, names)
+        exec("\n".join(blocks("docs/python.md", "python")), names)
+    pd.testing.assert_frame_equal(names["ratios"], names["earlier"].tables["coefficients"])
     written = pd.read_csv(tmp_path / "predictions.csv")
     assert names["risk"] == pytest.approx(written.risk.to_numpy(), nan_ok=True)
     assert names["survival"][:, 1] == pytest.approx(written.survival_1826.to_numpy(), nan_ok=True)

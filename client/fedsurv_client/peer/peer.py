@@ -22,12 +22,12 @@ from fedsurv.link.proxy import proxy_for
 from fedsurv.link.roster import Card, key_id, split_address
 from fedsurv.locks import only_process
 from fedsurv.output.run_folder import run_into
+from fedsurv.output.terminal import print_results
 from fedsurv.progress import progress_bars
 from fedsurv.protocol.messages import PROTOCOL
 from fedsurv.protocol.peers import DONE, PEER_MESSAGES, POLL_SECONDS
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.refusals import Refusal
-from fedsurv.report.terminal import print_results
 from fedsurv_client.answering.gate import Gate
 from fedsurv_client.home.approvals import Approvals
 from fedsurv_client.home.home import Home
@@ -58,7 +58,7 @@ def run_peer(
             out, job, home.invitation.roster, peer.run, "peers", resume=True, once_written=peer.finish
         )
     if results:
-        print_results(results, out)
+        print_results(out)
     else:
         print(f"The run in {out} is finished.")
 

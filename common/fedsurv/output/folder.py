@@ -1,6 +1,7 @@
 """Writing a finished run's files."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -18,12 +19,12 @@ from fedsurv.report.page import Part, render_report
 from fedsurv.results.equation import is_written_out
 from fedsurv.results.illustrations import illustrate
 from fedsurv.results.results import Results
-from fedsurv.results.summary import RESULTS_FILE, summary
+from fedsurv.results.summary import ANALYSES_FOLDER, RESULTS_FILE, summary
 from fedsurv.results.tables import build_tables
 from fedsurv.study import Study
 from fedsurv.tables.cohort import Cohort
 
-ANALYSES_FOLDER, FIGURES_FOLDER = "analyses", "figures"
+FIGURES_FOLDER = "figures"
 
 
 def check_unused(out: Path) -> None:
@@ -37,23 +38,43 @@ def check_unused(out: Path) -> None:
 
 def write_output(out: Path, results: Results, progress: Progress = silent) -> None:
     """``results.json`` comes last: a folder that has it is complete."""
-    parts = len(results.analyses) + 2
-    analyses: dict[str, Part] = {}
-    for name, own in results.analyses.items():
-        progress("Report", len(analyses), parts)
-        analyses[name] = _write_part(out / ANALYSES_FOLDER / name, own, silent)
-        write_atomically(out / ANALYSES_FOLDER / name / RESULTS_FILE, summary(own).to_json())
-    progress("Report", parts - 2, parts)
-    whole = _write_part(out, results, progress)
+    write_tables(out, results, progress)()
+    write_summary(out, results)
+
+
+def write_summary(out: Path, results: Results) -> None:
+    write_atomically(out / RESULTS_FILE, summary(results).to_json())
+
+
+def write_tables(out: Path, results: Results, progress: Progress) -> Callable[[], None]:
+    """With the models. Gives what adds the figures and the report, which take most of the time."""
+    parts = {out / ANALYSES_FOLDER / name: own for name, own in results.analyses.items()} | {out: results}
+    tables = {}
+    for folder, own in parts.items():
+        tables[folder] = _write_part(folder, own, progress if own is results else silent)
+        if own is not results:
+            write_summary(folder, own)
     if synthetic := results.fit.synthetic:
         _write_synthetic(out, results.study, synthetic, results.finished.releases)
-    progress("Report", parts - 1, parts)
-    write_atomically(out / REPORT_FILE, render_report(whole, analyses))
-    write_atomically(out / RESULTS_FILE, summary(results).to_json())
-    progress("Report", parts, parts)
+
+    def write_report() -> None:
+        drawn: list[Part] = []
+        for folder, own in parts.items():
+            progress("Report", len(drawn), len(parts) + 1)
+            drawn.append(Part.of(own, tables[folder], illustrate(own)))
+            for name, picture in drawn[-1].figures.items():
+                write_atomically(folder / FIGURES_FOLDER / f"{name}.svg", picture.svg)
+                write_atomically(folder / FIGURES_FOLDER / f"{name}.pdf", picture.pdf)
+        whole = drawn.pop()
+        write_atomically(
+            out / REPORT_FILE, render_report(whole, dict(zip(results.analyses, drawn, strict=True)))
+        )
+        progress("Report", len(parts) + 1, len(parts) + 1)
+
+    return write_report
 
 
-def _write_part(out: Path, results: Results, progress: Progress) -> Part:
+def _write_part(out: Path, results: Results, progress: Progress) -> dict[str, pd.DataFrame]:
     if not results.analyses:
         results.fit.model.save(out / "model")
         if is_written_out(results.fit.model) and not results.fit.model.study.of_propensity:
@@ -61,11 +82,7 @@ def _write_part(out: Path, results: Results, progress: Progress) -> Part:
     tables = build_tables(results, progress)
     for name, table in tables.items():
         write_csv(out / f"{name}.csv", table)
-    part = Part.of(results, tables, illustrate(results))
-    for name, picture in part.figures.items():
-        write_atomically(out / FIGURES_FOLDER / f"{name}.svg", picture.svg)
-        write_atomically(out / FIGURES_FOLDER / f"{name}.pdf", picture.pdf)
-    return part
+    return tables
 
 
 def _write_synthetic(out: Path, study: Study, synthetic: Synthetic, releases: dict[str, str]) -> None:

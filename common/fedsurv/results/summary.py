@@ -16,7 +16,7 @@ from fedsurv.stats.wald import ChiSquare
 from fedsurv.study import Study
 from fedsurv.version import __version__
 
-RESULTS_FILE = "results.json"
+RESULTS_FILE, ANALYSES_FOLDER = "results.json", "analyses"
 LIBRARIES = ("flwr", "numpy", "opendp", "scikit-survival", "torch")
 
 

@@ -1,5 +1,6 @@
 """Reading a study file and applying ``--set``."""
 
+import copy
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +13,10 @@ from fedsurv.study.methods import METHODS
 from fedsurv.study.study import Study
 
 
-def load_study(path: Path, overrides: Sequence[str] | None = None) -> Study:
-    """Read a study; each override is ``KEY=VALUE`` with a dotted TOML key."""
-    keys = toml_keys(path)
+def load_study(given: Path | dict[str, Any], overrides: Sequence[str] | None = None) -> Study:
+    """From a file, or from its keys. Each override is ``KEY=VALUE`` with a dotted TOML key."""
+    path = given if isinstance(given, Path) else Path("this")
+    keys = toml_keys(given) if isinstance(given, Path) else copy.deepcopy(given)
     changes: dict[str, Any] = {}
     for override in overrides or ():
         _merge(changes, _parse_override(override))

@@ -28,7 +28,7 @@ SMALLEST_BATCH = 20
 
 @dataclass(frozen=True)
 class Source:
-    table: Path
+    table: Path | pd.DataFrame
     matrix: Path | None = None  # expression with a row per gene
     mapping: Path | None = None
 

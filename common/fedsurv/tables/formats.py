@@ -3,8 +3,11 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from fedsurv.errors import InputError
 from fedsurv.tables.delimited import decode, read_delimited
@@ -90,6 +93,21 @@ def _refuse_another_kind(path: Path, beginning: bytes, suffix: str) -> None:
                 raise InputError(f"{path} holds {kind}, and only text is read while compressed. Unpack it")
             advice = advice or f"Give it the ending {' or '.join(endings)}"
             raise InputError(f"{path} is {kind}. {advice}")
+
+
+def grid_of_frame(name: Path, frame: pd.DataFrame) -> Grid:
+    """A named index counts as a column. Rows are numbered from one."""
+    check_size(name, rows=len(frame), columns=frame.shape[1])
+    frame = frame.reset_index(level=[each for each in frame.index.names if each and each not in frame])
+
+    def typed(cells: "pd.Series[Any]") -> Any:
+        try:
+            return pa.chunked_array([pa.array(cells)])
+        except pa.ArrowException:  # numbers among text
+            return pa.chunked_array([pa.array(cells.astype("string"), pa.string())])
+
+    columns = [typed(cells) for _, cells in frame.items()]
+    return Grid(list(map(str, frame.columns)), 0, columns, 1 + np.arange(len(frame)))
 
 
 def _read_parquet(path: Path) -> Grid:

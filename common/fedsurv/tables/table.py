@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.errors import InputError, some_of
-from fedsurv.tables.formats import read_grid
+from fedsurv.tables.formats import grid_of_frame, read_grid
 from fedsurv.tables.grid import Grid, Labels
 from fedsurv.tables.mapping import Mapping, setting
 from fedsurv.tables.names import closest, is_listed, plain
@@ -21,6 +21,7 @@ from fedsurv.tables.numbers import MISSING_NUMBER
 from fedsurv.tables.typed import as_text
 
 TEXT = pd.ArrowDtype(pa.string())
+FRAME = Path("data frame")  # its name in messages
 _MIDNIGHT = re.compile(r"[ T]00:00(:00(\.0+)?)?(Z|[-+][0-9:]+)?$")
 
 
@@ -43,7 +44,7 @@ class Table:
 
 
 def read_table(
-    path: Path,
+    path: Path | pd.DataFrame,
     columns: Sequence[str],
     mapping: Mapping,
     genes: Sequence[str] = (),
@@ -51,7 +52,10 @@ def read_table(
 ) -> tuple[Table, Grid]:
     """``genes`` only help to find the header. No mapping can rename the columns in ``unmapped``."""
     names = [name for column in columns for name in mapping.names(column)]
-    grid = read_grid(path, [*names, *genes], mapping.sheet)
+    if isinstance(path, pd.DataFrame):
+        path, grid = FRAME, grid_of_frame(FRAME, path)
+    else:
+        grid = read_grid(path, [*names, *genes], mapping.sheet)
     return table_of(path, grid, columns, mapping, unmapped), grid
 
 

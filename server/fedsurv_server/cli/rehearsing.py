@@ -13,6 +13,7 @@ from fedsurv.command import (
     TableArgument,
     argument_text,
 )
+from fedsurv_server import api
 from fedsurv_server.cli.options import OutOption, SeedOption
 
 app = Typer()
@@ -86,26 +87,27 @@ def simulate(
     ] = None,
 ) -> None:
     """Rehearse a study on one table, beside pooled and isolated training."""
-    from fedsurv.output.folder import check_unused, write_output
-    from fedsurv.progress import progress_bars
-    from fedsurv.report.terminal import print_results
-    from fedsurv.results.rehearsal import SplitOptions
-    from fedsurv.study import load_study
-    from fedsurv.tables.expression import Source
-    from fedsurv_server.simulation.simulate import read_policy
-    from fedsurv_server.simulation.simulate import simulate as rehearse
+    from fedsurv.output.terminal import printing
 
-    options = SplitOptions(
-        sites, site_column, test_fraction, split_column, repeats, seed, network, leave_site_out
-    )
-    study = load_study(study_file, overrides)
-    sites_policy = read_policy(policy)
-    check_unused(out)
-    rows = Source(table, matrix, mapping).read(study, [*study.columns, *options.columns])
-    with progress_bars() as progress:
-        results = rehearse(study, rows, options, progress, sites_policy)
-        write_output(out, results, progress)
-    print_results(results, out)
+    with printing(out) as progress:
+        api.simulate(
+            study_file,
+            table,
+            out,
+            sites=sites,
+            site_column=site_column,
+            overrides=overrides or (),
+            test_fraction=test_fraction,
+            split_column=split_column,
+            matrix=matrix,
+            mapping=mapping,
+            leave_site_out=leave_site_out,
+            repeats=repeats,
+            seed=seed,
+            network=network,
+            policy=policy,
+            progress=progress,
+        )
 
 
 @app.command(rich_help_panel=PANEL)
@@ -126,20 +128,21 @@ def compare(
     ] = None,
 ) -> None:
     """Compare models on one table, and say whether any beats Cox."""
-    from fedsurv.output.folder import check_unused
+    from fedsurv.output.terminal import print_comparison
     from fedsurv.progress import progress_bars
-    from fedsurv.report.terminal import print_comparison
-    from fedsurv.results.rehearsal import SplitOptions
-    from fedsurv.tables.expression import Source
-    from fedsurv_server.comparison import output, trials
 
-    study = trials.load_for_comparison(study_file, overrides or [])
-    chosen = trials.choose_models(models)
-    options = SplitOptions(sites=1, test_fraction=test_fraction, repeats=repeats, seed=seed)
-    check_unused(out)
     with progress_bars() as progress:
-        comparison = trials.compare(
-            study, Source(table, mapping=mapping), chosen, options, jobs or -1, progress
+        results = api.compare(
+            study_file,
+            table,
+            out,
+            models=models,
+            repeats=repeats,
+            test_fraction=test_fraction,
+            overrides=overrides or (),
+            seed=seed,
+            mapping=mapping,
+            jobs=jobs,
+            progress=progress,
         )
-    output.write_comparison(out, comparison)
-    print_comparison(output.estimates(comparison), comparison.verdict, out)
+    print_comparison(results, out)

@@ -9,11 +9,12 @@ from fedsurv.command import (
     SetOption,
     StudyArgument,
 )
+from fedsurv_server import api
+from fedsurv_server.api import DAY
 from fedsurv_server.cli.options import FederationArgument, ListenOption, ModelArgument, OutOption, SeedOption
 
 app = Typer()
 PANEL = "Run with real sites"
-DAY = 24 * 3600
 ResumeOption = Annotated[
     bool, Option("--resume", help="Go on with the run in the output folder, if there is one.")
 ]
@@ -37,16 +38,20 @@ def run(
     seed: SeedOption = 0,
 ) -> None:
     """Run a study with the enrolled sites."""
-    from fedsurv.coordination.job import Job
-    from fedsurv.protocol.plan import Plan
-    from fedsurv.study import load_study
-    from fedsurv_server.deployment import deploy
-    from fedsurv_server.federation.registry import Federation
+    from fedsurv.output.terminal import printing
 
-    federation, plan = Federation(folder), Plan(study=load_study(study_file, overrides))
-    deploy(
-        federation, Job(plan, federation.roster.names, seed, deadline=deadline), out, listen, resume=resume
-    )
+    with printing(out) as progress:
+        api.run(
+            folder,
+            study_file,
+            out,
+            resume=resume,
+            deadline=deadline,
+            listen=listen,
+            overrides=overrides or (),
+            seed=seed,
+            progress=progress,
+        )
 
 
 @app.command(rich_help_panel=PANEL)
@@ -63,6 +68,7 @@ def validate(
     """Score a model on the sites' real patients. Each site approves that very model first."""
     from fedsurv import load_model
     from fedsurv.coordination.job import Job
+    from fedsurv.output.terminal import printing
     from fedsurv.protocol.plan import Plan
     from fedsurv.study import load_study
     from fedsurv_server.deployment import deploy
@@ -70,13 +76,9 @@ def validate(
 
     federation, model = Federation(folder), load_model(model_folder)
     plan = Plan.validating(load_study(study_file, overrides), model)
-    deploy(
-        federation,
-        Job(plan, federation.roster.names, deadline=deadline, model=model),
-        out,
-        listen,
-        resume=resume,
-    )
+    with printing(out) as progress:
+        job = Job(plan, federation.roster.names, progress=progress, deadline=deadline, model=model)
+        deploy(federation, job, out, listen, resume=resume)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -90,18 +92,16 @@ def receive(
 ) -> None:
     """Run syndsurv from uploads that came as files."""
     from fedsurv.coordination.job import Job
-    from fedsurv.progress import progress_bars
+    from fedsurv.output.terminal import printing
     from fedsurv.protocol.plan import Plan
-    from fedsurv.report.terminal import print_results
     from fedsurv.study import load_study
     from fedsurv_server import offline
     from fedsurv_server.federation.registry import Federation
 
     roster = Federation(folder).roster
     plan = Plan(study=load_study(study_file, overrides))
-    with progress_bars() as progress:
-        results = offline.receive(roster, Job(plan, roster.names, seed, progress), files, out)
-    print_results(results, out)
+    with printing(out) as progress:
+        offline.receive(roster, Job(plan, roster.names, seed, progress), files, out)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -114,13 +114,11 @@ def fit(
 ) -> None:
     """Fit another model to stored uploads or noisy totals. No site is asked, and no privacy is spent."""
     from fedsurv.coordination.job import Job
-    from fedsurv.progress import progress_bars
+    from fedsurv.output.terminal import printing
     from fedsurv.protocol.plan import Plan
-    from fedsurv.report.terminal import print_results
     from fedsurv.study import load_study
     from fedsurv_server.offline import fit_again
 
     plan = Plan(study=load_study(study_file, overrides))
-    with progress_bars() as progress:
-        results = fit_again(Job(plan, [], seed, progress), earlier, out)
-    print_results(results, out)
+    with printing(out) as progress:
+        fit_again(Job(plan, [], seed, progress), earlier, out)

@@ -2,8 +2,10 @@
 
 import time
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -77,7 +79,7 @@ def corrected_interval(paired: np.ndarray, test_share: float, confidence: float)
     return float(paired.mean()), float(stats.t.ppf((1 + confidence) / 2, len(paired) - 1) * np.sqrt(variance))
 
 
-def load_for_comparison(path: Path, overrides: list[str]) -> Study:
+def load_for_comparison(path: Path | dict[str, Any], overrides: Sequence[str]) -> Study:
     """Models are fitted as under syndsurv, so its keys apply: trials and interactions among them."""
     own = load_study(path, [override for override in overrides if not override.startswith("method.")])
     if own.outcome.entry or own.strata or own.expression or own.outcome.competing_values:
@@ -87,8 +89,9 @@ def load_for_comparison(path: Path, overrides: list[str]) -> Study:
     return load_study(path, ["method.name=syndsurv", "method.model=coxnet", "method.lasso=0", *overrides])
 
 
-def choose_models(names: str) -> list[str]:
-    chosen = SURVIVAL_MODELS if names == "all" else [name.strip() for name in names.split(",")]
+def choose_models(names: str | Sequence[str]) -> list[str]:
+    listed = names.split(",") if isinstance(names, str) else names
+    chosen = SURVIVAL_MODELS if names == "all" else [name.strip() for name in listed]
     if unknown := [name for name in chosen if name not in SURVIVAL_MODELS]:
         raise InputError(
             f"--models: {unknown[0]!r} is not a survival model; choose from {', '.join(SURVIVAL_MODELS)}"

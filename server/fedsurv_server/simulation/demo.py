@@ -10,9 +10,10 @@ import pandas as pd
 from fedsurv.csv_files import write_csv
 from fedsurv.files import check_new_file, write_atomically
 from fedsurv.output.folder import check_unused, write_output
+from fedsurv.output.stored import StudyResults
+from fedsurv.output.terminal import cost_of, estimates_of, print_metrics, print_notices
 from fedsurv.progress import progress_bars
 from fedsurv.report import REPORT_FILE
-from fedsurv.report.terminal import print_metrics, print_notices
 from fedsurv.results.rehearsal import SplitOptions
 from fedsurv.study import Study, load_study
 from fedsurv.tables.table import Table
@@ -56,10 +57,12 @@ def run_demo(out: Path | None) -> None:
     for method in METHODS:
         print(f"{method} on FLCHAIN, with {SITES} site processes over mutual TLS", file=sys.stderr)
         with progress_bars() as progress:
-            results = simulate(demo_study(method), table, SplitOptions(sites=SITES, network=True), progress)
-            write_output(out / method, results, progress)
+            rehearsed = simulate(demo_study(method), table, SplitOptions(sites=SITES, network=True), progress)
+            write_output(out / method, rehearsed, progress)
+        results = StudyResults.load(out / method)
         print_notices(results)
-        metrics[method], costs[method] = results.metrics["federated"], results.cost
-    print_metrics(metrics | {arm: results.metrics[arm] for arm in ("pooled", "isolated")}, costs)
+        arms = estimates_of(results)
+        metrics[method], costs[method] = arms.pop("federated"), cost_of(results)
+    print_metrics(metrics | arms, costs)
     for method in METHODS:
         print(f"Report for {method}: {out / method / REPORT_FILE}")

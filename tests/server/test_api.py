@@ -1,0 +1,105 @@
+"""Studies from Python: the same figures as from the commands, for a frame as for its file."""
+
+import gc
+import html
+import json
+
+import pandas as pd
+import pytest
+
+import fedsurv
+import fedsurv_server
+from fedsurv.study.file import study_text
+from frozen_r import R, agree
+from plans import PATIENTS, study_of
+
+WEIGHTED = {"formula": "arm", "treatment": "arm", "propensity": "ns(age, 40, 55, 70, 85) + stage + log(crp)"}
+ALL_ROWS = {"site_column": "site", "test_fraction": 0}
+
+
+def keys_of(**keys):
+    return study_of(**keys).model_dump(exclude_defaults=True)
+
+
+def test_a_plan_on_a_frame_gives_rs_figures_and_those_of_its_files(tmp_path):
+    keys = {"analyses": {"weighted": WEIGHTED, "plain": {"formula": "arm + age"}}}
+    results = fedsurv_server.simulate(keys_of(**keys), PATIENTS, **ALL_ROWS)
+    agree(results.analyses["weighted"].tables["coefficients"].coef, R["ate", "coef"])
+    (tmp_path / "study.toml").write_text(study_text(study_of(**keys)))
+    PATIENTS.to_csv(tmp_path / "patients.csv", index=False)
+    fedsurv_server.simulate(
+        str(tmp_path / "study.toml"), tmp_path / "patients.csv", tmp_path / "a", **ALL_ROWS
+    )
+    results.save(tmp_path / "b")
+    files = [{path.relative_to(tmp_path / own) for path in (tmp_path / own).rglob("*")} for own in "ab"]
+    assert files[0] == files[1]
+    stored = fedsurv.load_results(tmp_path / "a")
+    for name in ("weighted", "plain"):
+        pd.testing.assert_frame_equal(
+            *(own.analyses[name].tables["coefficients"] for own in (results, stored))
+        )
+    agree(*(own.analyses["plain"].model.predict(PATIENTS) for own in (results, stored)))
+    with pytest.raises(ValueError, match=r"analyses\['weighted'\].model"):
+        _ = stored.model
+    with pytest.raises(ValueError, match="empty"):
+        results.save(tmp_path / "a")
+
+
+def test_names_stay_text_in_tables_and_in_a_notebook():
+    levels = {"I": "01", "II": "None", "III": "=<script>"}
+    frame = PATIENTS.assign(stage=PATIENTS.stage.map(levels).astype("category"))
+    covariates = {"stage": {"levels": list(levels.values())}, "age": {"range": [18, 100]}}
+    results = fedsurv_server.simulate(keys_of(covariates=covariates), frame, sites=3)
+    assert set(results.tables["curves"].query("covariate == 'stage'").level) == set(levels.values())
+    assert results.metrics.loc["federated", "c_index"]["mean"] > 0.5
+    page = results._repr_html_()
+    assert "<script" not in page
+    assert html.unescape(page.split('srcdoc="')[1].split('"')[0]) == results.report
+
+
+def test_a_frame_may_have_pandas_own_types_and_a_named_index():
+    typed = (
+        PATIENTS.convert_dtypes()
+        .set_index("site")
+        .assign(note=[1, "a"] * 450, arm=lambda own: own.arm.astype("category"))
+    )
+    plain, other = (fedsurv_server.simulate(keys_of(), own, **ALL_ROWS) for own in (PATIENTS, typed))
+    pd.testing.assert_frame_equal(plain.tables["coefficients"], other.tables["coefficients"])
+    with pytest.raises(ValueError, match=r"data frame, row 3, column 'age'"):
+        fedsurv_server.simulate(
+            keys_of(), PATIENTS.assign(age=PATIENTS.age.mask(PATIENTS.id == 3, 300)), sites=3
+        )
+
+
+def test_the_files_of_unsaved_results_last_as_long_as_any_part_of_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with pytest.raises(ValueError, match="missing from the header"):
+        fedsurv_server.simulate(keys_of(), PATIENTS.drop(columns="age"), sites=3)
+    part = fedsurv_server.simulate(keys_of(analyses={"only": {}}), PATIENTS, **ALL_ROWS).analyses["only"]
+    gc.collect()
+    assert "arm=B" in part._repr_html_()
+    del part
+    gc.collect()
+    assert not list(tmp_path.glob("fedsurv-*"))
+
+
+def test_a_comparison_has_a_row_for_each_model():
+    results = fedsurv_server.compare(keys_of(), PATIENTS, models=["tree"], repeats=2, jobs=1)
+    means = results.tables["splits"].groupby("model").c_index.mean()
+    agree(results.metrics.xs("c_index", level="metric")["mean"][means.index], means)
+    assert "Cox" in results.summary["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "not the output of a finished run"),
+        ("{", "damaged"),
+        (json.dumps({"format": 2}), "later release"),
+    ],
+)
+def test_a_folder_that_cannot_be_opened_says_why(tmp_path, text, message):
+    if text:
+        (tmp_path / "results.json").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        fedsurv.load_results(tmp_path)
