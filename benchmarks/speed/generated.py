@@ -1,20 +1,26 @@
 """Patients with 25 covariates: 15 numbers and 10 of two levels. Times are in whole days, so they tie."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 NUMBERS, LEVELS = [f"x{n}" for n in range(15)], [f"c{n}" for n in range(10)]
 
 
-def study_text(method: str) -> str:
+def study_text(method: str, covariates: Sequence[str] = (*NUMBERS, *LEVELS)) -> str:
     return "\n".join(
         [
             'name = "wide"',
             '[outcome]\ntime = "time"\nunit = "days"\nmax_time = 4000\nhorizon = 1000',
             'event = "status"\nevent_values = [1]\ncensored_values = [0]',
             "[covariates]",
-            *(f"{name} = {{ range = [0, 100], typical = [25, 75] }}" for name in NUMBERS),
-            *(f'{name} = {{ levels = ["no", "yes"] }}' for name in LEVELS),
+            *(
+                f"{name} = {{ range = [0, 100], typical = [25, 75] }}"
+                for name in NUMBERS
+                if name in covariates
+            ),
+            *(f'{name} = {{ levels = ["no", "yes"] }}' for name in LEVELS if name in covariates),
             f'[method]\nname = "{method}"\n',
         ]
     )
