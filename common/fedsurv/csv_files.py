@@ -29,7 +29,7 @@ def read_csv(path: Path, text_columns: Sequence[str] | None) -> pd.DataFrame:
     )
     for column in frame.columns if text_columns is None else frame.columns.intersection(list(text_columns)):
         frame[column] = frame[column].fillna("")
-    for column in frame.select_dtypes(exclude=["number", "bool"]):
+    for column in frame.select_dtypes(exclude=["number", "bool"]).columns:
         frame[column] = frame[column].map(_own_text, na_action="ignore")
     return frame.rename(columns=_own_text)
 

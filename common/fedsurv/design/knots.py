@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,7 +20,11 @@ SLACK = 0.01  # of the patients, by which a knot may move to a rounder value
 
 def value_grid(covariate: Numeric) -> Floats:
     """Round values across the typical range."""
-    low, high = covariate.typical_range
+    return _round_values(*covariate.typical_range).copy()
+
+
+@lru_cache(maxsize=1000)
+def _round_values(low: float, high: float) -> Floats:
     least_step = (high - low) / MOST_CELLS
     step = rounded_to(least_step / 2, least_step, math.ceil)
     return np.array(

@@ -56,7 +56,8 @@ class Hazards:
         if not other:
             return GridCurves(self.edges, np.exp(-running_totals(own)))
         event_free, incidence = from_hazards(own, other[0], subdistribution=self.subdistribution)
-        return GridCurves(self.edges, 1 - incidence, event_free)
+        is_proportional = self.subdistribution and len(self.features) == len(self.weights[BASELINE]) == 1
+        return GridCurves(self.edges, 1 - incidence, event_free, may_cross=not is_proportional)
 
     def errors(self, time: float, given: float | None) -> tuple[Floats, Floats]:
         """Of the chance of no event, and of the incidence: (patients,) each. NaN where there is none.

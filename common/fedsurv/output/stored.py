@@ -113,7 +113,7 @@ class StudyResults:
         return write_atomically(Path(out) / RESULTS_FILE, last.read_bytes())
 
     def __repr__(self) -> str:
-        parts = {"tables": self.tables, "analyses": self.analyses}
+        parts = {"tables": list(self.tables), "analyses": list(self.analyses)}
         listed = "".join(f"; {kind}: {', '.join(own)}" for kind, own in parts.items() if own)
         return f"<Results of {self.summary['study']['name']!r}{listed}>"
 

@@ -93,7 +93,7 @@ class GridCurves:
     edges: Floats
     at_edges: Floats  # (patients, edges)
     free_of_any: Floats | None = None  # the same shape, under competing risks
-    may_cross = True
+    may_cross: bool = True
 
     @property
     def event_free(self) -> "GridCurves":
@@ -140,7 +140,7 @@ class GridCurves:
 
     def __getitem__(self, rows: Ints | slice) -> "GridCurves":
         free_of_any = None if self.free_of_any is None else self.free_of_any[rows]
-        return GridCurves(self.edges, self.at_edges[rows], free_of_any)
+        return GridCurves(self.edges, self.at_edges[rows], free_of_any, self.may_cross)
 
     @cached_property
     def _by_edge(self) -> Floats:

@@ -53,7 +53,7 @@ def read_table(
     """``genes`` only help to find the header. No mapping can rename the columns in ``unmapped``."""
     names = [name for column in columns for name in mapping.names(column)]
     if isinstance(path, pd.DataFrame):
-        path, grid = FRAME, grid_of_frame(FRAME, path)
+        grid, path = grid_of_frame(FRAME, path), FRAME
     else:
         grid = read_grid(path, [*names, *genes], mapping.sheet)
     return table_of(path, grid, columns, mapping, unmapped), grid

@@ -64,7 +64,7 @@ def test_under_delayed_entry_measures_are_those_without_censoring(follow_up):
     assert measures["brier"].value == pytest.approx(np.mean((failed - predicted) ** 2), abs=0.003)
     assert measures["auc"].value == pytest.approx(roc_auc_score(failed, predicted), abs=0.005)
     assert measures["observed_over_expected"].value == pytest.approx(1, abs=0.04)
-    for group in map(CalibrationSums.of(cohort, curves, OWN, [20, 30, 50]).group, range(4)):
+    for group in map(CalibrationSums.of(cohort, curves, OWN, [20, 30, 50]).group, range(4), [0, 20, 30, 50]):
         assert group.lower - 0.005 < group.predicted < group.upper + 0.005
     scores = score(cohort, curves, 4.0)
     assert scores["brier"] == pytest.approx(measures["brier"].value, abs=1e-3)
@@ -116,7 +116,7 @@ def test_variances_are_those_of_leaving_each_patient_out(crossing):
 
 def test_the_true_model_is_calibrated():
     cohort, curves = sample(20_000, 0)
-    for group in map(CalibrationSums.of(cohort, curves, OWN, [40, 60, 80]).group, range(4)):
+    for group in map(CalibrationSums.of(cohort, curves, OWN, [40, 60, 80]).group, range(4), [0, 40, 60, 80]):
         assert group.lower - 0.005 < group.predicted < group.upper + 0.005
         assert group.upper - group.lower < 0.06
 

@@ -162,9 +162,10 @@ def test_a_bad_upload_is_refused_naming_its_sender(change, message):
 @pytest.mark.parametrize("method", ["cox", "fedavg"])
 def test_every_sum_leaves_masked(method):
     sums = []
+    unmasked = {"query.offer": 7, "query.figures": 64, "query.left_out": 51}  # the site's own figures
 
     def note(kinds, fields):
-        own = 7 * ("query.offer" in kinds) + 38 * ("query.figures" in kinds)
+        own = sum(size for kind, size in unmasked.items() if kind in kinds)
         sums.append(numbers(fields)[: len(numbers(fields)) - own])
 
     run_watching(study_with(method), note, patients(900))
