@@ -61,7 +61,7 @@ def write_tables(out: Path, results: Results, progress: Progress) -> Callable[[]
         drawn: list[Part] = []
         for folder, own in parts.items():
             progress("Report", len(drawn), len(parts) + 1)
-            drawn.append(Part.of(own, tables[folder], illustrate(own)))
+            drawn.append(Part.of(own, tables[folder], illustrate(own), tables[out].get("at-risk")))
             for name, picture in drawn[-1].figures.items():
                 write_atomically(folder / FIGURES_FOLDER / f"{name}.svg", picture.svg)
                 write_atomically(folder / FIGURES_FOLDER / f"{name}.pdf", picture.pdf)

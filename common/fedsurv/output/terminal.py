@@ -21,6 +21,9 @@ from fedsurv.results.summary import RESULTS_FILE
 def print_notices(results: StudyResults) -> None:
     for notice in results.notices:
         print(f"Note: {notice}", file=sys.stderr)
+    for name, own in results.analyses.items():
+        for notice in own.notices:
+            print(f"Note on {name!r}: {notice}", file=sys.stderr)
 
 
 def estimates_of(results: StudyResults) -> dict[str, dict[str, Estimate]]:

@@ -12,7 +12,7 @@ from matplotlib.ticker import PercentFormatter
 from fedsurv.report.canvas import GREY, PALETTE, Picture, figure, image, ratio_axis, short
 from fedsurv.study import Outcome
 
-LARGEST_DRAWN_DROP = 0.2
+LARGEST_DRAWN_STEP = 0.02  # its height times its share of the axis
 PANELS_PER_ROW = 3
 
 
@@ -96,7 +96,8 @@ def _draw_steps(
     A step would mislead across a long interval with a large change, so a dotted line crosses that.
     """
     where: Literal["post", "mid"] = "post" if tied else "mid"
-    unknown = (points[value].diff().abs() > LARGEST_DRAWN_DROP) & (points.time.diff() > outcome.max_time / 10)
+    length = points.time.diff() / outcome.max_time
+    unknown = (length > 0.1) & (points[value].diff().abs() * length > LARGEST_DRAWN_STEP)
     for _, run in points.groupby(unknown.cumsum()):
         axes.step(run.time, run[value], where=where, color=colour, linewidth=1.2, marker=".", markersize=3)
         axes.fill_between(run.time, run.lower, run.upper, step=where, color=colour, alpha=0.15, linewidth=0)

@@ -1,5 +1,6 @@
 """Filling the report's template. Its sections follow TRIPOD+AI."""
 
+import math
 from dataclasses import dataclass
 
 import pandas as pd
@@ -26,7 +27,7 @@ from fedsurv.results.treatment import arm_names
 from fedsurv.study.columns import label_of
 from fedsurv.study.models import MODELS
 
-SITES_PER_TABLE = 6
+SITES_PER_TABLE = 5
 
 
 def render(template: str, **values: object) -> str:
@@ -52,7 +53,13 @@ class Part:
     forest: list[Row]
 
     @staticmethod
-    def of(results: Results, tables: dict[str, pd.DataFrame], illustrations: Illustrations) -> "Part":
+    def of(
+        results: Results,
+        tables: dict[str, pd.DataFrame],
+        illustrations: Illustrations,
+        at_risk: pd.DataFrame | None,
+    ) -> "Part":
+        """``at_risk`` is the whole cohort's."""
         rows = []
         if "subgroups" in tables:
             rows = subgroup_rows(results, tables["subgroups"])
@@ -61,6 +68,7 @@ class Part:
         figures = {"forest": forest(rows, _shared_ratio_name(results))} if rows else {}
         figures |= _curves(results, tables)
         figures |= {} if results.analyses else _model_figures(results, tables, illustrations)
+        figures |= _treatment_figures(results, tables, at_risk)
         return Part(results, tables, figures, rows)
 
     @property
@@ -165,7 +173,7 @@ def _model_figures(
         panels = {str(label): rows for label, rows in tables["over-time"].groupby("label", sort=False)}
         figures["over-time"] = curves.ratio_panels(panels, "time", name, f"Time ({study.outcome.unit})")
     if fit.treatment:  # such a model is not for predicting
-        return figures | _treatment_figures(results, tables)
+        return figures
     drawers = {
         "calibration": estimates.calibration,
         "decision-curve": estimates.decision_curve,
@@ -179,16 +187,20 @@ def _model_figures(
     return figures | {name: draw(tables[name]) for name, draw in drawers.items() if name in tables}
 
 
-def _treatment_figures(results: Results, tables: dict[str, pd.DataFrame]) -> dict[str, Picture]:
+def _treatment_figures(
+    results: Results, tables: dict[str, pd.DataFrame], at_risk: pd.DataFrame | None
+) -> dict[str, Picture]:
     study = results.fit.model.study
     figures = {}
     if "adjusted-curves" in tables and study.treatment is not None:
         title = label_of(study.covariates, study.treatment)
-        at_risk = tables.get("at-risk", pd.DataFrame(columns=["covariate", "level"]))
-        at_risk = at_risk[at_risk.covariate == list(study.covariates)[study.treatment]]
+        if at_risk is not None:
+            at_risk = at_risk[at_risk.covariate == list(study.covariates)[study.treatment]]
+            is_everyone = results.sample and not results.sample.subset.is_narrowed
+            at_risk = at_risk if is_everyone and at_risk.level.nunique() == 2 else None
         figures["adjusted-curves"] = curves.steps(
             tables["adjusted-curves"],
-            at_risk if at_risk.level.nunique() == 2 else None,
+            at_risk,
             study.outcome,
             title,
             tied=results.has_few_times,
@@ -206,5 +218,6 @@ def _in_pages(cohort: pd.DataFrame) -> list[list[list[str]]]:
     sites = [
         column for column in columns[1:] if set(column[1:]) - {WITHHELD, LEFT_OUT, ""} or column is columns[1]
     ]
-    pages = [[columns[0], *sites[at : at + SITES_PER_TABLE]] for at in range(0, len(sites), SITES_PER_TABLE)]
+    each = math.ceil(len(sites) / math.ceil(len(sites) / SITES_PER_TABLE))
+    pages = [[columns[0], *sites[at : at + each]] for at in range(0, len(sites), each)]
     return [[list(row) for row in zip(*page, strict=True) if any(row[1:])] for page in pages]

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from fedsurv.analyses.treatment.propensity import SITES_DIFFER
 from fedsurv.results.forest import Ratio, Row
 from fedsurv.results.results import Results
 from fedsurv.results.treatment import arm_names
@@ -65,6 +66,8 @@ def _treatment(results: Results, effects: pd.DataFrame) -> list[str]:
     return [
         f"{label_of(study.covariates, study.treatment)} {treated} against {control}, {how}, with 95% "
         f"intervals: {'; '.join(parts)}."
+        + " The differences may be confounded by the site."
+        * (SITES_DIFFER in results.fit.notices)
     ]
 
 
