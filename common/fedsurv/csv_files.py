@@ -1,6 +1,7 @@
 """Tables whose text stays text in a spreadsheet."""
 
 import csv
+import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,10 +19,10 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
     write_atomically(path, csv_text(frame))
 
 
-def read_csv(path: Path, text_columns: Sequence[str] | None) -> pd.DataFrame:
+def read_csv(content: bytes, text_columns: Sequence[str] | None) -> pd.DataFrame:
     """One that ``write_csv`` wrote. Without ``text_columns`` all are text, in which a blank stays one."""
     frame = pd.read_csv(
-        path,
+        io.BytesIO(content),
         dtype=str if text_columns is None else dict.fromkeys(text_columns, str),
         keep_default_na=False,
         na_values=[""],

@@ -3,13 +3,11 @@
 Imports are within the functions, so that `fedsurv --help` stays quick.
 """
 
-import functools
-import shutil
 import tempfile
-import weakref
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 from fedsurv.errors import InputError
@@ -23,6 +21,7 @@ if TYPE_CHECKING:
 DAY = 24 * 3600
 AnyPath = str | PathLike[str]
 AnyStudy = AnyPath | dict[str, Any]  # a file, or its keys
+Writer = Callable[[Path], None]  # into a folder
 
 
 def simulate(
@@ -32,7 +31,7 @@ def simulate(
     *,
     sites: int | None = None,
     site_column: str | None = None,
-    overrides: Sequence[str] = (),
+    overrides: Sequence[str] | None = None,
     test_fraction: float | None = None,
     split_column: str | None = None,
     matrix: AnyPath | None = None,
@@ -55,12 +54,12 @@ def simulate(
     options = SplitOptions(
         sites, site_column, test_fraction, split_column, repeats, seed, network, leave_site_out
     )
-    loaded = load_study(_as_path(study), _listed(overrides))
-    sites_policy = rehearsal.read_policy(_as_path(policy))
-    source = Source(_as_path(table), _as_path(matrix), _as_path(mapping))
+    loaded = load_study(_study(study), _listed(overrides))
+    sites_policy = rehearsal.read_policy(_path_or("policy", policy))
+    source = Source(_table(table), _path_or("matrix", matrix), _path_or("mapping", mapping))
     show = progress or silent
 
-    def write(folder: Path) -> Callable[[], None] | None:
+    def write(folder: Path) -> Writer | None:
         rows = source.read(loaded, [*loaded.columns, *options.columns])
         results = rehearsal.simulate(loaded, rows, options, show, sites_policy)
         if out is not None:
@@ -81,7 +80,7 @@ def compare(
     models: str | Sequence[str] = "all",
     repeats: int = 20,
     test_fraction: float = 0.25,
-    overrides: Sequence[str] = (),
+    overrides: Sequence[str] | None = None,
     seed: int = 0,
     mapping: AnyPath | None = None,
     jobs: int | None = None,
@@ -95,10 +94,10 @@ def compare(
 
     if repeats < 2 or not 0.01 <= test_fraction <= 0.9:
         raise InputError("a comparison needs two repeats or more, and a test fraction from 0.01 to 0.9")
-    loaded = trials.load_for_comparison(_as_path(study), _listed(overrides))
+    loaded = trials.load_for_comparison(_study(study), _listed(overrides))
     chosen = trials.choose_models(models)
     options = SplitOptions(sites=1, test_fraction=test_fraction, repeats=repeats, seed=seed)
-    source = Source(_as_path(table), mapping=_as_path(mapping))
+    source = Source(_table(table), mapping=_path_or("mapping", mapping))
 
     def write(folder: Path) -> None:
         output.write_comparison(
@@ -116,7 +115,7 @@ def run(
     resume: bool = False,
     deadline: float = DAY,
     listen: str | None = None,
-    overrides: Sequence[str] = (),
+    overrides: Sequence[str] | None = None,
     seed: int = 0,
     progress: "Progress | None" = None,
 ) -> "StudyResults":
@@ -132,34 +131,49 @@ def run(
     if not (1 <= deadline <= 365 * DAY and 0 <= seed <= 2**32):
         raise InputError("the deadline must be from a second to a year, and the seed from 0 to 2^32")
     enrolled = Federation(Path(federation))
-    plan = Plan(study=load_study(_as_path(study), _listed(overrides)))
+    plan = Plan(study=load_study(_study(study), _listed(overrides)))
     job = Job(plan, enrolled.roster.names, seed, progress or silent, deadline=deadline)
     deploy(enrolled, job, Path(out), listen, resume=resume)
     return StudyResults.load(Path(out))
 
 
-def _results_in(out: AnyPath | None, write: Callable[[Path], Callable[[], None] | None]) -> "StudyResults":
-    """``write`` gives what it has put off. Without ``out``, the folder lasts as long as the results."""
+def _results_in(out: AnyPath | None, write: Callable[[Path], Writer | None]) -> "StudyResults":
+    """``write`` gives what it has put off."""
     from fedsurv.output.folder import check_unused
-    from fedsurv.output.stored import StudyResults
+    from fedsurv.output.stored import StudyResults, files_in
 
     if out is not None:
         check_unused(Path(out))
         write(Path(out))
         return StudyResults.load(Path(out))
-    folder = Path(tempfile.mkdtemp(prefix="fedsurv-"))
-    try:
-        results = StudyResults.load(folder, functools.cache(write(folder) or (lambda: None)))
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
-    weakref.finalize(results, shutil.rmtree, folder, ignore_errors=True)
-    return results
+
+    def written_by(writer: Callable[[Path], Any]) -> tuple[Any, dict[str, bytes]]:
+        with tempfile.TemporaryDirectory() as folder:
+            return writer(Path(folder)), files_in(Path(folder))
+
+    put_off, files = written_by(write)
+    return StudyResults(files, put_off and (lambda: written_by(put_off)[1]))
 
 
-def _as_path(given: Any) -> Any:
-    return Path(given) if isinstance(given, str | PathLike) else given
+def _study(given: AnyStudy) -> Any:
+    return _path_or("study", given, dict)
 
 
-def _listed(overrides: Sequence[str]) -> list[str]:
-    return [overrides] if isinstance(overrides, str) else list(overrides)
+def _table(given: "AnyPath | pd.DataFrame") -> Any:
+    import pandas as pd
+
+    return _path_or("table", given, pd.DataFrame)
+
+
+def _path_or(name: str, given: object, other: type = NoneType) -> Any:
+    if isinstance(given, str | PathLike):
+        return Path(given)
+    if not isinstance(given, other):
+        raise TypeError(
+            f"{name} must be a path or {other.__name__.removesuffix('Type')}, not {type(given).__name__}"
+        )
+    return given
+
+
+def _listed(overrides: Sequence[str] | None) -> list[str]:
+    return [overrides] if isinstance(overrides, str) else list(overrides or ())

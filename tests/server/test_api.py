@@ -1,8 +1,9 @@
 """Studies from Python: the same figures as from the commands, for a frame as for its file."""
 
-import gc
 import html
 import json
+import pickle
+import shutil
 
 import pandas as pd
 import pytest
@@ -71,16 +72,29 @@ def test_a_frame_may_have_pandas_own_types_and_a_named_index():
         )
 
 
-def test_the_files_of_unsaved_results_last_as_long_as_any_part_of_them(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    with pytest.raises(ValueError, match="missing from the header"):
-        fedsurv_server.simulate(keys_of(), PATIENTS.drop(columns="age"), sites=3)
-    part = fedsurv_server.simulate(keys_of(analyses={"only": {}}), PATIENTS, **ALL_ROWS).analyses["only"]
-    gc.collect()
-    assert "arm=B" in part._repr_html_()
-    del part
-    gc.collect()
-    assert not list(tmp_path.glob("fedsurv-*"))
+def test_results_outlive_their_folder_and_can_be_pickled(tmp_path):
+    keys = keys_of(analyses={"only": {"formula": "arm + sex", "where": "sex == 'F'"}})
+    stored = fedsurv_server.simulate(keys, PATIENTS, tmp_path / "out", **ALL_ROWS)
+    shutil.rmtree(tmp_path / "out")
+    unsaved = fedsurv_server.simulate(keys, PATIENTS, **ALL_ROWS).analyses["only"]
+    copied = pickle.loads(pickle.dumps(unsaved))
+    pd.testing.assert_frame_equal(
+        copied.tables["coefficients"], stored.analyses["only"].tables["coefficients"]
+    )
+    assert "Analysis: only" in copied.report
+    [notice] = copied.notices
+    assert f"In 'only': {notice}" in stored.notices
+    assert html.escape(notice) in copied._repr_html_()
+
+
+def test_bands_from_pandas_are_levels_and_other_objects_are_named():
+    frame = PATIENTS.assign(age=pd.cut(PATIENTS.age, [0, 65, 200]))
+    keys = keys_of(covariates={"age": {"levels": ["(0, 65]", "(65, 200]"]}})
+    assert fedsurv_server.simulate(keys, frame, **ALL_ROWS).tables["coefficients"].term.tolist() == [
+        "age=(65, 200]"
+    ]
+    with pytest.raises(TypeError, match="table must be a path or DataFrame, not ndarray"):
+        fedsurv_server.simulate(keys, frame.to_numpy(), sites=3)
 
 
 def test_a_comparison_has_a_row_for_each_model():
@@ -93,7 +107,7 @@ def test_a_comparison_has_a_row_for_each_model():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (None, "not the output of a finished run"),
+        (None, "not the output folder of a finished run"),
         ("{", "damaged"),
         (json.dumps({"format": 2}), "later release"),
     ],

@@ -64,7 +64,7 @@ class ExactCoxAnalysis(FromSums[ExactCox]):
             fit, balance = yield from together(self._fit(run, sample), measure_balance(sample, arms))
             curves = yield from standardised_curves(sample, fit.model)
         _require_treatment(sample, fit)
-        treatment = Treatment(arms, balance, scores, curves and rounded_where_new(curves, arms))
+        treatment = Treatment(arms, balance, scores, curves and rounded_where_new(curves, balance))
         finished: Fit = replace(fit, treatment=treatment, notices=fit.notices + treatment.notices)
         return finished
 

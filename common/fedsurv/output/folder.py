@@ -38,7 +38,7 @@ def check_unused(out: Path) -> None:
 
 def write_output(out: Path, results: Results, progress: Progress = silent) -> None:
     """``results.json`` comes last: a folder that has it is complete."""
-    write_tables(out, results, progress)()
+    write_tables(out, results, progress)(out)
     write_summary(out, results)
 
 
@@ -46,25 +46,25 @@ def write_summary(out: Path, results: Results) -> None:
     write_atomically(out / RESULTS_FILE, summary(results).to_json())
 
 
-def write_tables(out: Path, results: Results, progress: Progress) -> Callable[[], None]:
-    """With the models. Gives what adds the figures and the report, which take most of the time."""
-    parts = {out / ANALYSES_FOLDER / name: own for name, own in results.analyses.items()} | {out: results}
+def write_tables(out: Path, results: Results, progress: Progress) -> Callable[[Path], None]:
+    """With the models. Gives what writes the figures and the report, which take most of the time."""
+    parts = {Path(ANALYSES_FOLDER, name): own for name, own in results.analyses.items()} | {Path(): results}
     tables = {}
     for folder, own in parts.items():
-        tables[folder] = _write_part(folder, own, progress if own is results else silent)
+        tables[folder] = _write_part(out / folder, own, progress if own is results else silent)
         if own is not results:
-            write_summary(folder, own)
+            write_summary(out / folder, own)
     if synthetic := results.fit.synthetic:
         _write_synthetic(out, results.study, synthetic, results.finished.releases)
 
-    def write_report() -> None:
+    def write_report(out: Path) -> None:
         drawn: list[Part] = []
         for folder, own in parts.items():
             progress("Report", len(drawn), len(parts) + 1)
-            drawn.append(Part.of(own, tables[folder], illustrate(own), tables[out].get("at-risk")))
+            drawn.append(Part.of(own, tables[folder], illustrate(own), tables[Path()].get("at-risk")))
             for name, picture in drawn[-1].figures.items():
-                write_atomically(folder / FIGURES_FOLDER / f"{name}.svg", picture.svg)
-                write_atomically(folder / FIGURES_FOLDER / f"{name}.pdf", picture.pdf)
+                write_atomically(out / folder / FIGURES_FOLDER / f"{name}.svg", picture.svg)
+                write_atomically(out / folder / FIGURES_FOLDER / f"{name}.pdf", picture.pdf)
         whole = drawn.pop()
         write_atomically(
             out / REPORT_FILE, render_report(whole, dict(zip(results.analyses, drawn, strict=True)))

@@ -21,9 +21,6 @@ from fedsurv.results.summary import RESULTS_FILE
 def print_notices(results: StudyResults) -> None:
     for notice in results.notices:
         print(f"Note: {notice}", file=sys.stderr)
-    for name, own in results.analyses.items():
-        for notice in own.notices:
-            print(f"Note on {name!r}: {notice}", file=sys.stderr)
 
 
 def estimates_of(results: StudyResults) -> dict[str, dict[str, Estimate]]:
@@ -78,7 +75,7 @@ def printing(out: Path) -> Iterator[Progress]:
 
 
 def print_results(out: Path) -> None:
-    results = StudyResults.load(out)
+    results = StudyResults.load(out, RESULTS_FILE)
     print_notices(results)
     validation = results.summary["validation"]
     rows = validation["rows"] if validation and not results.summary["simulation"] else "test"

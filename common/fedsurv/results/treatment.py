@@ -45,7 +45,10 @@ def arm_names(study: Study) -> list[str]:
 
 
 def _rows(intervals: Intervals, places: slice, **first: object) -> pd.DataFrame:
-    return pd.DataFrame(first | {name: own[places] for name, own in vars(intervals).items()})
+    rows = pd.DataFrame(first | {name: own[places] for name, own in vars(intervals).items()})
+    certain = rows.se < 1e-12  # as before any event
+    rows = rows.mask(certain, rows.assign(se=0.0, lower=rows.estimate, upper=rows.estimate, p=np.nan), axis=0)
+    return rows.sort_values("time", ignore_index=True)
 
 
 def _effects(fit: Fit, curves: AdjustedCurves | None) -> pd.DataFrame:
@@ -82,9 +85,9 @@ def _curves(curves: AdjustedCurves, names: list[str], study: Study) -> pd.DataFr
     for name, times, shown, own in zip(names, curves.times, curves.shown, curves.by_arm, strict=True):
         risk, se = own.estimate[: len(times)], own.se[: len(times)]
         lower, upper = log_log_interval(1 - risk, se)
-        columns = {"survival": 1 - risk, "se": se, "lower": lower, "upper": upper}
+        columns = {"survival": 1 - risk, "se": se.round(12), "lower": lower, "upper": upper}
         if study.outcome.competing_values:
-            columns = {"incidence": risk, "se": se, "lower": 1 - upper, "upper": 1 - lower}
+            columns = {"incidence": risk, "se": se.round(12), "lower": 1 - upper, "upper": 1 - lower}
         # Where most of those left have the event within one interval, its sums say too little about when.
         shown = shown & (2 * (1 - risk) >= np.append(1, 1 - risk[:-1]))
         shown |= np.isin(times, np.compress(own.estimate[len(times) :][:count] >= 0, curves.horizons))
@@ -104,10 +107,10 @@ def _arms(curves: AdjustedCurves, names: list[str], drawn: pd.DataFrame, sample:
         lower, upper = log_log_interval(1 - risk.estimate.to_numpy(), risk.se.to_numpy())
         lost = _rows(own, slice(-count, None), arm=name, measure="rmst", time=curves.horizons)
         frames += [
-            risk.assign(lower=1 - upper, upper=1 - lower).sort_values("time"),
+            risk.assign(lower=1 - upper, upper=1 - lower),
             lost.assign(
                 estimate=lost.time - lost.estimate, lower=lost.time - lost.upper, upper=lost.time - lost.lower
-            ).sort_values("time"),
+            ),
         ]
         if not sample.study.outcome.competing_values:
             curve = drawn[drawn.level == name]
@@ -163,10 +166,13 @@ def _balance(treatment: Treatment) -> pd.DataFrame:
     study = sample.study
     sums = treatment.balance.sums
     patients = sums.patients[:, :1]
+    of_row = np.array([at for at, _ in arms.levels])
     # A subgroup's counts could be subtracted from everyone's.
     about = "≈" * sample.subset.is_narrowed
     counts = rounded(sums.levels[:, 0], sample.floor) if about else sums.levels[:, 0]
-    shares = np.stack([np.minimum(counts / patients, 1), sums.levels[:, 1] / sums.patients[:, 1:]], axis=1)
+    shares = np.stack(
+        [counts / (counts @ np.equal.outer(of_row, of_row)), sums.levels[:, 1] / sums.patients[:, 1:]], axis=1
+    )
     means, variances = treatment.balance.means_and_variances()
     rows = [
         _row("Patients", "", [f"{own:,.0f}" for own in patients[:, 0]]),

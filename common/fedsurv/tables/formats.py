@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -101,10 +102,12 @@ def grid_of_frame(name: Path, frame: pd.DataFrame) -> Grid:
     frame = frame.reset_index(level=[each for each in frame.index.names if each and each not in frame])
 
     def typed(cells: "pd.Series[Any]") -> Any:
-        try:
-            return pa.chunked_array([pa.array(cells)])
-        except pa.ArrowException:  # numbers among text
-            return pa.chunked_array([pa.array(cells.astype("string"), pa.string())])
+        # Intervals and periods, and numbers among text, are taken as pandas shows them.
+        with suppress(pa.ArrowException):
+            own = pa.chunked_array([pa.array(cells)])
+            if not isinstance(getattr(own.type, "value_type", own.type), pa.ExtensionType):
+                return own
+        return pa.chunked_array([pa.array(cells.astype(object).astype("string"), pa.string())])
 
     columns = [typed(cells) for _, cells in frame.items()]
     return Grid(list(map(str, frame.columns)), 0, columns, 1 + np.arange(len(frame)))

@@ -48,7 +48,7 @@ def run(
             resume=resume,
             deadline=deadline,
             listen=listen,
-            overrides=overrides or (),
+            overrides=overrides,
             seed=seed,
             progress=progress,
         )

@@ -70,6 +70,13 @@ def test_a_horizon_before_an_arm_has_enough_events_is_withheld():
     assert any("near 6 " in notice for notice in results.notices)
 
 
+def test_weighted_risks_are_rounded_where_the_arms_have_no_plain_curves():
+    results, tables = fitted(top={"curves_by": []}, **WEIGHTED, estimand="att")
+    events = tables["arms"].query("arm == 'B' and measure == 'risk'").estimate * (PATIENTS.arm == "B").sum()
+    assert not results.assessment.groups
+    agree(events, 5 * np.round(events / 5))
+
+
 def test_a_subgroup_does_not_tell_the_few_treated_whom_it_leaves_out():
     def without(treated):
         left_out = [*PATIENTS.query("arm == 'B'").index[:treated], *PATIENTS.query("arm == 'A'").index[:40]]

@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedsurv.analyses.sample import Sample
-from fedsurv.analyses.treatment.arms import ARMS, Arms, unweighted_curves
+from fedsurv.analyses.treatment.arms import ARMS, Balance, unweighted_curves
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.privacy.small_numbers import rounded
 from fedsurv.stats.wald import Coefficients, Intervals
@@ -51,11 +50,12 @@ def pooled(estimates: Floats, variances: Floats) -> Intervals:
     return Coefficients.pooled(estimates, within, complete_df=1e9).intervals()
 
 
-def rounded_where_new(curves: AdjustedCurves, arms: Arms) -> AdjustedCurves:
+def rounded_where_new(curves: AdjustedCurves, balance: Balance) -> AdjustedCurves:
     """To the floor's share of an arm, wherever a figure could be subtracted from another curve's.
 
     A risk times the patients is about their events. The errors allow for the rounding.
     """
+    arms = balance.arms
     sample = arms.sample
     horizons = np.array(curves.horizons)
     shared = slice(-2 * len(horizons), None)
@@ -67,8 +67,10 @@ def rounded_where_new(curves: AdjustedCurves, arms: Arms) -> AdjustedCurves:
             * np.pad(horizons, (len(times) + len(horizons), 0), constant_values=1)
         )
         coarse = Intervals.of(rounded(own.estimate, step), _two_digits(np.sqrt(own.se**2 + step**2 / 12)))
-        at = np.concatenate([times, horizons, horizons])
-        by_arm.append(_either(_is_new(sample, arm, at) & (own.estimate > 0), coarse, own))
+        is_new = np.full(len(step), sample.subset.is_subgroup)
+        risks = slice(-len(horizons))
+        is_new[risks] |= _tells_events(balance, arm, np.append(times, horizons), own.estimate[risks])
+        by_arm.append(_either(is_new & (own.estimate > 0), coarse, own))
     changed = np.any(
         [new.se[shared] != old.se[shared] for new, old in zip(by_arm, curves.by_arm, strict=True)], axis=0
     )
@@ -83,16 +85,18 @@ def rounded_where_new(curves: AdjustedCurves, arms: Arms) -> AdjustedCurves:
     return replace(curves, by_arm=by_arm, difference=_either(changed, coarse, curves.difference))
 
 
-def _is_new(sample: Sample, arm: int, times: Floats) -> Bools:
-    """Under the weights for the treated, that arm's incidence is its plain one, but at other points."""
+def _tells_events(balance: Balance, arm: int, times: Floats, risk: Floats) -> Bools:
+    """Where the plain curve has no point, and the weights blur the events less than rounding would."""
+    sample = balance.arms.sample
     method = sample.study.method
     assert isinstance(method, ExactCox)
-    if not sample.weighting:
-        return np.full(len(times), sample.subset.is_subgroup)
-    plain = unweighted_curves(sample)
-    if not plain or (arm and method.estimand == "att" and sample.census.counts.has_competing):
-        return np.ones(len(times), dtype=bool)
-    return ~np.isin(times, sample.census.grid.overall.edges[plain[arm].cuts])
+    patients, weight = balance.sums.patients[arm]
+    spread = patients * balance.sums.squared_weights[arm, 1] / weight**2 - 1  # of the weights, relatively
+    is_sharp = bool(method.propensity) & (spread * patients * risk * (1 - risk) < sample.floor**2 / 12)
+    # An incidence has only some of the points of the curve for any event.
+    plain = {} if sample.census.counts.has_competing else unweighted_curves(sample)
+    known = sample.census.grid.overall.edges[plain[arm].cuts] if plain else []
+    return np.asarray(is_sharp & ~np.isin(times, known))
 
 
 def _two_digits(errors: Floats) -> Floats:

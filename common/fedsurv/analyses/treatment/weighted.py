@@ -24,6 +24,8 @@ from fedsurv.stats.life_table import ProductLimit
 from fedsurv.stats.response import EVENT, Response
 from fedsurv.stats.timegrid import interval_of, running_totals
 
+MOST_GUESSED = 0.25
+
 
 @dataclass(frozen=True)
 class ArmHazardQuery(Sum[BaselineSums]):
@@ -116,24 +118,29 @@ def weighted_curves(sample: Sample, arms: Arms) -> Procedure[AdjustedCurves | No
     if sample.is_filled_in:
         variances = [np.nan * own for own in variances]
     shared = slice(-2 * len(outcome.all_horizons), None)
+    guessed = [
+        np.tile([_guessed_share(clock, grid, horizon) for horizon in sample.grid.horizons], 2)
+        for grid in baselines[EVENT].grids.values()
+    ]
+    for own, share in zip(variances, guessed, strict=True):
+        own[:, shared] *= 1 + share
     by_arm = list(map(pooled, estimates, variances))
     difference = pooled(
         estimates[1][:, shared] - estimates[0][:, shared], variances[0][:, shared] + variances[1][:, shared]
     )
-    for arm, grid in baselines[EVENT].grids.items():
-        guessed = np.tile([_is_a_guess(clock, grid, horizon) for horizon in sample.grid.horizons], 2)
+    for arm in ARMS:
         for own in (*vars(by_arm[arm]).values(), *vars(difference).values()):
-            own[shared][guessed] = np.nan
+            own[shared][guessed[arm] > MOST_GUESSED] = np.nan
     return AdjustedCurves(
         [clock.edges[own.points] for own in summaries], shown, outcome.all_horizons, by_arm, difference
     )
 
 
-def _is_a_guess(clock: ProductLimit, grid: StratumGrid, horizon: int) -> bool:
-    """Whether many of an arm's events by then would only be placed as the cohort's are."""
+def _guessed_share(clock: ProductLimit, grid: StratumGrid, horizon: int) -> float:
+    """Of an arm's events by then, those that are only placed on that side of it as the cohort's are."""
     running = running_totals(grid.events)
     before = np.interp(clock.cumulative_hazard[horizon], clock.cumulative_hazard[grid.cuts], running)
-    return bool(4 * abs(running - before).min() > before)
+    return float(abs(running - before).min() / max(before, 1e-9))
 
 
 def _unweighted_cuts(sample: Sample, arm: int) -> Ints:
@@ -167,8 +174,8 @@ def _one_table(
 ) -> Procedure[tuple[dict[int, Floats], dict[int, Floats]]]:
     """Each arm's summaries, and their variances.
 
-    Within an interval its events are placed as the cohort's are. The summed influence mends that in the
-    restricted means, where a horizon ends an interval.
+    Within an interval its events are placed as the cohort's are. The summed influence mends that, for
+    each summary that ends with an interval.
     """
     queries = [ArmHazardQuery(sample, cause, table, baseline) for cause, baseline in baselines.items()]
     totals = yield from together(*map(total_of, queries))
@@ -181,15 +188,18 @@ def _one_table(
         weights = summaries[arm].weights
         risk, *by_cause = product_limit_sums(hazards[0], sum(hazards[1:], 0 * hazards[0]), weights)
         estimates[arm] = weights @ risk
-        is_cut = np.isin(sample.grid.horizons, baselines[EVENT].grids[arm].cuts)
-        corrected[arm] = np.pad(is_cut, (len(weights) - len(is_cut), 0))
+        ends = np.append(summaries[arm].points, 2 * sample.grid.horizons)
+        corrected[arm] = np.isin(ends, baselines[EVENT].grids[arm].cuts)
         by_arm[arm] = [
             _sensitivity(query, total.strata[arm], query.baseline.grids[arm], slopes)
             for query, total, slopes in zip(queries, totals, by_cause, strict=False)
         ]
     influence = yield from total_of(InfluenceQuery(by_arm, corrected))
     return (
-        {arm: estimates[arm] + own[0] for arm, own in influence.items()},
+        {
+            arm: np.clip(estimates[arm] + own[0], 0, summaries[arm].weights.sum(axis=1))
+            for arm, own in influence.items()
+        },
         {arm: own[1] for arm, own in influence.items()},
     )
 
