@@ -95,7 +95,7 @@ def _tells_events(balance: Balance, arm: int, times: Floats, risk: Floats) -> Bo
     is_sharp = bool(method.propensity) & (spread * patients * risk * (1 - risk) < sample.floor**2 / 12)
     # An incidence has only some of the points of the curve for any event.
     plain = {} if sample.census.counts.has_competing else unweighted_curves(sample)
-    known = sample.census.grid.overall.edges[plain[arm].cuts] if plain else []
+    known = sample.census.grid.overall.edges[plain[arm].cuts] if plain else np.zeros(0)
     return np.asarray(is_sharp & ~np.isin(times, known))
 
 
