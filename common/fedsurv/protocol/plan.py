@@ -24,6 +24,12 @@ class Plan(Schema):
         if not study.reads_tables_like(model.study):
             raise InputError("the model was made under a study with another outcome or other covariates")
         fitted = model.study.method
+        if fitted.where and fitted.where != study.cohort.method.where:
+            raise InputError(
+                f"the model is for patients with {fitted.where}, who are not this study's cohort. Validating "
+                "it would give that subgroup curves and counts of its own, which could be subtracted from "
+                "the cohort's. For other sites, give a study without [analyses] that has it as method.where"
+            )
         if study.analyses or any(
             each.formula or each.where or each.censor_at or each.exposure[0]
             for each in (fitted, study.method)

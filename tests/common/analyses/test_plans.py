@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from fedsurv.errors import InputError
 from fedsurv.privacy.overlaps import Span, residuals_and_sketch
+from fedsurv.protocol.plan import Plan
 from fedsurv.results.tables import build_tables
 from frozen_r import agree
 from plans import COMPETING, PATIENTS, fitted, rehearse, study_of
@@ -90,6 +91,15 @@ def test_a_period_with_just_over_the_floor_of_competing_events_is_fitted():
     )
     tables = fitted(frame, outcome=COMPETING, formula="age", split_times={"age": [12]})[1]
     assert len(tables["competing-coefficients"]) == 2
+
+
+def test_a_subgroups_model_is_not_validated_under_its_plan():
+    plan = {"all": {}, "women": {"where": "sex == 'F'"}}
+    models = {name: own.fit.model for name, own in rehearse(analyses=plan).analyses.items()}
+    assert not Plan.validating(study_of(analyses=plan), models["all"]).study.analyses
+    assert Plan.validating(study_of(where="sex == 'F'"), models["women"]).study.method.where
+    with pytest.raises(InputError, match="not this study's cohort"):
+        Plan.validating(study_of(analyses=plan), models["women"])
 
 
 def test_a_few_missing_values_do_not_show_between_subgroups():
