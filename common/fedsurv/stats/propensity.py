@@ -3,7 +3,6 @@
 from typing import Literal
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import expit
 
 from fedsurv.arrays import Bools, Floats
@@ -32,6 +31,8 @@ def logistic_sums(features: Floats, treated: Bools, log_odds: Floats, *, profile
 
 def with_own_intercept(log_odds: Floats, treated: Bools) -> Floats:
     """Shifted to expect as many treated as there are. Where all are in one arm, that is certain."""
+    from scipy.optimize import brentq  # it would add 20 MB to every site
+
     if treated.all() or not treated.any():
         return np.where(treated, CERTAIN, -CERTAIN)
     reach = abs(log_odds).max() + CERTAIN
