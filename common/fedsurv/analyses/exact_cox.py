@@ -44,7 +44,7 @@ class ExactCoxAnalysis(FromSums[ExactCox]):
 
     def fitting_quotas(self) -> Quotas:
         study = self.study
-        fits = len(causes_of(study.outcome)) * (study.imputations if study.missing == "multiple" else 1)
+        fits = len(causes_of(study.outcome)) * study.most_tables
         return likelihood_quotas(fits, by_site=self.method.stratify_by_site) | baseline_quotas(study)
 
     def fit(self, run: Run, sample: Sample) -> Procedure[Fit]:

@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt, PositiveFloat, model_validator
 
 from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.design.moments import Moments
-from fedsurv.design.terms import InPeriod, LeftOut, Term, expand, term_bounds
+from fedsurv.design.terms import InPeriod, LeftOut, Term, expand, parts_of, term_bounds
 from fedsurv.privacy.small_numbers import rounded_to
 from fedsurv.schema import Schema
 from fedsurv.study import Covariates
@@ -92,6 +92,14 @@ class Design(Schema):
     def splits(self) -> list[float]:
         """The times at which an effect changes."""
         return sorted({term.stop for term in self.terms if isinstance(term, InPeriod) and term.stop})
+
+    def places_of(self, covariate: int | None) -> list[int]:
+        """Those of the terms that it is part of."""
+        return [
+            place
+            for place, term in enumerate(self.terms)
+            if any(part.covariate == covariate for part in parts_of(term))
+        ]
 
     def by_period(self, values: Floats) -> list[Floats]:
         """The features up to each of the ``splits``, and after the last."""

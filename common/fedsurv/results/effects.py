@@ -120,7 +120,7 @@ def model_tests(model: Model, inference: CoxInference) -> list[Test]:
                 add("Joint", name, label, identity[effect == name])
             add("Equal in all periods", name, label, _period_differences(terms, chosen))
         for at in study.inputs:
-            involved = np.array([any(part.covariate == at for part in parts_of(term)) for term in terms])
+            involved = model.design.places_of(at)
             if len(set(effect[involved])) > 1:
                 add("All its terms", columns[at], labels[at], identity[involved])
             add("Non-linearity", columns[at], labels[at], _curvature(terms, at))

@@ -10,7 +10,6 @@ from fedsurv.analyses.treatment.propensity import SITES_DIFFER
 from fedsurv.results.forest import Ratio, Row
 from fedsurv.results.results import Results
 from fedsurv.results.treatment import arm_names
-from fedsurv.stats.response import EVENT
 from fedsurv.study.columns import label_of
 
 MOST_EFFECTS = 3
@@ -89,7 +88,7 @@ def _patients(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
         return []
     outcome = results.outcome
     census = assessment.census
-    events = assessment.incidence.events[EVENT] if assessment.incidence else census.curve.events
+    events = assessment.events
     sentence = f"Of {census.counts.patients:,} patients, {events.text(',')} had the event."
     curve = tables["incidence"].query("cause == 'event'") if assessment.incidence else tables["curves"]
     for point in (

@@ -9,7 +9,6 @@ from fedsurv.privacy.small_numbers import Shown
 from fedsurv.results.effects import coefficients
 from fedsurv.results.forest import Ratio, Row, forest_rows, reading_of, term_label
 from fedsurv.results.results import Results
-from fedsurv.stats.response import EVENT
 from fedsurv.study.words import in_words
 
 
@@ -19,7 +18,7 @@ def events_of(results: Results, whole: Results) -> Shown:
     assessment = whole.assessment
     assert sample
     assert assessment
-    everyone = assessment.incidence.events[EVENT] if assessment.incidence else assessment.census.curve.events
+    everyone = assessment.events
     if not (sample.subset.is_narrowed or sample.has_repeats):
         return everyone
     return Shown.of(

@@ -8,15 +8,16 @@ from fedsurv.analyses.fitting import Fit
 from fedsurv.analyses.sample import Sample
 from fedsurv.analyses.treatment import Treatment
 from fedsurv.analyses.treatment.arms import ARMS, unweighted_curves
-from fedsurv.analyses.treatment.curves import TIED_SHARE, AdjustedCurves
+from fedsurv.analyses.treatment.curves import AdjustedCurves
 from fedsurv.arrays import Floats
 from fedsurv.design.knots import quantiles
-from fedsurv.design.terms import Indicator, InPeriod, parts_of, timeless
+from fedsurv.design.terms import Indicator, InPeriod, timeless
 from fedsurv.design.time_grid import TimeGrid
 from fedsurv.privacy.small_numbers import joined_intervals, rounded, rounded_to
 from fedsurv.results.cohort_table import WITHHELD, mean_and_sd
 from fedsurv.results.effects import coefficients
 from fedsurv.stats.incidence import log_log_interval
+from fedsurv.stats.life_table import TIED_SHARE
 from fedsurv.stats.propensity import LOG_ODDS_EDGES
 from fedsurv.stats.response import EVENT
 from fedsurv.stats.timegrid import interval_of
@@ -54,11 +55,8 @@ def _rows(intervals: Intervals, places: slice, **first: object) -> pd.DataFrame:
 def _effects(fit: Fit, curves: AdjustedCurves | None) -> pd.DataFrame:
     """A hazard ratio's ``se`` is that of its logarithm, and its ``time`` the end of its period."""
     study = fit.model.study
-    own = [
-        (at, term)
-        for at, term in enumerate(fit.model.design.terms)
-        if any(part.covariate == study.treatment for part in parts_of(term))
-    ]
+    design = fit.model.design
+    own = [(at, design.terms[at]) for at in design.places_of(study.treatment)]
     frames = []
     # Beside an interaction there is no one hazard ratio.
     if all(isinstance(timeless(term), Indicator) for _, term in own):

@@ -15,6 +15,7 @@ from fedsurv.stats.response import Response
 from fedsurv.stats.timegrid import interval_of, running_totals, sum_by_interval
 
 Z_95 = float(ndtri(0.975))
+TIED_SHARE = 0.75  # the ``censored_share`` that divides tied times from continuous ones
 
 
 @dataclass(frozen=True)

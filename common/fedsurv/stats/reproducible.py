@@ -32,11 +32,6 @@ class Elimination:
                 factors[later, row] /= factors[row, row]
                 factors[later, later] -= np.multiply.outer(factors[later, row], factors[row, later])
 
-    @property
-    def pivots(self) -> Floats:
-        """Of a matrix of products: each column's sum of squares, less what the earlier ones explain."""
-        return np.diag(self._factors) * self.kept
-
     def solve(self, right: Floats) -> Floats:
         """The x with matrix @ x = right among the kept rows, and zero elsewhere: (n,) or (n, columns)."""
         factors = self._factors

@@ -30,9 +30,7 @@ def check_limits(study: Study, source: object) -> None:
         own = len(study.genes) + (
             each.term_count if each.method.synthesis else each.formula.width * (1 + len(each.split_times))
         )
-        fits = (1 + bool(outcome.competing_values)) * (
-            study.imputations if study.missing == "multiple" else 1
-        )
+        fits = (1 + bool(outcome.competing_values)) * study.most_tables
         terms += own
         numbers += fits * each.method.largest_reply(len(study.columns), own)
     sizes = {

@@ -58,6 +58,11 @@ class Study(Schema):
         return sum(len(c.levels) - 1 if isinstance(c, Categorical) else 1 for c in self.covariates.values())
 
     @property
+    def most_tables(self) -> int:
+        """How many times a model can be fitted: once for each imputation."""
+        return self.imputations if self.missing == "multiple" else 1
+
+    @property
     def formula(self) -> Formula:
         return _formula(self.method.formula, tuple(self.covariates.items()), tuple(self.strata))
 

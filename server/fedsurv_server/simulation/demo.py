@@ -15,6 +15,7 @@ from fedsurv.output.terminal import cost_of, estimates_of, print_metrics, print_
 from fedsurv.progress import progress_bars
 from fedsurv.report import REPORT_FILE
 from fedsurv.results.rehearsal import SplitOptions
+from fedsurv.results.summary import RESULTS_FILE
 from fedsurv.study import Study, load_study
 from fedsurv.tables.table import Table
 from fedsurv_server.simulation.simulate import simulate
@@ -59,7 +60,7 @@ def run_demo(out: Path | None) -> None:
         with progress_bars() as progress:
             rehearsed = simulate(demo_study(method), table, SplitOptions(sites=SITES, network=True), progress)
             write_output(out / method, rehearsed, progress)
-        results = StudyResults.load(out / method)
+        results = StudyResults.load(out / method, RESULTS_FILE)
         print_notices(results)
         arms = estimates_of(results)
         metrics[method], costs[method] = arms.pop("federated"), cost_of(results)

@@ -16,7 +16,6 @@ from fedsurv.analyses.assessment.performance import (
     Scoring,
     measure_performance,
 )
-from fedsurv.analyses.assessment.performance import ValidationQuery as ValidationQuery
 from fedsurv.analyses.census import Census
 from fedsurv.analyses.census.points import levels_of
 from fedsurv.analyses.sample import Sample
@@ -24,9 +23,10 @@ from fedsurv.arrays import Bools
 from fedsurv.design.terms import labels_of
 from fedsurv.errors import some_of
 from fedsurv.models.model import Model
+from fedsurv.privacy.small_numbers import Shown
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, from_each_site, given, together, total_of
+from fedsurv.stats.response import EVENT
 from fedsurv.study import Study
-from fedsurv.study.models import MODELS as MODELS
 
 MANY_LEFT = 4  # floors
 
@@ -53,6 +53,11 @@ class Assessment:
     merged: dict[int, Bools]  # by covariate, the cells that figures by site give as one
     vetoed: bool  # whether an earlier run keeps some figures by site from being released
     modules: dict[str, int]  # by gene
+
+    @property
+    def events(self) -> Shown:
+        """The patients who had the event of interest."""
+        return self.incidence.events[EVENT] if self.incidence else self.census.curve.events
 
     def label(self, covariate: int, level: int) -> str:
         """Of a level's curve."""

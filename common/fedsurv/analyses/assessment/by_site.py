@@ -11,7 +11,7 @@ from fedsurv.analyses.likelihood import Likelihood
 from fedsurv.analyses.sample import Sample
 from fedsurv.analyses.treatment.arms import ARMS, arm_of
 from fedsurv.arrays import Floats
-from fedsurv.design.terms import Indicator, parts_of, stratum_of
+from fedsurv.design.terms import Indicator, stratum_of
 from fedsurv.protocol.analysis import Procedure, Quotas, from_each_site
 from fedsurv.protocol.query import Query
 from fedsurv.protocol.site import Site
@@ -172,11 +172,7 @@ def by_site_quotas(study: Study) -> Quotas:
 def treatment_term(sample: Sample) -> int | None:
     """Its place, if one term has all of the treatment's effect."""
     terms = sample.design.terms
-    places = [
-        at
-        for at, term in enumerate(terms)
-        if any(part.covariate == sample.study.treatment for part in parts_of(term))
-    ]
+    places = sample.design.places_of(sample.study.treatment)
     return places[0] if len(places) == 1 and isinstance(terms[places[0]], Indicator) else None
 
 

@@ -12,7 +12,7 @@ from fedsurv.privacy.small_numbers import is_small, rounded, rounded_to
 from fedsurv.protocol.analysis import Procedure, total_of
 from fedsurv.protocol.query import Sum, require, require_counts, require_positive_semidefinite
 from fedsurv.protocol.site import Site
-from fedsurv.stats.life_table import LifeTable, ProductLimit, SurvivalCurve
+from fedsurv.stats.life_table import TIED_SHARE, LifeTable, ProductLimit, SurvivalCurve
 from fedsurv.stats.log_rank import LogRankSums
 from fedsurv.stats.timegrid import interval_of, running_totals
 from fedsurv.stats.wald import ChiSquare
@@ -216,7 +216,9 @@ def axis_ticks(outcome: Outcome) -> Floats:
 def _under_ticks(census: Census, estimate: ProductLimit) -> Floats:
     table = estimate.table
     cell = interval_of(axis_ticks(census.study.outcome), estimate.edges)
-    earlier = (table.entering - table.events - table.censored)[cell] * (estimate.order.censored_share < 0.75)
+    earlier = (table.entering - table.events - table.censored)[cell] * (
+        estimate.order.censored_share < TIED_SHARE
+    )
     followed = table.at_start[cell] + earlier
     followed[0] = table.at_start[1] if len(table.entered) else table.patients
     return np.where(followed > 1e-6, np.maximum(rounded(followed, census.floor), census.floor), 0)

@@ -29,7 +29,6 @@ from fedsurv.analyses.census.points import (
 )
 from fedsurv.analyses.census.selection import MOST_PASSES, LevelQuery, Selection, factors_of, select_patients
 from fedsurv.arrays import Floats, Ints
-from fedsurv.design.design import Design as Design
 from fedsurv.design.moments import Moments
 from fedsurv.design.terms import Indicator, Number, Plain
 from fedsurv.design.time_grid import TimeGrid
@@ -38,8 +37,6 @@ from fedsurv.privacy.small_numbers import Limits, is_small
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, together, total_of
 from fedsurv.protocol.history import Part, Point
 from fedsurv.protocol.plan import Plan
-from fedsurv.protocol.query import require as require
-from fedsurv.protocol.query import require_counts as require_counts
 from fedsurv.protocol.site import Rows, Site
 from fedsurv.stats.response import COMPETING, EVENT
 from fedsurv.stats.timegrid import running_totals

@@ -44,7 +44,7 @@ def treatment_quotas(cohort: Study, study: Study) -> Quotas:
     quotas: Quotas = {ArmQuery: 1, BalanceQuery: 1}
     if not (propensity := study.of_propensity):
         return quotas | {StandardisedQuery: 1}
-    tables = study.imputations if study.missing == "multiple" else 1
+    tables = study.most_tables
     hazards = tables * len(causes_of(study.outcome))
     own: Quotas = {
         PropensityQuery: tables * MAX_EVALUATIONS,

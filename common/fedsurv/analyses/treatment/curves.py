@@ -10,8 +10,6 @@ from fedsurv.privacy.small_numbers import rounded
 from fedsurv.stats.wald import Coefficients, Intervals
 from fedsurv.study import ExactCox
 
-TIED_SHARE = 0.75  # above which a ``CellOrder`` is taken as that of tied times
-
 
 @dataclass(frozen=True)
 class Summaries:

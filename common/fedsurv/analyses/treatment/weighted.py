@@ -9,7 +9,7 @@ import numpy as np
 
 from fedsurv.analyses.sample import Sample
 from fedsurv.analyses.treatment.arms import ARMS, Arms, arm_of, unweighted_curves
-from fedsurv.analyses.treatment.curves import TIED_SHARE, AdjustedCurves, Summaries, pooled
+from fedsurv.analyses.treatment.curves import AdjustedCurves, Summaries, pooled
 from fedsurv.arrays import Bools, Floats, Ints, blocks
 from fedsurv.design.time_grid import stratum_grid
 from fedsurv.privacy.small_numbers import is_small
@@ -20,7 +20,7 @@ from fedsurv.protocol.site import Site
 from fedsurv.stats.baseline import Baseline, BaselineSums, StratumGrid, StratumSums
 from fedsurv.stats.exposure import Exposure
 from fedsurv.stats.incidence import product_limit_sums
-from fedsurv.stats.life_table import ProductLimit
+from fedsurv.stats.life_table import TIED_SHARE, ProductLimit
 from fedsurv.stats.response import EVENT, Response
 from fedsurv.stats.timegrid import interval_of, running_totals
 
