@@ -8,12 +8,15 @@ from pathlib import Path
 from fedsurv.errors import InputError
 
 
-def write_atomically(path: Path, content: bytes | str, *, private: bool = False) -> None:
-    """When this returns, the file survives a power cut."""
-    if not path.parent.is_dir():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _sync(path.parent.parent)
-    partial = path.with_name(f".{file_stem(path.name)}-{secrets.token_hex(8)}.partial")
+def write_atomically(
+    path: Path, content: bytes | str, *, private: bool = False, may_lag: bool = False
+) -> None:
+    """When this returns, the file survives a power cut. One that ``may_lag`` can then be as it was before."""
+    folder = path.parent
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        _sync(folder.parent)
+    partial = folder / f".{file_stem(path.name)}-{secrets.token_hex(8)}.partial"
     try:
         with open(
             partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)
@@ -22,11 +25,13 @@ def write_atomically(path: Path, content: bytes | str, *, private: bool = False)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-        _sync(path.parent)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
+        if not may_lag:
+            _sync(folder)
+    except BaseException as error:
         partial.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
 
 
 def remove_partial_files(folder: Path, pattern: str = "**/.*") -> None:

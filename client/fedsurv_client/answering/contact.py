@@ -10,10 +10,11 @@ from pydantic import ValidationError
 from fedsurv.errors import FedsurvError, InputError
 from fedsurv.link.diagnosis import SET_THE_CLOCK, another_release, diagnose
 from fedsurv.link.dialler import Line, LinkError
-from fedsurv.link.greeting import GREET, REPORT, Greeting, Holdup, Notice, ReportRequest, Speaker
+from fedsurv.link.greeting import GREET, REPORT, Greeting, Holdup, Notice, Position, ReportRequest, Speaker
 from fedsurv.link.proxy import proxy_for
 from fedsurv.protocol.messages import PROTOCOL
 from fedsurv.version import __version__
+from fedsurv_client.home.audit_log import START, End
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.restoring import compare_with, require_up_to_date, signed_position
 
@@ -49,7 +50,7 @@ class Contact:
     def __init__(self, home: Home, line: Line) -> None:
         self.line = line
         self._home = home
-        self._handed_over = ""  # the hash at the log position that the coordinator holds
+        self._handed_over = START  # the part of the log that the coordinator's position covers
         self.known_offer: str | None = None
 
     def begin(self) -> Notice:
@@ -57,7 +58,7 @@ class Contact:
         notice = self._greet(Greeting())
         if notice.position:
             compare_with(self._home, notice.position)
-            self._handed_over = notice.position.position.hash
+            self._note(notice.position.position)
         return notice
 
     def renew(self, holdup: Holdup | None = None) -> Notice:
@@ -65,12 +66,12 @@ class Contact:
         # A home that is behind, or whose log is damaged, must not replace the evidence of that.
         with suppress(FedsurvError):
             require_up_to_date(self._home)
-            log = self._home.log
-            if log.end().hash != self._handed_over and log.last_event() not in HARMLESS_TO_FORGET:
+            since = self._home.log.entries(self._handed_over)
+            if any(entry["event"] not in HARMLESS_TO_FORGET for entry in since):
                 position = signed_position(self._home)
         notice = self._greet(Greeting(position=position, holdup=holdup, known_offer=self.known_offer))
         if position:
-            self._handed_over = position.position.hash
+            self._note(position.position)
         return notice
 
     def report(self, run: str) -> bytes | None:
@@ -80,6 +81,10 @@ class Contact:
             if error.status == grpc.StatusCode.INVALID_ARGUMENT:
                 return None
             raise
+
+    def _note(self, held: Position) -> None:
+        if self._home.log.passes_through(held.size, held.hash):
+            self._handed_over = End(entries=held.entries, size=held.size, hash=held.hash)
 
     def _greet(self, greeting: Greeting) -> Notice:
         answer = self.line.call(GREET, greeting.model_dump_json().encode())

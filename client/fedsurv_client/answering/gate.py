@@ -9,12 +9,11 @@ from contextlib import contextmanager
 
 from flwr.app import Message, RecordDict
 
-from fedsurv.analyses import analysis_of
 from fedsurv.analyses.syndsurv import UploadDisclosure
 from fedsurv.link import wire
 from fedsurv.protocol.messages import Hello, Opening, Request, Share, Total, content_of
 from fedsurv.protocol.peers import adder_of
-from fedsurv.protocol.query import Handshake
+from fedsurv.protocol.query import Handshake, disclosures
 from fedsurv.protocol.refusals import Refusal, Refused
 from fedsurv.version import __version__
 from fedsurv_client.answering.app import errors_as_codes, read_request
@@ -67,7 +66,7 @@ class Gate:
 
         def answer() -> Message:
             about = _about(message, asker)
-            self._home.log.append("request", **about, **_fingerprint(message))
+            self._home.log.announce("request", **about, **_fingerprint(message))
             answered = errors_as_codes(message, lambda: reply(about))
             if answered.has_error():
                 self._home.log.append("refusal", **about, reason=answered.error.reason)
@@ -153,8 +152,7 @@ def _contents(header: Hello | Share, approval: Approval) -> Details:
     if isinstance(header, Hello):
         queries = [UploadDisclosure.kind if approval.charge else Handshake.kind]
         return {"queries": queries, "unmasked": queries}
-    summed = {query.kind for query in analysis_of(approval.plan).quotas() if query.summed}
-    unmasked = [kind for kind in header.queries if not (header.masked and kind in summed)]
+    unmasked = [kind for kind in header.queries if not (header.masked and disclosures()[kind].summed)]
     return {"queries": header.queries, "unmasked": unmasked}
 
 

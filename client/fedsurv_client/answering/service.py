@@ -1,5 +1,6 @@
 """``fedsurv-site run``: dial the coordinator, answer it, and dial again when the line drops."""
 
+import gc
 import logging
 import threading
 import time
@@ -60,9 +61,11 @@ class _Service:
         pulse.say(f"Site {self._home.card.name!r} dials {self._route}.")
         self._warn([*blocking_faults(self._home), certificate_warning(self._home)])
         diagnosed = None
+        gc.freeze()  # each full collection would otherwise walk all that the libraries hold
         with pulse.beating():
             for error in keep_dialling(self._dial, self._gate.answer, LONGEST_WAIT, threading.Event()):
                 pulse.allow(5 * CALL_SECONDS)
+                gc.collect()
                 if error and error.status in FATAL:
                     raise FedsurvError(self._route.diagnose(error))
                 if not error:

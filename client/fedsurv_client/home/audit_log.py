@@ -8,10 +8,11 @@ import hashlib
 import json
 import os
 import time
+from collections import deque
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 from fedsurv.errors import FedsurvError
 from fedsurv.files import write_atomically
@@ -43,73 +44,98 @@ class End(Schema):
         )
 
 
+class _Line(NamedTuple):
+    """With where the log ends after it."""
+
+    text: bytes
+    entries: int
+    size: int
+    hash: str
+
+    @property
+    def end(self) -> End:
+        return End(entries=self.entries, size=self.size, hash=self.hash)
+
+
+START = End()
+
+
 class AuditLog:
     def __init__(self, folder: Path, lock: SharedLock) -> None:
         self.path, self._end_path, self._lock = folder / "audit.jsonl", folder / "audit-end.json", lock
 
     def start(self, **details: object) -> None:
         write_atomically(self.path, "", private=True)
-        write_atomically(self._end_path, End().model_dump_json(), private=True)
+        write_atomically(self._end_path, START.model_dump_json(), private=True)
         self.append("created", format=1, **details)
 
     def append(self, event: str, **details: object) -> None:
-        """Returns once the entry is on disk."""
+        """Returns once the entry, and every one before it, is on disk."""
         with self._lock, self._open("r+b") as file:
-            end = self.end()
-            file.seek(end.size)
-            # After a crash, whole lines past the noted end are kept. Half a line was never acted on.
-            for line in file.readlines():
-                end = end.after(line) if line.endswith(b"\n") else end
-            now = datetime.now(UTC).isoformat(timespec="seconds")
-            line = json.dumps({"time": now, "event": event, **details, "previous": end.hash}).encode() + b"\n"
-            file.seek(end.size)
-            file.write(line)
-            file.truncate()
-            file.flush()
+            end = self._write(file, event, details)
             os.fsync(file.fileno())
-            write_atomically(self._end_path, end.after(line).model_dump_json(), private=True)
+            write_atomically(self._end_path, end.model_dump_json(), private=True, may_lag=True)
+
+    def announce(self, event: str, **details: object) -> None:
+        """For an entry that an ``append`` follows before anything leaves. Only a power cut can lose it."""
+        with self._lock, self._open("r+b") as file:
+            self._write(file, event, details)
 
     def end(self) -> End:
         """As noted, without reading the log."""
-        end = read_record(self._end_path, End)
         with self._open("rb") as file:
-            if file.seek(0, os.SEEK_END) < end.size:
-                raise LogDamaged(f"{self.path} has been cut short")
+            return self._noted(file)
+
+    def _noted(self, file: BinaryIO) -> End:
+        end = read_record(self._end_path, End)
+        if file.seek(0, os.SEEK_END) < end.size:
+            raise LogDamaged(f"{self.path} has been cut short")
         return end
+
+    def _write(self, file: BinaryIO, event: str, details: dict[str, object]) -> End:
+        end = self._noted(file)
+        file.seek(end.size)
+        # Whole lines past the noted end are kept. Half a line, after a crash, was never acted on.
+        for line in file.readlines():
+            if line.endswith(b"\n"):
+                end = end.after(line)
+            else:
+                file.truncate(end.size)
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        line = json.dumps({"time": now, "event": event, **details, "previous": end.hash}).encode() + b"\n"
+        file.seek(end.size)
+        file.write(line)
+        file.flush()
+        return end.after(line)
 
     def passes_through(self, size: int, last_hash: str) -> bool:
         """Whether the log once ended there. That line's hash covers all before it."""
-        return hashlib.sha256(self._line_before(size)).hexdigest() == last_hash
-
-    def last_event(self) -> str:
-        try:
-            return str(json.loads(self._line_before(self.end().size))["event"])
-        except (ValueError, KeyError, TypeError):
-            raise LogDamaged(f"{self.path} was changed at its end") from None
-
-    def _line_before(self, size: int) -> bytes:
         with self._open("rb") as file:
             start = file.seek(max(size - LONGEST_ENTRY, 0))
-            return b"".join(file.read(size - start).splitlines(keepends=True)[-1:])
+            line = b"".join(file.read(size - start).splitlines(keepends=True)[-1:])
+        return hashlib.sha256(line).hexdigest() == last_hash
 
     def follow(self) -> Iterator[Entry]:
         """Every entry, and then each new one, for ever."""
-        end = End()
+        end = START
         while True:
-            for entry, reached in self._walk(end):
-                end = reached
-                yield entry
+            for line in self._walk(end):
+                end = line.end
+                yield self._parsed(line)
             time.sleep(FOLLOW_SECONDS)
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self, after: End = START) -> Iterator[Entry]:
         """Raises ``LogDamaged`` where the chain breaks."""
-        return (entry for entry, _ in self._walk(End()))
+        return map(self._parsed, self._walk(after))
+
+    def charges(self) -> set[str]:
+        """The ids that it mentions. Few lines have one, and parsing the others would take long."""
+        mentions = (self._parsed(line) for line in self._walk(START) if b'"charge": "' in line.text)
+        return {entry["charge"] for entry in mentions if entry.get("charge")}
 
     def verify(self) -> End:
-        end = End()
-        for _, reached in self._walk(End()):
-            end = reached
-        return end
+        last = deque(self._walk(START), maxlen=1)
+        return last[0].end if last else START
 
     def _open(self, mode: Literal["rb", "r+b"]) -> BinaryIO:
         try:
@@ -117,21 +143,28 @@ class AuditLog:
         except FileNotFoundError:
             raise LogDamaged(f"{self.path} is missing") from None
 
-    def _walk(self, end: End) -> Iterator[tuple[Entry, End]]:
+    def _walk(self, after: End) -> Iterator[_Line]:
         noted = read_record(self._end_path, End)
+        line = _Line(b"", after.entries, after.size, after.hash)
         with self._open("rb") as file:
-            file.seek(end.size)
-            for number, line in enumerate(file, start=end.entries + 1):
-                if not line.endswith(b"\n") and end.entries >= noted.entries:
+            file.seek(after.size)
+            for text in file:
+                if line.entries >= noted.entries and not text.endswith(b"\n"):
                     break
-                try:
-                    entry = json.loads(line)
-                    intact = entry["previous"] == end.hash
-                except (ValueError, KeyError, TypeError):
-                    intact = False
-                end = end.after(line)
-                if not intact or (end.entries == noted.entries and end != noted):
-                    raise LogDamaged(f"{self.path} was changed at or just before line {number}")
-                yield entry, end
-        if end.entries < noted.entries:
-            raise LogDamaged(f"{self.path} ends after {end.entries} of its {noted.entries} entries")
+                follows = text.endswith(f'"previous": "{line.hash}"}}\n'.encode())
+                line = _Line(text, line.entries + 1, line.size + len(text), hashlib.sha256(text).hexdigest())
+                if not follows or (line.entries == noted.entries and line.end != noted):
+                    raise self._changed(line)
+                yield line
+        if line.entries < noted.entries:
+            raise LogDamaged(f"{self.path} ends after {line.entries} of its {noted.entries} entries")
+
+    def _parsed(self, line: _Line) -> Entry:
+        try:
+            entry: Entry = json.loads(line.text)
+        except ValueError:
+            raise self._changed(line) from None
+        return entry
+
+    def _changed(self, line: _Line) -> LogDamaged:
+        return LogDamaged(f"{self.path} was changed at or just before line {line.entries}")

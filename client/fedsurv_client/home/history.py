@@ -127,6 +127,7 @@ class HomeHistory(History):
             rows.cohort.place_of_patient, rows.cohort.response.until(end).event
         ).astype(np.float64)
         self._patients = functools.cache(self._hashed)
+        self._parsed = functools.cache(lambda path, *version: read_record(path, _Entry, REMEDY))
         self._value_counts = functools.cache(
             lambda analysed: value_counts(study, self._cohort, np.frombuffer(analysed, dtype=bool))
         )
@@ -273,10 +274,15 @@ class HomeHistory(History):
 
     def _entries(self) -> list[_Entry]:
         paths = sorted((self._home.path / FOLDER).glob("*.json"))
-        return [read_record(path, _Entry, REMEDY) for path in paths if path.stem != self._run]
+        return [self._entry_at(path) for path in paths if path.stem != self._run]
 
     def _entry(self, run: str | None) -> _Entry | None:
-        return read_record(self._path(run), _Entry, REMEDY) if run and self._path(run).is_file() else None
+        return self._entry_at(self._path(run)) if run and self._path(run).is_file() else None
+
+    def _entry_at(self, path: Path) -> _Entry:
+        """A run consults each many times. One that another run adds to is read again."""
+        status = path.stat()
+        return self._parsed(path, status.st_mtime_ns, status.st_size)
 
     def _save(self, entry: _Entry) -> None:
         with self._writing():

@@ -51,8 +51,7 @@ class Ledger:
         charges, damaged = self.readable()
         for error in damaged:
             raise error
-        logged = {entry["charge"] for entry in self._home.log.entries() if entry.get("charge")}
-        if lost := logged - {charge.id for charge in charges}:
+        if lost := self._home.log.charges() - {charge.id for charge in charges}:
             raise FedsurvError(
                 f"the charge {lost.pop()} is in the audit log but not in {self._folder}; restore it"
             )
@@ -88,7 +87,7 @@ class Ledger:
         if not self.has(run):
             self.require_room(study, run)
             self._charge(run, study, cohort, None)
-        if not any(entry.get("charge") == run for entry in self._home.log.entries()):
+        if run not in self._home.log.charges():
             self._home.log.append(
                 "charged",
                 study=study.name,

@@ -4,6 +4,7 @@ A query is never sent. Each party arrives at it by running the analysis on the s
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -15,6 +16,9 @@ from fedsurv.protocol.site import Site
 Reply = TypeVar("Reply")
 
 
+_BY_KIND: dict[str, type["Disclosure"]] = {}
+
+
 class Disclosure:
     """One kind of thing that can leave a site."""
 
@@ -22,13 +26,19 @@ class Disclosure:
     sentence: ClassVar[str]  # what it holds, in plain words
     summed: ClassVar[bool] = False  # otherwise it is about one site, and no mask hides it
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "kind" in vars(cls):
+            _BY_KIND[cls.kind] = cls
 
-def sentences(parent: type[Disclosure] = Disclosure) -> dict[str, str]:
-    """Of every kind that has been imported."""
-    found = {parent.kind: parent.sentence} if hasattr(parent, "kind") else {}
-    for child in parent.__subclasses__():
-        found |= sentences(child)
-    return found
+
+def disclosures() -> Mapping[str, type[Disclosure]]:
+    """By kind, of all that have been imported."""
+    return _BY_KIND
+
+
+def sentences() -> dict[str, str]:
+    return {kind: each.sentence for kind, each in _BY_KIND.items()}
 
 
 class Handshake(Disclosure):
