@@ -7,6 +7,7 @@ the root of the score lies on the cubic through its two neighbours.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from fedsurv.arrays import Floats
 from fedsurv.stats.cox import CoxData, blocks_of
@@ -54,9 +55,16 @@ class SlopeSums:
             return {}
         slope = se = np.nan
         if self.score[0] > 0 > self.score[-1] and self.information.min() > 1e-9:
-            from scipy.interpolate import CubicHermiteSpline
-
-            score = CubicHermiteSpline(SLOPES, self.score, -self.information)
-            slope = float(score.roots(extrapolate=False)[0])
-            se = float(abs(score(slope, 1)) ** -0.5)
+            slope, se = self._root()
         return {"calibration_slope": Measured(slope, se, slope - Z_95 * se, slope + Z_95 * se)}
+
+    def _root(self) -> tuple[float, float]:
+        """With its standard error. Hermite's cubic is in u, which runs from 0 to 1 between the neighbours."""
+        at = int(np.argmax(self.score <= 0)) - 1
+        width = SLOPES[at + 1] - SLOPES[at]
+        rise = self.score[at + 1] - self.score[at]
+        first, last = -width * self.information[at : at + 2]
+        score = Polynomial([self.score[at], first, 3 * rise - 2 * first - last, first + last - 2 * rise])
+        roots = score.trim(1e-12 * abs(rise)).roots()
+        root = roots[abs(roots - roots.real.clip(0, 1)).argmin()].real
+        return float(SLOPES[at] + width * root), float(abs(score.deriv()(root) / width) ** -0.5)
