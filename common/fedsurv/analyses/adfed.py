@@ -39,6 +39,8 @@ RATES = {"logistic": (2.0, 0.4), "cox": (0.8, 0.2)}
 SWING = 0.7
 # A model whose loss per patient is lower by more than this on its own patients tells who they were.
 MOST_OVERFIT = 0.1
+# Rounds end early once no standardised coefficient moves by this much.
+SETTLED = 1e-6
 
 
 @dataclass(frozen=True)
@@ -240,11 +242,16 @@ class AdFedAnalysis(FromSums[AdFed]):
         if self.method.asynchronous and run.among_peers:
             query = replace(query, free_rounds=rounds - 1)
         course = []
+        last = np.full(query.start.shape, np.inf)
         for done in range(query.free_rounds + 1, rounds + 1):
             total = yield from total_of(query)
             query = query.after(total)
             course.append(_Round.of(total))
-            run.progress(stage, done, rounds)
+            settled = abs(total.mean_weights - last).max() < SETTLED
+            run.progress(stage, done, done if settled else rounds)
+            if settled:
+                break
+            last = total.mean_weights
         return query, course
 
 

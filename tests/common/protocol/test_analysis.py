@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fedsurv.analyses import ANALYSES, analysis_of
+from fedsurv.analyses.adfed import DescentQuery
 from fedsurv.analyses.census.counts import CountQuery
 from fedsurv.analyses.census.differences import DifferenceQuery
 from fedsurv.analyses.census.groups import GroupDifferenceQuery
@@ -80,6 +81,7 @@ def test_a_run_asks_all_that_its_approval_lists(name):
     quotas = analysis_of(Plan(study=study)).quotas()
     assert set(sent) == set(quotas) - {PointQuery, GroupDifferenceQuery}  # there is no earlier run
     until_done = (NewtonQuery, LevelQuery, DifferenceQuery, GroupDifferenceQuery, PointQuery, NoisyQuery)
+    until_done += (DescentQuery,)
     assert all(sent[kind].messages == quota for kind, quota in quotas.items() if kind not in until_done)
 
 
