@@ -6,10 +6,9 @@ from flwr.app import Message
 from fedsurv.coordination.adder import Adder
 from fedsurv.coordination.job import Job
 from fedsurv.link import wire
-from fedsurv.privacy import fixed_point, tags
+from fedsurv.privacy import tags
 from fedsurv.privacy.masks import mask
 from fedsurv.protocol import messages
-from fedsurv.protocol.layout import flatten
 from fedsurv.protocol.messages import STEP, Share, Total
 from fedsurv.protocol.peers import adder_of
 from fedsurv.protocol.plan import Plan
@@ -95,13 +94,16 @@ class MockCoordinator:
         return Total(absent=[], content=np.concatenate([sums, tag, ZERO, *own]).tobytes())
 
     def _numbers(self, answers):
-        pairs = list(zip(self.replica.step.queries, answers, strict=True))
-        sums = {at: answer for at, (query, answer) in enumerate(pairs) if query.summed}
-        own = [
-            {at: answer[name] for at, (query, answer) in enumerate(pairs) if not query.summed}
-            for name in self.names
-        ]
-        return fixed_point.encode(flatten(sums)), [fixed_point.encode(flatten(each)) for each in own]
+        step = self.replica.step
+        pairs = list(zip(step.queries, answers, strict=True))
+        sums, own = zip(
+            *(
+                step.encode(each if query.summed else each[name] for query, each in pairs)
+                for name in self.names
+            ),
+            strict=True,
+        )
+        return sums[0], own
 
 
 class Colluder(MockCoordinator):

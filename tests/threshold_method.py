@@ -97,6 +97,6 @@ def _against_fedavg(colluder, scale_over_sd, directions):
             # A large loss excuses a long step.
             colluder.advance(colluder.forged([replace(sums, weights=weights, starting_loss=2.0**49)]))
             [asked], [sums] = colluder.replica.step.queries, colluder.answers(colluder.collect())
-            gradients.append(flatten(asked.start) - flatten(sums.mean_weights))
+            gradients.append(flatten(asked.start) - flatten(asked.mean_weights(sums)))
         guesses.append(_between(np.transpose(gradients)))
     return np.concatenate(guesses)

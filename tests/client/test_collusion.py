@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from consortium import Consortium, method
+from fedsurv.analyses.rounds import UNITS_PER_MOVE
 from fedsurv.models import steepness
 from fedsurv.protocol.refusals import Refusal
 from mock_coordinator import Colluder
@@ -49,6 +50,12 @@ def scaled_weights(factor):
     return lambda sums: replace(sums, weights={name: array * factor for name, array in sums.weights.items()})
 
 
+def past_the_largest_move(sums):
+    return replace(
+        sums, weights={name: 0 * array + 1.01 * UNITS_PER_MOVE for name, array in sums.weights.items()}
+    )
+
+
 @pytest.mark.parametrize(
     ("study", "kind", "bend"),
     [
@@ -73,7 +80,7 @@ def scaled_weights(factor):
         ),
         (method("fedavg"), "train", scaled_weights(1e6)),
         (method("fedavg"), "train", lambda s: replace(s, patients=s.patients - 1)),
-        (method("fedadam", model="deephit"), "train", scaled_weights(1.2)),
+        (method("fedadam", model="deephit"), "train", past_the_largest_move),
         (method("adfed"), "query.descent", lambda s: replace(s, weights=1e6 * s.weights)),
     ],
 )

@@ -133,11 +133,11 @@ def test_an_approval_pins_the_defaults_in_force(consortium, monkeypatch):
 def test_a_coordinator_of_another_protocol_is_told_both_versions(consortium):
     coordinator = MockCoordinator(consortium, consortium.approve(method("cox")))
     newer = coordinator.request()
-    newer["config"]["header"] = '{"protocol":4}'
-    for protocol, content in {1: RecordDict({"config": ConfigRecord({"envelope": "{}"})}), 4: newer}.items():
+    newer["config"]["header"] = '{"protocol":5}'
+    for protocol, content in {1: RecordDict({"config": ConfigRecord({"envelope": "{}"})}), 5: newer}.items():
         error = coordinator.deliver("site0", Message(content, 2, "query.counts")).error
         assert error.code == Refusal.OTHER_PROTOCOL
-        assert re.search(f"protocol {protocol}, and fedsurv .* speaks protocol 3", error.reason)
+        assert re.search(f"protocol {protocol}, and fedsurv .* speaks protocol 4", error.reason)
         assert consortium.log("site0")[-1]["reason"] == error.reason
 
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, TypeVar
 
 import numpy as np
@@ -18,12 +19,15 @@ from fedsurv.models import gradient_learner_for
 from fedsurv.models.base import GradientLearner, LocalPlan, TrainingSet
 from fedsurv.models.steepness import limit_notices
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, total_of
+from fedsurv.protocol.layout import flatten
 from fedsurv.protocol.query import Sum, require
 from fedsurv.protocol.site import Site
 from fedsurv.stats.incidence import aalen_johansen
 from fedsurv.study import FedAdam, FedAvg, FedProx, Rounds
 
 Method = TypeVar("Method", bound=Rounds)
+
+UNITS_PER_MOVE = 2**30  # in the largest that the mean of all sites can make
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,7 @@ class RoundSums:
     starting_loss: float
     idle: float
     tempered: float
-    weights: Weights
-
-    @property
-    def mean_weights(self) -> Weights:
-        return {name: array / self.patients for name, array in self.weights.items()}
+    weights: Weights  # or their moves in whole units, where a move has a bound
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ class TrainQuery(Sum[RoundSums]):
     plan: LocalPlan
 
     def blank(self) -> RoundSums:
-        return RoundSums(
-            0.0, 0.0, 0.0, 0.0, {name: np.zeros(array.shape) for name, array in self.start.items()}
-        )
+        kind = np.int32 if self._units else np.float64
+        weights: Weights = {name: np.zeros(array.shape, kind) for name, array in self.start.items()}
+        return RoundSums(0.0, 0.0, 0.0, 0.0, weights)
 
     def compute(self, site: Site) -> RoundSums:
         rows = self.sample.rows(site)
@@ -71,22 +71,42 @@ class TrainQuery(Sum[RoundSums]):
             self.start, rows.cached("training", self.sample, prepare), self.plan
         )
         patients = len(cohort)
-        weights = {name: patients * array for name, array in result.weights.items()}
         return RoundSums(
             patients,
             patients * result.starting_loss,
             patients * result.idle,
             patients * result.tempered,
-            weights,
+            {name: self._share(name, array, patients) for name, array in result.weights.items()},
         )
+
+    def mean_weights(self, total: RoundSums) -> Weights:
+        if not (units := self._units):
+            return {name: array / total.patients for name, array in total.weights.items()}
+        return {
+            name: self.start[name] + moves * units[name] / total.patients
+            for name, moves in total.weights.items()
+        }
 
     def check(self, total: RoundSums) -> None:
         self.sample.require_patients(total.patients)
         require(0 <= total.idle <= total.patients, "only its patients can be idle")
         require(0 <= total.tempered <= total.patients, "only its patients' risks can be flattened")
         starting_loss = total.starting_loss / total.patients
-        reachable = self.learner.could_reach(self.start, total.mean_weights, self.plan, starting_loss)
+        reachable = self.learner.could_reach(self.start, self.mean_weights(total), self.plan, starting_loss)
         require(reachable, "the approved optimiser cannot take so long a step")
+
+    @cached_property
+    def _units(self) -> Weights | None:
+        """In these, a network's moves are narrow numbers, and still finer than its 32-bit weights."""
+        largest = self.learner.largest_move(self.start, self.plan)
+        if not (largest and np.isfinite(flatten(largest)).all()):
+            return None
+        return {name: bound * self.sample.patients / UNITS_PER_MOVE for name, bound in largest.items()}
+
+    def _share(self, name: str, trained: Floats, patients: int) -> Floats:
+        if not self._units:
+            return patients * trained
+        return np.asarray(np.trunc(patients * (trained - self.start[name]) / self._units[name]))
 
 
 class _RoundsAnalysis(FromSums[Method]):
@@ -129,12 +149,12 @@ class _RoundsAnalysis(FromSums[Method]):
                 patients,
                 event_share,
             )
-            total = yield from total_of(TrainQuery(sample, learner, weights, plan))
-            course.add_round(
-                weights, total.mean_weights, total.starting_loss / total.patients, total.patients
-            )
+            query = TrainQuery(sample, learner, weights, plan)
+            total = yield from total_of(query)
+            mean = query.mean_weights(total)
+            course.add_round(weights, mean, total.starting_loss / total.patients, total.patients)
             self.begin_round(strategy, weights)
-            weights = learner.confine(_aggregate(strategy, number, total))
+            weights = learner.confine(_aggregate(strategy, number, mean, total.patients))
             run.progress("Rounds", number, method.rounds)
 
         course.require_progress(weights)
@@ -185,10 +205,10 @@ def _marginal(sample: Sample) -> Floats:
     )
 
 
-def _aggregate(strategy: strategies.FedAvg, number: int, total: RoundSums) -> Weights:
+def _aggregate(strategy: strategies.FedAvg, number: int, mean: Weights, patients: float) -> Weights:
     """Masks hide each site's reply, so the strategy is handed their mean as if it came from one site."""
-    mean = ArrayRecord({name: Array(array) for name, array in total.mean_weights.items()})
-    reply = RecordDict({"arrays": mean, "metrics": MetricRecord({strategy.weighted_by_key: total.patients})})
+    record = ArrayRecord({name: Array(array) for name, array in mean.items()})
+    reply = RecordDict({"arrays": record, "metrics": MetricRecord({strategy.weighted_by_key: patients})})
     arrays, _ = strategy.aggregate_train(number, [wire.unsent_message(reply)])
     assert arrays is not None
     return {name: array.numpy() for name, array in arrays.items()}

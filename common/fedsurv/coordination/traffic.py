@@ -60,8 +60,8 @@ class Traffic:
                 Share(queries=step.kinds, masked=replica.masked), bytes(step.share_size * NUMBER_BYTES)
             )
             sizes: Counter[type[Disclosure]] = Counter()
-            for query, size in zip(step.queries, step.sizes, strict=True):
-                sizes[type(query)] += size * NUMBER_BYTES
+            for query, size in zip(step.queries, step.reply_bytes, strict=True):
+                sizes[type(query)] += size
             sizes[type(step.queries[0])] += size_of(share) - sizes.total()  # the header and the tag
             self.add_replies(present, request, sizes, adder)
         else:

@@ -97,6 +97,10 @@ class GradientLearner(Learner):
     def could_reach(self, start: Weights, end: Weights, plan: LocalPlan, starting_loss: float) -> bool:
         """Whether ``end`` and ``starting_loss`` can be the means of honest sites' results from ``start``."""
 
+    def largest_move(self, weights: Weights, plan: LocalPlan) -> Weights | None:
+        """A bound on |after - before| for each weight that holds for any patients, if there is one."""
+        return None
+
     def confine(self, weights: Weights) -> Weights:
         """The nearest weights that a round may start from."""
         return weights

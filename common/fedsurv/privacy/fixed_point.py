@@ -1,6 +1,7 @@
 """Numbers as 128-bit integers with 64 binary places, so that sums are exact and masks cancel.
 
-Each is a row of four base 2^32 digits, lowest first, in two's complement.
+Each is a row of four base 2^32 digits, lowest first, in two's complement. Four narrow numbers, which are
+whole and fit in 32 bits, can share one. They add up side by side as long as their totals fit too.
 """
 
 import numpy as np
@@ -30,6 +31,18 @@ def decode(digits: Digits) -> Floats:
     negative = is_negative(digits)
     fraction, whole = _negated(digits.view("<u8"), negative).astype(np.float64).T
     return np.asarray((whole + fraction * 2.0**-64) * np.where(negative, -1, 1))
+
+
+def pack(values: Floats) -> Digits:
+    """Narrow numbers, from (n,) to (ceil(n / 4), 4)."""
+    if not (abs(values) < BASE // 2).all():
+        raise OverflowError("a value is too large or not finite")
+    return carry(np.pad(values.astype(np.int64), (0, -len(values) % DIGITS)).reshape(-1, DIGITS))
+
+
+def unpack(digits: Digits) -> Floats:
+    """Four for each row. A negative one has borrowed from the next, which an offset gives back."""
+    return carry(digits.astype(np.int64) + BASE // 2).ravel().astype(np.float64) - BASE // 2
 
 
 def is_negative(digits: Digits) -> Bools:

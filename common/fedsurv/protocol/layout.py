@@ -6,15 +6,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fedsurv.arrays import Floats
+from fedsurv.arrays import Bools, Floats
 
 Reply = TypeVar("Reply")
 
 
 def flatten(reply: object) -> Floats:
-    parts = [np.zeros(0)]
-    _rebuild(reply, lambda leaf: parts.append(np.ravel(leaf)))
-    return np.concatenate(parts)
+    return np.concatenate([np.zeros(0), *(part for _, part in named_parts(reply))])
+
+
+def narrow_places(blank: object) -> Bools:
+    """Those of ``flatten`` that hold narrow numbers, which a blank marks by the type int32."""
+    parts = [part for _, part in named_parts(blank)]
+    return np.repeat(np.array([part.dtype == np.int32 for part in parts], dtype=bool), list(map(len, parts)))
 
 
 def unflatten(blank: Reply, values: Floats) -> Reply:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from lifelines import CoxPHFitter
 
+from fedsurv.analyses.rounds import TrainQuery
 from fedsurv.errors import InputError
 from fedsurv.models import steepness
 from fedsurv.stats.metrics import score
@@ -48,6 +49,18 @@ def test_deephit_learns_across_sites(method):
     model = federate(study, dealt(study, patients(1500)), seed=0).findings.fit.model
     test = cohort_of(study, patients(1000, seed=1))
     assert score(test.response, model.curves(test.values), 1000)["c_index"] > 0.65
+
+
+def test_a_networks_moves_take_a_quarter_of_the_bytes_and_give_the_same_mean(monkeypatch):
+    study = study_with(model="deephit", rounds=1)
+    monkeypatch.setattr("fedsurv.analyses.convergence.LEAST_NETWORK_MOVE", 0)
+    narrow = federate(study, dealt(study, patients(700)), seed=0)
+    monkeypatch.setattr(TrainQuery, "_units", None)
+    wide = federate(study, dealt(study, patients(700)), seed=0)
+    for name, weights in wide.findings.fit.model.weights.items():
+        np.testing.assert_allclose(narrow.findings.fit.model.weights[name], weights, rtol=0, atol=1e-8)
+    sent = [next(iter(each.traffic.replies.values()))[TrainQuery].bytes for each in (narrow, wide)]
+    assert sent[0] / sent[1] == pytest.approx(0.25, abs=0.01)
 
 
 @pytest.mark.parametrize("model", ["cox", "deephit"])

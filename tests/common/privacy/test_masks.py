@@ -47,6 +47,28 @@ def test_the_masked_total_equals_the_plain_one(values):
     np.testing.assert_allclose(fixed_point.decode(added(masked)), expected, rtol=1e-15, atol=1e-18)
 
 
+@pytest.mark.parametrize("count", [0, 1, 4, 1001])
+def test_narrow_numbers_add_up_exactly_under_masks_and_tags(count):
+    largest = 2**31 // 3
+    values = np.random.default_rng(count).choice([-largest, -12345, -1, 0, 1, largest], (3, count)) * 1.0
+    plain = list(map(fixed_point.pack, values))
+    assert plain[0].nbytes == 16 * math.ceil(count / 4)
+    np.testing.assert_array_equal(fixed_point.unpack(added(plain))[:count], values.sum(axis=0))
+    if count:
+        total = added([mask(digits, own, b"now") for own, digits in zip(secrets_of(3), plain, strict=True)])
+        np.testing.assert_array_equal(total, added(plain))
+        tagger = tags.Tagger(KEY, b"now", 3)
+        nothing = [(place, total[:0]) for place in range(3)]
+        shares = sum(tagger.tag(digits, [own]) for digits, own in zip(plain, nothing, strict=True))
+        assert shares % tags.PRIME == tagger.tag(total, nothing)
+
+
+@pytest.mark.parametrize("value", [2.0**31, -(2.0**31), np.nan])
+def test_a_number_that_is_not_narrow_is_refused(value):
+    with pytest.raises(OverflowError):
+        fixed_point.pack(np.array([0, value]))
+
+
 @pytest.mark.parametrize("values", [3, 20_000])
 def test_a_mask_is_chacha20_under_a_key_from_hkdf(values):
     keys = {name: X25519PrivateKey.generate() for name in "abcd"}

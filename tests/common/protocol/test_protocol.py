@@ -117,16 +117,16 @@ def test_a_corrupt_share_does_not_enter_the_model(sites, row, digit, message):
 @pytest.mark.parametrize("method", ["cox", "syndsurv"])
 def test_a_site_of_another_protocol_is_named_with_both_versions(method):
     def newer(_, fields):
-        fields["header"] = fields["header"].replace('"protocol":3', '"protocol":4,"more":1')
+        fields["header"] = fields["header"].replace('"protocol":4', '"protocol":5,"more":1')
 
     with pytest.raises(
-        FedsurvError, match=r"'site1' was refused: the message is in protocol 4, and .* protocol 3"
+        FedsurvError, match=r"'site1' was refused: the message is in protocol 5, and .* protocol 4"
     ):
         run_watching(study_with(method), newer)
 
     # This is what 0.1.0 answers to a kind of message that it does not know.
     older = answerers(study_with(method)) | {"site2": lambda asked: Message(Error(102, ""), reply_to=asked)}
-    with pytest.raises(FedsurvError, match=r"'site2' refused: it speaks protocol 1.*speaks protocol 3"):
+    with pytest.raises(FedsurvError, match=r"'site2' refused: it speaks protocol 1.*speaks protocol 4"):
         run_job(Job(Plan(study=study_with(method)), list(older)), InProcessGrid(older))
 
 
