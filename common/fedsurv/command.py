@@ -1,5 +1,7 @@
 """What the two commands share: arguments, signals and the exit status."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -61,6 +63,8 @@ def argument_text(argument: str) -> str:
 def run_command(app: typer.Typer) -> None:
     # Read when NumPy is first imported. Its idle threads would otherwise spin between small products.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
+    # On its way out Python would search all that the libraries have loaded for cycles, several times.
+    atexit.register(gc.freeze)
     # A service or a cron job often has an ASCII locale, in which an accented name could not be printed.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -15,7 +15,6 @@ from fedsurv.files import check_new_folder, write_atomically
 from fedsurv.progress import Progress, silent
 from fedsurv.report import REPORT_FILE
 from fedsurv.report.calculator import CALCULATOR_FILE, render_calculator
-from fedsurv.report.page import Part, render_report
 from fedsurv.results.equation import is_written_out
 from fedsurv.results.illustrations import illustrate
 from fedsurv.results.results import Results
@@ -58,6 +57,8 @@ def write_tables(out: Path, results: Results, progress: Progress) -> Callable[[P
         _write_synthetic(out, results.study, synthetic, results.finished.releases)
 
     def write_report(out: Path) -> None:
+        from fedsurv.report.page import Part, render_report  # matplotlib is slow to load
+
         drawn: list[Part] = []
         for folder, own in parts.items():
             progress("Report", len(drawn), len(parts) + 1)

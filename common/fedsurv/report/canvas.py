@@ -52,8 +52,9 @@ def image(drawn: Figure) -> Picture:
     svg, pdf = io.BytesIO(), io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
-        drawn.draw_without_rendering()
-        drawn.set_layout_engine(None)  # so that it is laid out once
+        if layout := drawn.get_layout_engine():
+            layout.execute(drawn)
+            drawn.set_layout_engine(None)  # or else each file would begin with a trial drawing
         drawn.savefig(svg, format="svg", metadata={"Date": None})
         drawn.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return Picture(svg.getvalue(), pdf.getvalue())

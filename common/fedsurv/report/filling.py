@@ -1,5 +1,6 @@
 """Filling a page's template. Users' text is escaped."""
 
+import functools
 import operator
 
 import jinja2
@@ -7,6 +8,12 @@ import numpy as np
 
 
 def fill(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    """It keeps the compiled templates, which each analysis of a plan uses again."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -16,7 +23,7 @@ def fill(template: str, **values: object) -> str:
     )
     environment.filters.update(count="{:,}".format, number=_number, p=p_value, g="{:g}".format)
     environment.tests["contains"] = operator.contains
-    return environment.get_template(template).render(**values)
+    return environment
 
 
 def _number(value: float, pattern: str = ".3f") -> str:
