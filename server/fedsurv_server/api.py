@@ -1,4 +1,4 @@
-"""Studies from Python. The commands of the same names call these, and docs/commands.md has their options.
+"""Studies from Python. Each keyword is an option of the command of the same name, in docs/commands.md.
 
 Imports are within the functions, so that `fedsurv --help` stays quick.
 """
@@ -7,10 +7,10 @@ import tempfile
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
-from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 from fedsurv.errors import InputError
+from fedsurv_server.keywords import checks_keywords
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +24,7 @@ AnyStudy = AnyPath | dict[str, Any]  # a file, or its keys
 Writer = Callable[[Path], None]  # into a folder
 
 
+@checks_keywords
 def simulate(
     study: AnyStudy,
     table: "AnyPath | pd.DataFrame",
@@ -49,19 +50,17 @@ def simulate(
     from fedsurv.results.rehearsal import SplitOptions
     from fedsurv.study import load_study
     from fedsurv.tables.expression import Source
-    from fedsurv_server.simulation import simulate as rehearsal
+    from fedsurv_server.simulation.simulate import simulate_source
 
     options = SplitOptions(
         sites, site_column, test_fraction, split_column, repeats, seed, network, leave_site_out
     )
-    loaded = load_study(_study(study), _listed(overrides))
-    sites_policy = rehearsal.read_policy(_path_or("policy", policy))
-    source = Source(_table(table), _path_or("matrix", matrix), _path_or("mapping", mapping))
+    loaded = load_study(_as_path(study), _listed(overrides))
+    source = Source(_as_path(table), _as_path(matrix), _as_path(mapping))
     show = progress or silent
 
     def write(folder: Path) -> Writer | None:
-        rows = source.read(loaded, [*loaded.columns, *options.columns])
-        results = rehearsal.simulate(loaded, rows, options, show, sites_policy)
+        results = simulate_source(loaded, source, options, _as_path(policy), show)
         if out is not None:
             write_output(folder, results, show)
             return None
@@ -72,6 +71,7 @@ def simulate(
     return _results_in(out, write)
 
 
+@checks_keywords
 def compare(
     study: AnyStudy,
     table: "AnyPath | pd.DataFrame",
@@ -93,20 +93,21 @@ def compare(
     from fedsurv_server.comparison import output, trials
 
     if repeats < 2 or not 0.01 <= test_fraction <= 0.9:
-        raise InputError("a comparison needs two repeats or more, and a test fraction from 0.01 to 0.9")
-    loaded = trials.load_for_comparison(_study(study), _listed(overrides))
+        raise InputError("repeats must be at least 2, and test_fraction from 0.01 to 0.9")
+    loaded = trials.load_for_comparison(_as_path(study), _listed(overrides))
     chosen = trials.choose_models(models)
     options = SplitOptions(sites=1, test_fraction=test_fraction, repeats=repeats, seed=seed)
-    source = Source(_table(table), mapping=_path_or("mapping", mapping))
+    source = Source(_as_path(table), mapping=_as_path(mapping))
 
     def write(folder: Path) -> None:
         output.write_comparison(
-            folder, trials.compare(loaded, source, chosen, options, jobs or -1, progress or silent)
+            folder, trials.compare(loaded, source, chosen, options, jobs, progress or silent)
         )
 
     return _results_in(out, write)
 
 
+@checks_keywords
 def run(
     federation: AnyPath,
     study: AnyStudy,
@@ -128,10 +129,10 @@ def run(
     from fedsurv_server.deployment import deploy
     from fedsurv_server.federation.registry import Federation
 
-    if not (1 <= deadline <= 365 * DAY and 0 <= seed <= 2**32):
-        raise InputError("the deadline must be from a second to a year, and the seed from 0 to 2^32")
+    if not 0 <= seed <= 2**32:
+        raise InputError("seed must be from 0 to 2^32")
     enrolled = Federation(Path(federation))
-    plan = Plan(study=load_study(_study(study), _listed(overrides)))
+    plan = Plan(study=load_study(_as_path(study), _listed(overrides)))
     job = Job(plan, enrolled.roster.names, seed, progress or silent, deadline=deadline)
     deploy(enrolled, job, Path(out), listen, resume=resume)
     return StudyResults.load(Path(out))
@@ -155,25 +156,12 @@ def _results_in(out: AnyPath | None, write: Callable[[Path], Writer | None]) -> 
     return StudyResults(files, put_off and (lambda: written_by(put_off)[1]))
 
 
-def _study(given: AnyStudy) -> Any:
-    return _path_or("study", given, dict)
-
-
-def _table(given: "AnyPath | pd.DataFrame") -> Any:
-    import pandas as pd
-
-    return _path_or("table", given, pd.DataFrame)
-
-
-def _path_or(name: str, given: object, other: type = NoneType) -> Any:
-    if isinstance(given, str | PathLike):
-        return Path(given)
-    if not isinstance(given, other):
-        raise TypeError(
-            f"{name} must be a path or {other.__name__.removesuffix('Type')}, not {type(given).__name__}"
-        )
-    return given
+def _as_path(given: object) -> Any:
+    """Keys, a frame and None stay as they are."""
+    return Path(given) if isinstance(given, str | PathLike) else given
 
 
 def _listed(overrides: Sequence[str] | None) -> list[str]:
-    return [overrides] if isinstance(overrides, str) else list(overrides or ())
+    if overrides is None:
+        return []
+    return [overrides] if isinstance(overrides, str) else list(overrides)

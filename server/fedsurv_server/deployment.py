@@ -22,6 +22,7 @@ from fedsurv_server.federation.registry import Federation
 log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 2.0
+LONGEST_DEADLINE = 365 * 24 * 3600
 # A run holds the first, to which `listen` gives way. Whoever has the port holds the second.
 RUN_LOCK, PORT_LOCK = "run.lock", "port.lock"
 HOLDUPS = {
@@ -33,6 +34,8 @@ HOLDUPS = {
 def deploy(federation: Federation, job: Job, out: Path, listen: str | None, *, resume: bool) -> None:
     if job.plan.among_peers:
         raise InputError("adfed has no coordinator; see `fedsurv-site peer`")
+    if not 1 <= job.deadline <= LONGEST_DEADLINE:
+        raise InputError("--deadline must be from a second to a year")
     address = _address(federation, listen)
 
     def run(job: Job) -> Finished:

@@ -1,10 +1,12 @@
 """Studies from Python: the same figures as from the commands, for a frame as for its file."""
 
 import html
+import inspect
 import json
 import pickle
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -95,6 +97,38 @@ def test_bands_from_pandas_are_levels_and_other_objects_are_named():
     ]
     with pytest.raises(TypeError, match="table must be a path or DataFrame, not ndarray"):
         fedsurv_server.simulate(keys, frame.to_numpy(), sites=3)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "error", "message"),
+    [
+        ({}, ValueError, "^give either sites or site_column$"),
+        ({"sites": 1, "leave_site_out": True}, ValueError, "^leave_site_out=True needs at least two"),
+        ({"sites": 3, "overrides": ["cox"]}, ValueError, "^overrides cox: expected KEY=VALUE"),
+        ({"sites": "3"}, TypeError, "sites must be a whole number, not str"),
+        ({"sites": 3, "seed": None}, TypeError, "seed must be a whole number, not NoneType"),
+        ({"sites": 3, "network": "no"}, TypeError, "network must be True or False, not str"),
+        ({"sites": 3, "overrides": {"method.name": "cox"}}, TypeError, "overrides must be a list of strings"),
+        ({"sites": 3, "out": 1}, TypeError, "out must be a path, not int"),
+    ],
+)
+def test_errors_name_the_keyword(keywords, error, message):
+    with pytest.raises(error, match=message):
+        fedsurv_server.simulate(keys_of(), PATIENTS, **keywords)
+
+
+@pytest.mark.parametrize("function", [fedsurv_server.simulate, fedsurv_server.compare, fedsurv_server.run])
+def test_every_keyword_has_its_type_checked(function):
+    names = inspect.signature(function).parameters
+    required = {"study": "a", "table": "b", "federation": "c", "out": "d"}
+    for name in names:
+        with pytest.raises(TypeError, match=f"^{name} must be"):
+            function(**{key: own for key, own in required.items() if key in names} | {name: object()})
+
+
+def test_numpys_numbers_are_numbers():
+    results = fedsurv_server.simulate(keys_of(), PATIENTS, sites=np.int64(3), test_fraction=np.float32(0))
+    assert results.summary["simulation"]["sites"] == 3
 
 
 def test_a_comparison_has_a_row_for_each_model():

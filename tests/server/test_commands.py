@@ -92,6 +92,12 @@ def test_bad_options_are_explained(simulate, options, message):
     assert message in simulate(*options, status=2)
 
 
+@pytest.mark.parametrize("deadline", ["0", "nan", "1e9"])
+def test_a_deadline_is_from_a_second_to_a_year(consortium, study_file, tmp_path, deadline):
+    run = ("fedsurv", "run", consortium.federation, study_file, "--out", tmp_path / "out")
+    assert "--deadline must be" in cli(*run, "--deadline", deadline, status=2).err
+
+
 def test_leave_site_out_tests_on_each_site_in_turn(simulate, table_file, tmp_path):
     frame = patients(600).assign(centre=["a", "b", "c"] * 200)
     frame.to_csv(table_file, index=False)

@@ -53,7 +53,8 @@ def print_metrics(
     Console(markup=False, highlight=False).print(table)
 
 
-def print_comparison(results: StudyResults, out: Path) -> None:
+def print_comparison(out: Path) -> None:
+    results = StudyResults.load(out, RESULTS_FILE)
     shown = ("c_index", "brier")
     table = Table("Model", *(METRIC_LABELS[metric] for metric in shown), box=box.SIMPLE_HEAD)
     for model, estimates in estimates_of(results).items():

@@ -29,8 +29,10 @@ class SplitOptions:
     def __post_init__(self) -> None:
         if (self.sites is None) == (self.site_column is None):
             raise InputError("give either --sites or --site-column")
-        if min(self.repeats, 1 if self.sites is None else self.sites) < 1 or not 0 <= self.seed <= 2**32:
-            raise InputError("--sites and --repeats must be at least 1, and --seed from 0 to 2^32")
+        if self.repeats < 1 or (self.sites is not None and self.sites < 1):
+            raise InputError("--sites and --repeats must be at least 1")
+        if not 0 <= self.seed <= 2**32:
+            raise InputError("--seed must be from 0 to 2^32")
         if (self.test_fraction is not None) + (self.split_column is not None) + self.leave_site_out > 1:
             raise InputError("give only one of --test-fraction, --split-column and --leave-site-out")
         if self.leave_site_out and self.repeats > 1:

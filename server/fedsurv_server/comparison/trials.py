@@ -90,8 +90,8 @@ def load_for_comparison(path: Path | dict[str, Any], overrides: Sequence[str]) -
 
 
 def choose_models(names: str | Sequence[str]) -> list[str]:
-    listed = names.split(",") if isinstance(names, str) else names
-    chosen = SURVIVAL_MODELS if names == "all" else [name.strip() for name in listed]
+    listed = [name.strip() for name in (names.split(",") if isinstance(names, str) else names)]
+    chosen = SURVIVAL_MODELS if listed == ["all"] else listed
     if unknown := [name for name in chosen if name not in SURVIVAL_MODELS]:
         raise InputError(
             f"--models: {unknown[0]!r} is not a survival model; choose from {', '.join(SURVIVAL_MODELS)}"
@@ -100,7 +100,12 @@ def choose_models(names: str | Sequence[str]) -> list[str]:
 
 
 def compare(
-    study: Study, source: Source, models: list[str], options: SplitOptions, jobs: int, progress: Progress
+    study: Study,
+    source: Source,
+    models: list[str],
+    options: SplitOptions,
+    jobs: int | None,
+    progress: Progress,
 ) -> Comparison:
     table = source.read(study, study.columns)
     intake = validate_cohort(study, table, may_upload=False)
@@ -117,7 +122,7 @@ def compare(
     progress("Fits", 0, total)
     # joblib takes a worker that has just imported torch for one that leaks, and replaces it.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs")
-    for row, falls in Parallel(jobs, return_as="generator")(work):
+    for row, falls in Parallel(jobs or -1, return_as="generator")(work):
         rows.append(row)
         importance += [
             {"model": row["model"], "covariate": c, "fall": f}

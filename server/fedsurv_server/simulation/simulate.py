@@ -31,7 +31,7 @@ from fedsurv.stats.response import Response
 from fedsurv.study import Study
 from fedsurv.synthesis.forecast import too_small
 from fedsurv.tables.cohort import Cohort
-from fedsurv.tables.expression import SMALLEST_BATCH
+from fedsurv.tables.expression import SMALLEST_BATCH, Source
 from fedsurv.tables.intake import Tally, validate_cohort
 from fedsurv.tables.table import Table
 from fedsurv_client.answering.rehearsal import Part
@@ -45,8 +45,12 @@ from fedsurv_server.simulation.splits import Splitter
 DEFAULT_POLICY = Policy()
 
 
-def read_policy(path: Path | None) -> Policy:
-    return load_policy(path) if path else DEFAULT_POLICY
+def simulate_source(
+    study: Study, source: Source, options: SplitOptions, policy_file: Path | None, progress: Progress
+) -> Results:
+    policy = load_policy(policy_file) if policy_file else DEFAULT_POLICY
+    table = source.read(study, [*study.columns, *options.columns])
+    return simulate(study, table, options, progress, policy)
 
 
 def simulate(

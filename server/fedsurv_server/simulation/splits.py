@@ -70,7 +70,7 @@ class Splitter:
         if not self._event[~is_test].any():
             raise InputError("the training rows have no event; check outcome.event_values")
         if options.test_share and not is_test.any():
-            raise InputError("there is no test row; use --test-fraction 0 to train on every row")
+            raise InputError("there is no test row; set --test-fraction to 0 to train on every row")
         is_test, site = is_test[self._cohort.place_of_patient], site[self._cohort.place_of_patient]
         training = self._by_site(~is_test, site)
         absent = [name for name in self._names if name not in training]
