@@ -48,6 +48,14 @@ def test_a_plan_on_a_frame_gives_rs_figures_and_those_of_its_files(tmp_path):
         results.save(tmp_path / "a")
 
 
+@pytest.mark.parametrize("by_site", [False, True])
+def test_the_methods_say_whether_the_propensity_has_the_sites_intercepts(by_site):
+    report = fedsurv_server.simulate(
+        keys_of(**WEIGHTED, propensity_by_site=by_site), PATIENTS, **ALL_ROWS
+    ).report
+    assert f"log(crp)</code>{', with an intercept for each site' * by_site}.\nPatients" in report
+
+
 def test_names_stay_text_in_tables_and_in_a_notebook():
     levels = {"I": "01", "II": "None", "III": "=<script>"}
     frame = PATIENTS.assign(stage=PATIENTS.stage.map(levels).astype("category"))
