@@ -60,10 +60,17 @@ def flow_tables(results: Results) -> dict[str, pd.DataFrame]:
             {
                 "covariate": list(results.study.covariates),
                 "missing": missing,
-                "share": [count.middle / read.middle for count in missing],
+                "share": [_share(count, read) for count in missing],
             }
         ),
     }
+
+
+def _share(count: Shown, total: Shown) -> float:
+    """NaN where it rests on a range, since any one figure would look exact."""
+    if not count:
+        return 0.0
+    return count.least / total.least if count.is_exact and total.is_exact else np.nan
 
 
 def _flow_of(results: Results) -> _Flow | None:
