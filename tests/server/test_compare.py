@@ -44,6 +44,12 @@ def test_it_names_a_winner_and_what_it_relies_on(study_file, table_file):
     assert importance["age"] > 0.1 > 5 * importance.drop("age").abs().max()
 
 
+def test_a_few_events_are_not_counted_in_the_report(study_file, table_file):
+    patients(400).assign(status=["dead"] * 4 + ["alive"] * 396).to_csv(table_file, index=False)
+    _, out = compare(study_file, table_file, "--models", "cox", "--repeats", 2, "--jobs", 1)
+    assert "400 patients with &lt;5 events" in (out / "report.html").read_text()
+
+
 def test_an_unknown_model_is_refused(study_file, table_file):
     arguments = (
         "compare",

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fedsurv.csv_files import write_csv
 from fedsurv.files import write_atomically
+from fedsurv.privacy.small_numbers import Limits, Shown
 from fedsurv.report import REPORT_FILE
 from fedsurv.report.page import render
 from fedsurv.results.labels import SURVIVAL_LABELS
@@ -39,10 +40,14 @@ def write_comparison(out: Path, comparison: Comparison) -> None:
     figures["importance"] = plots.importance_map(comparison.importance)
     if not differences.empty:
         figures["differences"] = plots.against_cox(differences)
+    cohort = comparison.intake.cohort
+    floor = Limits().min_total
     page = render(
         "comparison.html",
         study=study,
         comparison=comparison,
+        patients=Shown.of(len(cohort), floor),
+        events=Shown.of(int(cohort.event.sum()), floor),
         metrics=metrics,
         seconds=seconds,
         labels=SURVIVAL_LABELS,
