@@ -46,6 +46,10 @@ def test_a_plan_on_a_frame_gives_rs_figures_and_those_of_its_files(tmp_path):
         _ = stored.model
     with pytest.raises(ValueError, match="empty"):
         results.save(tmp_path / "a")
+    alone = fedsurv.load_results(tmp_path / "a/analyses/plain")
+    assert "arm=B" in alone._repr_html_()
+    with pytest.raises(ValueError, match="in its plan's folder"):
+        _ = alone.report
 
 
 @pytest.mark.parametrize("by_site", [False, True])

@@ -117,7 +117,12 @@ class StudyResults:
     @property
     def report(self) -> str:
         """The page's HTML. The analyses of a plan share one."""
-        return (self._whole or self)._with_report()[REPORT_FILE].decode()
+        files = (self._whole or self)._with_report()
+        if REPORT_FILE not in files:
+            raise InputError(
+                f"these results have no {REPORT_FILE}; that of an analysis is in its plan's folder"
+            )
+        return files[REPORT_FILE].decode()
 
     def save(self, out: str | PathLike[str]) -> None:
         """Write the whole output into a new or empty folder."""
@@ -144,7 +149,7 @@ class StudyResults:
 
     def _repr_html_(self) -> str:
         """For Jupyter. The frame keeps the report's styles and the notebook's apart."""
-        if self._whole:
+        if self._whole or REPORT_FILE not in self._with_report():
             shown = [self.tables[name] for name in ("effects", "coefficients") if name in self.tables]
             notes = "".join(f"<p>{html.escape(each)}</p>" for each in [repr(self), *self.notices])
             return notes + "".join(table.to_html(index=False, na_rep="") for table in shown)
