@@ -22,11 +22,12 @@ from fedsurv.protocol.messages import RunId
 from fedsurv.protocol.refusals import Refusal
 from fedsurv.results.results import Results, Transport
 from fedsurv.results.summary import RESULTS_FILE
-from fedsurv.schema import Schema, read_json, read_text
+from fedsurv.schema import Schema, read_json, read_text, unless_set
 
 log = logging.getLogger(__name__)
 
 RUN_FILE, LOCK_FILE = "run.json", ".lock"
+ALWAYS_RESUMING = ("peers", "files")  # the transports whose commands have no --resume
 
 
 class _Run(Schema):
@@ -36,7 +37,7 @@ class _Run(Schema):
     roster: str
     seed: int
     cards: list[str] = []  # noqa: RUF012  (the fingerprints of its sites)
-    stopped: str | None = Field(default=None, exclude_if=lambda reason: reason is None)
+    stopped: str | None = unless_set()
 
 
 def run_into(
@@ -53,7 +54,7 @@ def run_into(
     job.plan.check_roster(len(job.sites))
     if not (out / RUN_FILE).is_file():
         check_unused(out)
-        if resume and transport not in ("peers", "files"):
+        if resume and transport not in ALWAYS_RESUMING:
             log.info("There is no run to resume in %s, so a new one begins.", out)
         fresh = _Run(
             format=2,
@@ -117,7 +118,7 @@ def _run_and_write(out: Path, job: Job, run: Callable[[Job], Finished], transpor
             raise DeadEnd(str(error)) from error
         if refusal and refusal.ends_the_run:
             raise DeadEnd(f"{error}\nThis run cannot go on. A new one needs new approvals.") from error
-        resumes = transport in ("peers", "files")
+        resumes = transport in ALWAYS_RESUMING
         advice = "Run the same command to go on." if resumes else "Go on with --resume."
         raise FedsurvError(f"{error}\nWhat has arrived is kept in {out}. {advice}") from error
     return results

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from fedsurv.analyses.assessment import Assessment
 from fedsurv.analyses.assessment.performance import Performance
@@ -20,6 +20,7 @@ from fedsurv.privacy.small_numbers import Limits
 from fedsurv.protocol.plan import Plan
 from fedsurv.results.labels import METRIC_LABELS
 from fedsurv.results.rehearsal import Rehearsal
+from fedsurv.schema import unless_set
 from fedsurv.stats.validation import Measured
 from fedsurv.study import Outcome, Study
 from fedsurv.study.models import MODELS
@@ -53,18 +54,14 @@ class Estimate:
         return f"{self.mean:.3f}" if np.isnan(self.se) else f"{self.mean:.3f} ± {self.se:.3f}"
 
 
-def _is_none(value: object) -> bool:
-    return value is None
-
-
 class Privacy(BaseModel):
     differentially_private: bool
     # results.json leaves out what does not apply.
-    generator: str | None = Field(default=None, exclude_if=_is_none)
-    epsilon: float | None = Field(default=None, exclude_if=_is_none)
-    delta: float | None = Field(default=None, exclude_if=_is_none)
-    masked: bool | None = Field(default=None, exclude_if=_is_none)
-    colluding_sites: int | None = Field(default=None, exclude_if=_is_none)  # the most that it holds against
+    generator: str | None = unless_set()
+    epsilon: float | None = unless_set()
+    delta: float | None = unless_set()
+    masked: bool | None = unless_set()
+    colluding_sites: int | None = unless_set()  # the most that it holds against
 
     @property
     def odds_factor(self) -> float:
