@@ -83,8 +83,8 @@ class Population:
         features = labeller.features(self.units)
         tables = labeller.life_tables(features, self.margins.outcomes).refined()
         shares = tables.cell_shares()
-        weighted = [shares * column.scores for column in columns]
-        means = [each.sum(axis=1) for each in weighted]
+        # Each product is made anew where it is needed. Holding them all would set a site's peak memory.
+        means = [(shares * column.scores).sum(axis=1) for column in columns]
         expected = self._per_row * np.concatenate([m @ c.rows for m, c in zip(means, columns, strict=True)])
         residual = np.concatenate([column.released for column in columns]) - expected
 
@@ -96,8 +96,8 @@ class Population:
         }
         jacobian = []
         by_hazard = []
-        for column, each in zip(columns, weighted, strict=True):
-            slopes = _slopes(tables, each)
+        for column in columns:
+            slopes = _slopes(tables, shares * column.scores)
             by_rate = [column.rows.T @ slope for slope in slopes]
             blocks = []
             for effect, values in features.items():
@@ -114,7 +114,7 @@ class Population:
                 [c.on_moments.T @ (self.excess_moments @ t) for c, t in zip(columns, trends, strict=True)]
             )
         variance = (
-            self._sampling_variance(columns, weighted, means, trends)
+            self._sampling_variance(columns, shares, means, trends)
             + self._moment_variance(correlation_error) * _leak(columns, trends)
             + self._margin_variance(np.vstack(by_hazard), expected)
             + np.diag(np.concatenate([np.full(len(c.released), c.noise**2) for c in columns]))
@@ -125,7 +125,7 @@ class Population:
         return np.asarray(self._inverse @ (self._centred.T @ values))
 
     def _sampling_variance(
-        self, columns: list[_Column], weighted: list[Floats], means: list[Floats], trends: list[Floats]
+        self, columns: list[_Column], shares: Floats, means: list[Floats], trends: list[Floats]
     ) -> Floats:
         """Given the covariates' first two moments. All scores are of the same patients, so they covary."""
         levels = [mean.mean() for mean in means]
@@ -134,8 +134,9 @@ class Population:
         shift = self.margins.size * self.margins.mean_error
         blocks: dict[tuple[int, int], Floats] = {}
         for a, first in enumerate(columns):
+            weighted = shares * first.scores
             for b, second in enumerate(columns[: a + 1]):
-                covariance = (weighted[a] * second.scores).sum(axis=1) - means[a] * means[b]
+                covariance = (weighted * second.scores).sum(axis=1) - means[a] * means[b]
                 covariance += rests[a] * rests[b] + shift * levels[a] * levels[b]
                 blocks[a, b] = self._per_row * (first.rows.T * covariance) @ second.rows
                 blocks[b, a] = blocks[a, b].T

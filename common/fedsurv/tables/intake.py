@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fedsurv.arrays import Bools, Floats
 from fedsurv.errors import InputError, some_of
@@ -102,7 +103,10 @@ class Intake:
 
 
 def read_cohort(study: Study, source: Source, *, may_upload: bool = True) -> Intake:
-    return validate_cohort(study, source.read(study, study.columns), may_upload=may_upload)
+    intake = validate_cohort(study, source.read(study, study.columns), may_upload=may_upload)
+    # Arrow would keep the memory that held the file's cells, and NumPy cannot use it.
+    pa.default_memory_pool().release_unused()
+    return intake
 
 
 def validate_cohort(
