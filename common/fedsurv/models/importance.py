@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from fedsurv.arrays import Floats
+from fedsurv.design.design import Design
 from fedsurv.models.model import Model
 from fedsurv.progress import Progress, silent
 from fedsurv.stats.metrics.concordance import antolini_c, time_for_pairs
@@ -26,16 +27,37 @@ def permutation_importance(
     cohort = cohort[random.permutation(len(cohort))[:MAX_ROWS]]
 
     time = time_for_pairs(cohort.response)
+    inputs = model.study.inputs
     values = cohort.values.copy()
+    features = model.design.matrix(values)
+    places = {covariate: model.design.places_of(covariate) for covariate in inputs}
+
+    def set_column(covariate: int, cells: Floats) -> None:
+        values[:, covariate] = cells
+        features[:, places[covariate]] = _only(model.design, places[covariate]).matrix(values)
 
     def c_index() -> float:
-        return antolini_c(time, cohort.event, model.curves(values), cohort.response.start, readings=50)
+        curves = model.curves(values, features=features)
+        return antolini_c(time, cohort.event, curves, cohort.response.start, readings=50)
 
-    inputs = model.study.inputs
     permuted = np.full((shuffles, len(model.study.covariates)), np.nan)
     for done, (shuffle, covariate) in enumerate(itertools.product(range(shuffles), inputs), start=1):
-        values[:, covariate] = values[random.permutation(len(cohort)), covariate]
+        set_column(covariate, values[random.permutation(len(cohort)), covariate])
         permuted[shuffle, covariate] = c_index()
-        values[:, covariate] = cohort.values[:, covariate]
+        set_column(covariate, cohort.values[:, covariate])
         progress("Importance", done, shuffles * len(inputs))
     return np.asarray(c_index() - permuted)
+
+
+def _only(design: Design, places: list[int]) -> Design:
+    """The design of these terms alone, so that a shuffle does not make the whole matrix again."""
+
+    def own(by_term: list[float]) -> list[float]:
+        return [by_term[place] for place in places]
+
+    return Design(
+        terms=[design.terms[place] for place in places],
+        centre=own(design.centre),
+        scale=own(design.scale),
+        clip=(own(design.clip[0]), own(design.clip[1])) if design.clip else None,
+    )

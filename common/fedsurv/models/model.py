@@ -189,11 +189,14 @@ class Model:
         cohort = cohort.within(self.study).by_patient()
         return cohort[~self.has_rare_level(cohort.values)] if self.design.left_out else cohort
 
-    def curves(self, values: Floats, times: Floats | None = None) -> Curves:
-        """``times`` are those at which they will be read, if that is known."""
+    def curves(
+        self, values: Floats, times: Floats | None = None, *, features: Floats | None = None
+    ) -> Curves:
+        """``times`` are those at which they will be read, and ``features`` the design matrix, if known."""
         if self.design.splits or OF_COMPETING + BASELINE in self.weights:
             return self.hazards(values, np.zeros(0) if times is None else times).curves()
-        features = self.design.matrix(values)
+        if features is None:
+            features = self.design.matrix(values)
         learner = learner_of(self.study)
         if isinstance(learner, CurveLearner):
             return learner.curves(self.weights, features, self.edges)
