@@ -31,11 +31,14 @@ def check(
     overrides: SetOption = None,
 ) -> None:
     """Check a table against a study. Nothing is sent."""
+    from fedsurv.analyses import analysis_of
+    from fedsurv.protocol.plan import Plan
     from fedsurv.study import load_study
     from fedsurv.tables.expression import Source
     from fedsurv.tables.intake import read_cohort
 
     study = load_study(study_file, overrides)
+    analysis_of(Plan(study=study))  # it has checks of its own, such as of a contrast's terms
     summary = read_cohort(study, Source(table, matrix, mapping)).summary(study)
     print(f"{table} fits the study {study.name!r} ({study.hash[:12]}).", *summary, sep="\n")
 
@@ -109,7 +112,7 @@ def approve(
         plan,
         Source(table, matrix, mapping),
         confirm,
-        by=decider(by and argument_text(by)),
+        by=decider(by),
         model=model,
         redraw=redraw,
         allow_small_change=allow_small_change,
@@ -122,7 +125,9 @@ def decline(
     home: HomeArgument,
     study: NamedStudyArgument,
     by: ByOption = None,
-    reason: Annotated[str | None, Option(metavar="TEXT", help="For the record. It is not sent.")] = None,
+    reason: Annotated[
+        str | None, Option(metavar="TEXT", parser=argument_text, help="For the record. It is not sent.")
+    ] = None,
     overrides: SetOption = None,
 ) -> None:
     """Record that this site will not take part. A run that waits for it is told so."""
@@ -135,8 +140,7 @@ def decline(
 
     site = Home(home)
     plan = plan_of(site, study, overrides)
-    who = decider(by and argument_text(by))
-    decline_plan(site, plan, Decision(by=who, shown=the_study(plan), reason=reason and argument_text(reason)))
+    decline_plan(site, plan, Decision(by=decider(by), shown=the_study(plan), reason=reason))
     print(f"Declined {plan.study.name!r}.")
     if any(approval.plan == plan for approval in Approvals(site).all()):
         print("An earlier approval of it stands until you run `fedsurv-site withdraw`.")
@@ -230,7 +234,7 @@ def withdraw(
     site = Home(home)
     name = name_of(study, overrides)
     with site.lock:
-        if not (purposes := Approvals(site).withdraw(name, by=decider(by and argument_text(by)))):
+        if not (purposes := Approvals(site).withdraw(name, by=decider(by))):
             raise InputError(f"no study named {name!r} is approved")
         Offers(site).set_answer(name, "withdrawn")
     print(f"Withdrawn from {name!r}: {', '.join(purposes)}. Its frozen rows are deleted.")

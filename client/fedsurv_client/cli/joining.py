@@ -17,7 +17,12 @@ PANEL = "Set up the site"
 @app.command(rich_help_panel=PANEL)
 def init(
     home: HomeArgument,
-    name: Annotated[str, Option(help="The site's name, as reports will show it.")],
+    name: Annotated[
+        str,
+        Option(
+            "--name", metavar="NAME", parser=argument_text, help="The site's name, as reports will show it."
+        ),
+    ],
     out: Annotated[Path, Option(metavar="REQUEST", help="The file to send to the coordinator.")],
     address: Annotated[
         str | None, Option(metavar="HOST:PORT", help="For adfed: where peers reach this site.")
@@ -100,7 +105,7 @@ def recover(
         if not (yes or typer.confirm("Recover?")):
             raise FedsurvError("nothing was changed")
 
-    epsilon, delta = restoring.recover(Home(home), decider(by and argument_text(by)), confirm)
+    epsilon, delta = restoring.recover(Home(home), decider(by), confirm)
     print(
         f"Charged the forgotten epsilon {epsilon:g} and delta {delta:g}, and withdrew every approval. Check "
         "policy.toml, which is the backup's too. This site no longer knows the patients of its runs since "

@@ -50,6 +50,13 @@ def test_check_counts_a_good_table(study_file, table_file):
     assert "400  Patients" in cli("fedsurv-site", "check", study_file, table_file).out
 
 
+@pytest.mark.parametrize("section", ["method", "analyses.main"])
+def test_check_refuses_a_contrast_of_an_unknown_term(study_file, table_file, section):
+    study = study_file.read_text().replace('"syndsurv"', '"cox"')
+    study_file.write_text(f'{study}[{section}.contrasts]\ntypo = {{ "stage=IV" = 1 }}\n')
+    assert "names 'stage=IV'" in cli("fedsurv-site", "check", study_file, table_file, status=2).err
+
+
 def test_incomplete_rows_are_counted_and_late_ones_censored(tmp_path):
     rows = "50,1,I,0,0,dead\n51,,I,0,5,dead\n52,1,I,0,,dead\n53,1,III,1.0,3500,dead\n"
     intake = read(tmp_path, HEADER + rows)

@@ -398,6 +398,9 @@ def test_accents_work_in_an_ascii_locale(tmp_path):
     draft = succeed("fedsurv", "init", table, "--time", "Überleben", "--event", "status", env=ascii_only)
     assert 'name = "Zürich"' in draft.stdout
     assert 'time = "Überleben"' in draft.stdout
+    request = tmp_path / "request.json"
+    succeed("fedsurv-site", "init", tmp_path / "home", "--name", "Zürich", "--out", request, env=ascii_only)
+    assert '"name": "Zürich"' in request.read_text()
 
 
 def test_dates_in_both_orders_are_said_to_conflict(read):
