@@ -49,14 +49,14 @@ def approve(
 
     def review() -> tuple[Sections, Charge | None]:
         home.require_allowed(plan, rows.training.patients)
+        stored = None
         if plan.upload:
             stored, cost = _price(home, plan, rows.training, redraw)
         elif plan.joint:
-            stored, cost = None, f"{_afford(home, plan)} It is charged when this site's first share leaves."
+            cost = f"{_afford(home, plan)} It is charged when this site's first share leaves."
         else:
-            stored, cost = (
-                None,
-                "it cannot be counted for exact sums. So the budget is not charged, and does not limit them.",
+            cost = (
+                "it cannot be counted for exact sums. So the budget is not charged, and does not limit them."
             )
         return summarise(home, plan, intake, rows, cost, allow_small_change), stored
 

@@ -32,9 +32,8 @@ def marginal_logits(survival: Floats, patients: int) -> Floats:
     """Return the logits (intervals + 1,) of a curve (intervals,), smoothed so that no mass is zero."""
     masses = -np.diff(survival, prepend=1, append=0)
     logits = np.log(masses + 1 / patients / len(masses))
-    return np.asarray(logits - logits.mean()).round(
-        6
-    )  # the last bits of a logarithm differ between processors
+    # The last bits of a logarithm differ between processors.
+    return np.asarray(logits - logits.mean()).round(6)
 
 
 def curves_of(logits: Floats, edges: Floats) -> GridCurves:

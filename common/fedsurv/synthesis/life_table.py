@@ -116,9 +116,9 @@ class LifeTable:
         """Return a time and an event flag for each cell of the ``refined`` table, both (1, cells)."""
         parts = np.arange(INTERVALS * PARTS)
         places = np.concatenate([parts + 0.5, parts + self.refined().timing, [len(parts)]]) / PARTS
-        return np.interp(places, np.arange(len(edges)), edges)[None], np.arange(len(places))[None] < len(
-            parts
-        )
+        time = np.interp(places, np.arange(len(edges)), edges)
+        event = np.arange(len(places)) < len(parts)
+        return time[None], event[None]
 
     def _power(self) -> Floats:
         return self.timing / (1 - self.timing)
