@@ -21,6 +21,7 @@ LOADED_ONCE = [
     "fedsurv_client.peer.peer",
     "fedsurv_client.answering.service",
     "fedsurv_server.deployment",
+    "fedsurv.report.page",
 ]
 
 

@@ -1,4 +1,4 @@
-"""Studies from Python. Each keyword is an option of the command of the same name, in docs/commands.md.
+"""Studies from Python. The commands of the same names call these, and docs/commands.md has their options.
 
 Imports are within the functions, so that `fedsurv --help` stays quick.
 """
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedsurv.errors import InputError
-from fedsurv_server.keywords import checks_keywords
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +23,6 @@ AnyStudy = AnyPath | dict[str, Any]  # a file, or its keys
 Writer = Callable[[Path], None]  # into a folder
 
 
-@checks_keywords
 def simulate(
     study: AnyStudy,
     table: "AnyPath | pd.DataFrame",
@@ -71,7 +69,6 @@ def simulate(
     return _results_in(out, write)
 
 
-@checks_keywords
 def compare(
     study: AnyStudy,
     table: "AnyPath | pd.DataFrame",
@@ -107,7 +104,6 @@ def compare(
     return _results_in(out, write)
 
 
-@checks_keywords
 def run(
     federation: AnyPath,
     study: AnyStudy,

@@ -19,6 +19,7 @@ from consortium import method
 from fedsurv.link.greeting import GREET, Notice
 from fedsurv.link.listener import LinkGrid
 from fedsurv_client.home import pulse
+from fedsurv_client.home.home import Home
 from fedsurv_server.federation import certificates
 from fedsurv_server.federation.desk import Desk
 from fedsurv_server.federation.registry import Federation
@@ -243,6 +244,18 @@ def test_a_backup_that_lacks_only_an_offer_is_no_alarm(consortium, tmp_path):
     shutil.rmtree(home)
     shutil.copytree(tmp_path / "backup", home)
     doctor(consortium, status=0)
+
+
+def test_a_backup_that_lacks_an_approval_is_noticed_though_an_offer_followed(consortium, tmp_path):
+    home = consortium.homes["site0"]
+    shutil.copytree(home, tmp_path / "backup")
+    consortium.approve_at("site0", consortium.new_file(STUDY))
+    Home(home).log.append("offered")
+    with listening(consortium):
+        doctor(consortium, status=0)
+        shutil.rmtree(home)
+        shutil.copytree(tmp_path / "backup", home)
+        assert "`fedsurv-site recover`" in doctor(consortium)
 
 
 def test_a_position_that_the_site_never_signed_blocks_nothing(consortium):

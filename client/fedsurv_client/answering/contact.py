@@ -19,8 +19,6 @@ from fedsurv_client.home.home import Home
 from fedsurv_client.home.restoring import compare_with, require_up_to_date, signed_position
 
 LARGEST_CLOCK_ERROR_SECONDS = 300
-# A backup that lacks only such entries is as good as the home.
-HARMLESS_TO_FORGET = ("created", "joined", "offered", "declined", "request", "refusal", "fetched")
 
 
 class Route:
@@ -66,9 +64,7 @@ class Contact:
         # A home that is behind, or whose log is damaged, must not replace the evidence of that.
         with suppress(FedsurvError):
             require_up_to_date(self._home)
-            since = self._home.log.entries(self._handed_over)
-            if any(entry["event"] not in HARMLESS_TO_FORGET for entry in since):
-                position = signed_position(self._home)
+            position = signed_position(self._home, self._handed_over)
         notice = self._greet(Greeting(position=position, holdup=holdup, known_offer=self.known_offer))
         if position:
             self._note(position.position)

@@ -9,7 +9,7 @@ import json
 import os
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
@@ -124,9 +124,14 @@ class AuditLog:
                 yield self._parsed(line)
             time.sleep(FOLLOW_SECONDS)
 
-    def entries(self, after: End = START) -> Iterator[Entry]:
+    def entries(self) -> Iterator[Entry]:
         """Raises ``LogDamaged`` where the chain breaks."""
-        return map(self._parsed, self._walk(after))
+        return map(self._parsed, self._walk(START))
+
+    def end_of_last(self, after: End, *, but: Collection[str]) -> End | None:
+        """Where its last entry ends, leaving out those events. None if it has no other ``after`` that end."""
+        others = (line for line in self._walk(after) if self._parsed(line).get("event") not in but)
+        return next((line.end for line in deque(others, maxlen=1)), None)
 
     def charges(self) -> set[str]:
         """The ids that it mentions. Few lines have one, and parsing the others would take long."""

@@ -15,11 +15,14 @@ from fedsurv.link.keys import read_key
 from fedsurv.link.roster import sign
 from fedsurv.schema import Schema
 from fedsurv_client.home.approvals import Approvals
+from fedsurv_client.home.audit_log import End
 from fedsurv_client.home.home import LINK_KEY, Home
 from fedsurv_client.home.ledger import Ledger, spent
 from fedsurv_client.home.records import read_record
 
 FILE = "restored.json"
+# A backup that lacks only such entries is as good as the home.
+HARMLESS_TO_FORGET = ("created", "joined", "offered", "declined", "request", "refusal", "fetched")
 
 
 class _Gap(Schema):
@@ -38,9 +41,11 @@ class Restored(FedsurvError):
         )
 
 
-def signed_position(home: Home) -> SignedPosition:
+def signed_position(home: Home, handed_over: End) -> SignedPosition | None:
+    """At the last entry that must not be forgotten, unless the coordinator holds that one already."""
     with home.lock:
-        end = home.log.end()
+        if not (end := home.log.end_of_last(handed_over, but=HARMLESS_TO_FORGET)):
+            return None
         epsilon, delta = spent(Ledger(home).readable()[0])
     position = Position(
         time=datetime.now(UTC),

@@ -11,11 +11,11 @@ from typing import Any
 from flwr.app import RecordDict
 
 from fedsurv.link import wire
-from fedsurv.privacy.fixed_point import NUMBER_BYTES
 from fedsurv.protocol.messages import Hello, Opening, Share, Total, content_of, request_content
 from fedsurv.protocol.peers import Ask, Shared, adder_of
 from fedsurv.protocol.query import Disclosure, Handshake
 from fedsurv.protocol.replica import Replica
+from fedsurv.study.limits import NUMBER_BYTES
 
 
 @dataclass

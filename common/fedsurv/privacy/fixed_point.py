@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedsurv.arrays import Bools, Floats, Ints
+from fedsurv.study.limits import NUMBER_BYTES
 
 Digits = NDArray[np.uint32]
 
-DIGITS = 4
+DIGITS = NUMBER_BYTES // 4
 BASE = 2**32
-NUMBER_BYTES = 4 * DIGITS
 # Thousands of sites can add values this large without wrapping around.
 LARGEST = 2.0**50
 

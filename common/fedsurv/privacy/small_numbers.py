@@ -128,10 +128,6 @@ class Shown:
     def is_exact(self) -> bool:
         return self.least == self.greatest
 
-    @property
-    def middle(self) -> float:
-        return (self.least + self.greatest) / 2
-
     def text(self, pattern: str = "d") -> str:
         if self.is_exact:
             return format(self.least, pattern)

@@ -12,8 +12,9 @@ from collections.abc import Iterable
 import numpy as np
 from cryptography.hazmat.primitives.keywrap import InvalidUnwrap, aes_key_unwrap, aes_key_wrap
 
-from fedsurv.privacy.fixed_point import NUMBER_BYTES, Digits, from_bytes, is_negative
+from fedsurv.privacy.fixed_point import Digits, from_bytes, is_negative
 from fedsurv.privacy.pairwise import KEY_BYTES, PairwiseSecrets, derive_key, stream
+from fedsurv.study.limits import NUMBER_BYTES
 
 PRIME = 2**130 - 5
 # A tag travels as two numbers, each narrow enough that the sum over all sites cannot wrap around.

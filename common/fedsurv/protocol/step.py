@@ -16,11 +16,12 @@ import numpy as np
 
 from fedsurv.arrays import Floats
 from fedsurv.privacy import fixed_point
-from fedsurv.privacy.fixed_point import DIGITS, NUMBER_BYTES, Digits
+from fedsurv.privacy.fixed_point import DIGITS, Digits
 from fedsurv.privacy.tags import TAG_NUMBERS
 from fedsurv.protocol.layout import flatten, narrow_places, unflatten
 from fedsurv.protocol.query import Query, require
 from fedsurv.protocol.site import Site
+from fedsurv.study.limits import NUMBER_BYTES
 
 ZERO = np.zeros((1, DIGITS), dtype=np.uint32)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fedsurv.analyses.assessment import Assessment
-from fedsurv.analyses.assessment.groups import GroupCurve, axis_ticks
+from fedsurv.analyses.assessment.groups import GroupCurve, axis_ticks, never_rising
 from fedsurv.analyses.assessment.performance import Performance
 from fedsurv.design.terms import labels_of
 from fedsurv.models.importance import permutation_importance
@@ -202,10 +202,8 @@ def _at_risk(assessment: Assessment) -> pd.DataFrame:
             ticks
         )
         about = np.where(points.about.isna(), own.under_ticks, points.about)
-        if not assessment.census.study.outcome.entry:  # rounding must not make it rise
-            about = np.minimum.accumulate(
-                np.fmax(about, np.fmax.accumulate(points.exact.to_numpy()[::-1])[::-1])
-            )
+        if not assessment.census.study.outcome.entry:
+            about = never_rising(about, points.exact.to_numpy())
         counts = {"at_risk": points.exact.astype("Int64").array, "about_at_risk": about.astype(int)}
         frames.append(pd.DataFrame({"covariate": column, "level": level, "time": ticks, **counts}))
     return pd.concat(frames, ignore_index=True)

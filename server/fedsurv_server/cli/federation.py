@@ -6,12 +6,13 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from fedsurv.command import argument_text
 from fedsurv.errors import InputError
 from fedsurv_server.cli.options import FederationArgument, ListenOption
 
 app = Typer(help="Enrol the sites that may connect.", no_args_is_help=True)
 
-NameArgument = Annotated[str, Argument(metavar="NAME", help="A site's name.")]
+NameArgument = Annotated[str, Argument(metavar="NAME", help="A site's name.", callback=argument_text)]
 DaysOption = Annotated[int, Option(min=1, max=3650, help="How long the certificate lasts.")]
 DEFAULT_DAYS = 730
 

@@ -13,6 +13,7 @@ from fedsurv.command import (
     TableArgument,
     argument_text,
 )
+from fedsurv_server import api
 from fedsurv_server.cli.options import OutOption, SeedOption
 
 app = Typer()
@@ -86,21 +87,27 @@ def simulate(
     ] = None,
 ) -> None:
     """Rehearse a study on one table, beside pooled and isolated training."""
-    from fedsurv.output.folder import check_unused, write_output
     from fedsurv.output.terminal import printing
-    from fedsurv.results.rehearsal import SplitOptions
-    from fedsurv.study import load_study
-    from fedsurv.tables.expression import Source
-    from fedsurv_server.simulation.simulate import simulate_source
 
-    options = SplitOptions(
-        sites, site_column, test_fraction, split_column, repeats, seed, network, leave_site_out
-    )
-    study = load_study(study_file, overrides)
-    check_unused(out)
     with printing(out) as progress:
-        results = simulate_source(study, Source(table, matrix, mapping), options, policy, progress)
-        write_output(out, results, progress)
+        api.simulate(
+            study_file,
+            table,
+            out,
+            sites=sites,
+            site_column=site_column,
+            overrides=overrides,
+            test_fraction=test_fraction,
+            split_column=split_column,
+            matrix=matrix,
+            mapping=mapping,
+            leave_site_out=leave_site_out,
+            repeats=repeats,
+            seed=seed,
+            network=network,
+            policy=policy,
+            progress=progress,
+        )
 
 
 @app.command(rich_help_panel=PANEL)
@@ -121,18 +128,21 @@ def compare(
     ] = None,
 ) -> None:
     """Compare models on one table, and say whether any beats Cox."""
-    from fedsurv.output.folder import check_unused
     from fedsurv.output.terminal import print_comparison
     from fedsurv.progress import progress_bars
-    from fedsurv.results.rehearsal import SplitOptions
-    from fedsurv.tables.expression import Source
-    from fedsurv_server.comparison import output, trials
 
-    study = trials.load_for_comparison(study_file, overrides or [])
-    chosen = trials.choose_models(models)
-    options = SplitOptions(sites=1, test_fraction=test_fraction, repeats=repeats, seed=seed)
-    check_unused(out)
     with progress_bars() as progress:
-        comparison = trials.compare(study, Source(table, mapping=mapping), chosen, options, jobs, progress)
-        output.write_comparison(out, comparison)
+        api.compare(
+            study_file,
+            table,
+            out,
+            models=models,
+            repeats=repeats,
+            test_fraction=test_fraction,
+            overrides=overrides,
+            seed=seed,
+            mapping=mapping,
+            jobs=jobs,
+            progress=progress,
+        )
     print_comparison(out)

@@ -5,7 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from fedsurv.command import SetOption, StudyArgument
+from fedsurv.command import (
+    SetOption,
+    StudyArgument,
+)
+from fedsurv_server import api
 from fedsurv_server.api import DAY
 from fedsurv_server.cli.options import FederationArgument, ListenOption, ModelArgument, OutOption, SeedOption
 
@@ -15,7 +19,10 @@ ResumeOption = Annotated[
     bool, Option("--resume", help="Go on with the run in the output folder, if there is one.")
 ]
 DeadlineOption = Annotated[
-    float, Option(metavar="SECONDS", help="How long to wait for approval, and for each reply.")
+    float,
+    Option(
+        min=1, max=365 * DAY, metavar="SECONDS", help="How long to wait for approval, and for each reply."
+    ),
 ]
 
 
@@ -31,18 +38,20 @@ def run(
     seed: SeedOption = 0,
 ) -> None:
     """Run a study with the enrolled sites."""
-    from fedsurv.coordination.job import Job
     from fedsurv.output.terminal import printing
-    from fedsurv.protocol.plan import Plan
-    from fedsurv.study import load_study
-    from fedsurv_server.deployment import deploy
-    from fedsurv_server.federation.registry import Federation
 
-    federation = Federation(folder)
-    plan = Plan(study=load_study(study_file, overrides))
     with printing(out) as progress:
-        job = Job(plan, federation.roster.names, seed, progress, deadline=deadline)
-        deploy(federation, job, out, listen, resume=resume)
+        api.run(
+            folder,
+            study_file,
+            out,
+            resume=resume,
+            deadline=deadline,
+            listen=listen,
+            overrides=overrides,
+            seed=seed,
+            progress=progress,
+        )
 
 
 @app.command(rich_help_panel=PANEL)

@@ -200,9 +200,14 @@ def _finished(
     followed = _followed(census, table, cuts)
     about = np.where(followed > 1e-6, np.maximum(rounded(followed, census.floor), census.floor), 0)
     about = np.where(np.isnan(at_risk), about, at_risk)
-    if not len(table.entered):  # rounding must not make it rise
-        about = np.minimum.accumulate(np.fmax(about, np.fmax.accumulate(at_risk[::-1])[::-1]))
+    if not len(table.entered):
+        about = never_rising(about, at_risk)
     return GroupCurve(curve, at_risk, about, _under_ticks(census, estimate))
+
+
+def never_rising(about: Floats, exact: Floats) -> Floats:
+    """Rounded numbers at risk, kept in order with each other and with the ``exact`` ones that are not NaN."""
+    return np.asarray(np.minimum.accumulate(np.fmax(about, np.fmax.accumulate(exact[::-1])[::-1])))
 
 
 def axis_ticks(outcome: Outcome) -> Floats:
