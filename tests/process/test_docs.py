@@ -21,11 +21,11 @@ from fedsurv.tables.mapping import Mapping
 from fedsurv_client.cli import app as site_app
 from fedsurv_client.home.policy import Policy
 from fedsurv_server.cli import app as server_app
-from genes import expression_study, samples
+from genes import GENES, PLANTED, expression_study, samples
 from processes import Process, cli
 from support import ROOT, blocks, free_port
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "deploy/flower-app/README.md"]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "deploy/flower-app/README.md"])
 SITES = ("North", "South", "West")
 
 
@@ -164,12 +164,13 @@ def test_both_guides_lead_to_a_validated_model(reader, tmp_path):
     )
 
 
-def test_the_adfed_page_leads_to_one_model_at_every_peer(reader, tmp_path):
+def test_the_pages_on_adfed_and_genes_lead_to_one_model_at_every_peer(reader, tmp_path):
     enroller, peers = reader("docs/coordinator-guide.md", tmp_path), []
     for number, name in enumerate(SITES):
         (folder := tmp_path / name).mkdir()
         outcome = expression_study(folder).partition("[expression]")[0]
-        (folder / "study.toml").write_text(outcome + "".join(blocks("docs/adfed.md", "toml")))
+        tables = blocks("docs/gene-expression.md", "toml") + blocks("docs/adfed.md", "toml")
+        (folder / "study.toml").write_text(outcome + "".join(tables))
         samples(300)[number::3].to_csv(folder / "patients.csv", index=False)
         peers.append(reader("docs/adfed.md", folder, name, f"localhost:{free_port()}"))
     enroller.skip()
@@ -181,6 +182,17 @@ def test_the_adfed_page_leads_to_one_model_at_every_peer(reader, tmp_path):
         assert not list(peer.folder.glob("home/cohorts/*"))
         assert peer.finished
     assert len({(peer.folder / "results/genes.csv").read_text() for peer in peers}) == 1
+
+    folder = peers[0].folder
+    table = pd.read_csv(folder / "patients.csv")
+    table.set_index("id")[GENES].T.to_csv(folder / "expression.csv")
+    table.drop(columns=GENES).to_csv(folder / "patients.csv", index=False)
+    (folder / "sets.gmt").write_text("\t".join(["planted", "", *PLANTED]))
+    user = reader("docs/gene-expression.md", folder)
+    user.next_block()
+    user.next_block()
+    assert user.finished
+    assert pd.read_csv(folder / "enrichment.csv").gene_set.tolist() == ["planted"]
 
 
 def test_the_example_study_and_mapping_fit_the_demo_table(tmp_path):
@@ -201,7 +213,8 @@ def test_the_example_study_and_mapping_fit_the_demo_table(tmp_path):
 @pytest.mark.parametrize(
     ("page", "schemas"),
     [
-        ("study-file.md", [Study, About, Outcome, Numeric, Expression, *METHODS.values()]),
+        ("study-file.md", [Study, About, Outcome, Numeric, *METHODS.values()]),
+        ("gene-expression.md", [Expression]),
         ("site-guide.md", [Policy]),
         ("tables.md", [Mapping]),
     ],
