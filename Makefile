@@ -34,9 +34,10 @@ sbom: $(VENV)/installed
 		--output-file build/sbom.json
 	rm -r build/environment
 
-# One thread per process, since all parties share this machine. ONLY="cox delay" picks some rows.
+# One thread per process, since all parties share this machine. ONLY="cox delay" picks some rows,
+# and DATA is the folder with the cohorts.
 bench: $(VENV)/installed-for-tests
-	OMP_NUM_THREADS=1 PYTHONPATH=benchmarks:tests $(BIN)/python -m speed $(ONLY)
+	DATA=$(DATA) OMP_NUM_THREADS=1 PYTHONPATH=benchmarks:tests $(BIN)/python -m speed $(ONLY)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

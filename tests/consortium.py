@@ -1,6 +1,7 @@
 """A coordinator and its sites, set up through the commands and run as real processes."""
 
 import json
+import os
 
 from fedsurv_client.home.policy import Policy
 from processes import Process, cli
@@ -36,9 +37,10 @@ class Consortium:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
         for process in self._processes:
-            print(f"A process with status {process.poll()} said:", process.output[-3000:], sep="\n")
+            if failure or "PYTEST_CURRENT_TEST" in os.environ:
+                print(f"A process with status {process.poll()} said:", process.output[-3000:], sep="\n")
             process.kill()
             process.wait()
 

@@ -1,11 +1,11 @@
-"""``make bench``: print the table of docs/results.md, and fail if a target is missed. Linux only."""
+"""``make bench``: print the speeds of docs/results.md beside their targets, and fail if one is missed. Linux only."""
 
 import argparse
 import sys
 import tempfile
 from pathlib import Path
 
-from speed import cox, deephit, footprint, growth, link, reader
+from speed import cox, deephit, footprint, growth, interfaces, link, long_log, reader, traffic, wide
 
 GROUPS = {
     "superlink": link.against_superlink,
@@ -18,6 +18,11 @@ GROUPS = {
     "deephit": deephit.against_pycox,
     "reader": reader.against_pandas,
     "growth": growth.at_ten_times_the_rows,
+    "analyses": growth.of_each_analysis,
+    "wide": wide.many_terms,
+    "log": long_log.after_many_entries,
+    "traffic": traffic.on_gbsg,
+    "interfaces": interfaces.by_command_and_api,
     "help": footprint.help_time,
     "site": footprint.syndsurv_site,
 }

@@ -16,17 +16,16 @@ from fedsurv.study import load_study
 from fedsurv_server.app import run_job
 from fedsurv_server.deployment import open_to_run
 from fedsurv_server.federation.registry import Federation
-from speed.generated import LEVELS, NUMBERS, study_text, wide_patients
+from speed import generated
 from speed.measure import Row, duration
 from support import wait_until
 
 SITES, RUNS = 8, 5
-TEN = [*NUMBERS[:6], *LEVELS[:4]]
 R_STARTS_IN = 3.0  # seconds, at most
 
 
 def exact(folder: Path) -> Iterator[Row]:
-    ours, coef = _on_the_link(folder, wide_patients(100_000), study_text("cox"))
+    ours, coef = _on_the_link(folder, *generated.FEATURES["exact Cox"](100_000))
     theirs, *expected = _in_r(folder, "coxph", RUNS)
     np.testing.assert_allclose(coef, expected, atol=1e-8)
     bare = _in_r(folder, "coxph.fit", RUNS)[0]
@@ -35,11 +34,7 @@ def exact(folder: Path) -> Iterator[Row]:
 
 
 def fine_gray(folder: Path) -> Iterator[Row]:
-    frame = wide_patients(20_000)[[*TEN, "time", "status"]]
-    frame["status"] *= 1 + (np.random.default_rng(1).random(len(frame)) < 0.3)
-    frame["time"] += 1  # finegray takes no time of zero
-    text = study_text("cox", TEN).replace("censored_values", "competing_values = [2]\ncensored_values")
-    ours, coef = _on_the_link(folder, frame, text + 'hazard = "subdistribution"\n')
+    ours, coef = _on_the_link(folder, *generated.fine_gray(20_000))
     theirs, *expected = _in_r(folder, "finegray", 1)
     np.testing.assert_allclose(coef, expected, atol=1e-6)
     against = f"`finegray` with `coxph`: {duration(theirs)}. `crr`: "
@@ -52,13 +47,7 @@ def fine_gray(folder: Path) -> Iterator[Row]:
 
 
 def imputation(folder: Path) -> Iterator[Row]:
-    frame = wide_patients(20_000)[[*TEN, "time", "status"]]
-    random = np.random.default_rng(1)
-    for column in (*NUMBERS[:2], LEVELS[0]):
-        frame[column] = frame[column].mask(random.random(len(frame)) < 0.2)
-    ours, coef = _on_the_link(
-        folder, frame, 'missing = "multiple"\nimputations = 20\n' + study_text("cox", TEN)
-    )
+    ours, coef = _on_the_link(folder, *generated.imputation(20_000))
     theirs, *expected = _in_r(folder, "mice", 1)
     np.testing.assert_allclose(coef, expected, atol=0.02)
     yield _row(
@@ -67,10 +56,7 @@ def imputation(folder: Path) -> Iterator[Row]:
 
 
 def treatment(folder: Path) -> Iterator[Row]:
-    frame = wide_patients(100_000)[[*TEN, "time", "status"]]
-    others = " + ".join(column for column in TEN if column != "c0")
-    text = study_text("cox", TEN) + f'formula = "c0"\ntreatment = "c0"\npropensity = "{others}"\n'
-    ours, coef = _on_the_link(folder, frame, text)
+    ours, coef = _on_the_link(folder, *generated.weighted(100_000))
     theirs, *expected = _in_r(folder, "weights", 3)
     np.testing.assert_allclose(coef, expected, atol=1e-6)
     against = f"`glm`, `coxph` and `survfit`, with robust errors: {duration(theirs)}"

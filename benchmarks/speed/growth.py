@@ -21,10 +21,11 @@ from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.expression import Source
 from fedsurv.tables.intake import read_cohort
 from fedsurv_server.simulation.simulate import federate
-from speed.generated import study_text, wide_patients
+from speed.generated import ANALYSES, study_text, wide_patients
 from speed.measure import MB, Row, duration
 
 SIZES = (10_000, 100_000, 1_000_000)
+ANALYSIS_SIZES = (20_000, 200_000)
 SITES, RUNS, SAMPLE_SECONDS, MOST = 8, 2, 2.0, 12
 
 Work = Callable[[], object]
@@ -50,7 +51,7 @@ def _metrics_of_crossing_curves(study: Study, table: Path) -> Work:
 
 def _whole_run(study: Study, table: Path) -> Work:
     cohort = _cohort(table)
-    sites = {str(site): cohort[np.arange(site, len(cohort), SITES)] for site in range(SITES)}
+    sites = {str(site): cohort[cohort.place_of_patient % SITES == site] for site in range(SITES)}
     return lambda: federate(study, sites, 0)
 
 
@@ -86,6 +87,25 @@ def at_ten_times_the_rows(folder: Path) -> Iterator[Row]:
                 f"Worst step: {worst[0]:.1f} times the time, {worst[1]:.1f} the memory",
                 f"At most {MOST} times",
                 max(worst) <= MOST,
+            )
+
+
+def of_each_analysis(folder: Path) -> Iterator[Row]:
+    tables = [folder / f"{size}.csv" for size in ANALYSIS_SIZES]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for name, make in ANALYSES.items():
+            for size, table in zip(ANALYSIS_SIZES, tables, strict=True):
+                frame, text = make(size)
+                frame.to_csv(table, index=False)
+            (folder / "study.toml").write_text(text)
+            (short, little), (seconds, memory) = pool.map(_measure, itertools.repeat("Exact Cox"), tables)
+            yield Row(
+                f"A run with {name}, {ANALYSIS_SIZES[1]:,} rows",
+                f"{duration(seconds)}, {memory / MB:,.0f} MB",
+                f"A tenth: {duration(short)}. {seconds / short:.1f} times the time, {memory / little:.1f} "
+                "the memory",
+                f"At most {MOST} times",
+                max(seconds / short, memory / little) <= MOST,
             )
 
 

@@ -99,14 +99,20 @@ def _sites(consortium: Consortium, proxy: str | None) -> Iterator[None]:
 def _on_the_link(
     folder: Path, sites: int, rounds: int, model: str = "cox", round_trip: float | None = None
 ) -> tuple[float, int]:
+    with _consortium(folder, sites) as consortium:
+        return round_on_the_link(consortium, rounds, model, round_trip)
+
+
+def round_on_the_link(
+    consortium: Consortium, rounds: int, model: str = "cox", round_trip: float | None = None
+) -> tuple[float, int]:
     """Seconds per round, and the coordinator's peak memory up to the end of its report."""
     with (
-        _consortium(folder, sites) as consortium,
         nullcontext() if round_trip is None else Relay(consortium.port, round_trip) as relay,
         ExitStack() as running,
     ):
         study = consortium.approve(method("fedavg", rounds=rounds, model=model))
-        out = folder / "out"
+        out = consortium.new_file()
         peaks = []
         running.enter_context(_sites(consortium, relay.url if relay else None))
 

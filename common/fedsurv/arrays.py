@@ -9,6 +9,8 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Weights = dict[str, Floats]
 Shapes = dict[str, tuple[int, ...]]
+# As the metadata of a reply's field: a matrix of which only the upper half is sent.
+SYMMETRIC = {"symmetric": True}
 
 # Many passes over this many rows stay in the processor's cache, and so take time in proportion to the rows.
 BLOCK_ROWS = 2**14

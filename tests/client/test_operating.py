@@ -280,7 +280,7 @@ def test_a_file_system_without_locks_leaves_no_marker(consortium, monkeypatch):
     site(consortium, "withdraw", "trial", status=2)
 
 
-def wide(name, levels=500, columns=5):
+def wide(name, levels=500, columns=6):
     covariates = "".join(f"c{at} = {{ levels = {list(range(levels))} }}\n" for at in range(columns))
     return method(name).replace("[method]", f"{covariates}\n[method]")
 
@@ -288,7 +288,7 @@ def wide(name, levels=500, columns=5):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (wide("cox"), "2,500 terms would need a reply of 381 MB"),
+        (wide("cox"), "2,999 terms would need a reply of 274 MB"),
         (wide("syndsurv"), "terms would need a reply"),
         (STUDY.replace("max_time = 3000", "max_time = 1e308"), "outcome.max_time"),
         (STUDY.replace("[0, 60]", "[-1e308, 1e308]"), "covariates.marker.range"),

@@ -108,7 +108,7 @@ def rows_of(home: Home, plan: Plan, intake: Intake) -> Rows:
 def freeze(intake: Intake, holdout: float, identities: Digests) -> Rows:
     """A row's own hash places it, so the table's order does not matter and no patient ever changes sides."""
     digests = patient_digests(intake.cohort)
-    order = np.lexsort((*identities.T, digests))
+    order = np.lexsort((*identities.T, digests, intake.cohort.time))  # most sums are quicker in order of time
     held = digests[order] < holdout * 2.0**64
     held &= not held.all()
     parts = order[~held], order[held]

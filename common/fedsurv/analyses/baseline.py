@@ -50,6 +50,10 @@ class BaselineQuery(Sum[BaselineSums]):
         )
 
     def compute(self, site: Site) -> BaselineSums:
+        """They are kept, since a site subtracts them from the total to validate the others' model."""
+        return site.frozen.cached("baseline", self, lambda: self._sums(site))
+
+    def _sums(self, site: Site) -> BaselineSums:
         sample = self.sample
         study = sample.study
         cohort = sample.rows(site).training

@@ -80,13 +80,14 @@ class Design(Schema):
 
     def matrix(self, values: Floats) -> Floats:
         """From a cohort's values to the features: (rows, width)."""
-        columns = expand(values, self.terms)
+        features = expand(values, self.terms)
         if self.clip:
-            columns = np.clip(columns, *self.clip)
-        features = (columns - self.centre) / self.scale
+            np.clip(features, *self.clip, out=features)
+        features -= self.centre
+        features /= self.scale
         if self.genes:
             features = np.hstack([features, values[:, values.shape[1] - self.genes + self.kept_genes]])
-        return np.nan_to_num(features, copy=False)
+        return features if np.isfinite(features).all() else np.nan_to_num(features, copy=False)
 
     @property
     def splits(self) -> list[float]:

@@ -11,7 +11,7 @@ from fedsurv.arrays import Bools, Floats, Ints
 from fedsurv.schema import Schema
 from fedsurv.stats.splines import natural_spline
 from fedsurv.study import Categorical, Covariate, Covariates, Numeric, Study
-from fedsurv.study.columns import Bounds, label_of
+from fedsurv.study.columns import Bounds
 from fedsurv.study.variables import Quantity
 
 Names = Sequence[str]  # for each covariate: its column, or its label
@@ -263,7 +263,7 @@ def timeless(term: Term) -> Part | Product:
 
 
 def labels_of(covariates: Covariates) -> Names:
-    return [label_of(covariates, at) for at in range(len(covariates))]
+    return [own.label or column for column, own in covariates.items()]
 
 
 def whole_values(covariate: Covariate) -> list[int]:

@@ -5,11 +5,11 @@ indexed by time. Rows are sorted once; each evaluation then takes O(n p^2) time 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedsurv.arrays import Floats, Ints
+from fedsurv.arrays import SYMMETRIC, Floats, Ints
 from fedsurv.stats.response import Response
 from fedsurv.stats.risk_sets import RiskSets, Ties, events_within, levelled, periods_between
 from fedsurv.stats.spans import by_group
@@ -21,7 +21,7 @@ class CoxSums:
 
     log_likelihood: float
     gradient: Floats  # (terms,): the sum over events of x - m, also called the score
-    information: Floats  # (terms, terms): the sum over events of V, which is minus the hessian
+    information: Floats = field(metadata=SYMMETRIC)  # (terms, terms): of V, which is minus the hessian
 
     @staticmethod
     def zeros(terms: int) -> "CoxSums":
@@ -33,15 +33,15 @@ class CoxDiagnostics:
     """At the maximum. g is each event's transformed time, as in Grambsch and Therneau (1994)."""
 
     sums: CoxSums
-    residual_products: Floats  # (terms, terms): the sum over patients of u u', for their score residuals u
     time_gradient: Floats  # (terms,): the sum over events of g (x - m)
-    time_information: Floats  # (terms, terms): of g V
-    time_squared_information: Floats  # (terms, terms): of g^2 V
+    time_information: Floats = field(metadata=SYMMETRIC)  # (terms, terms): of g V
+    time_squared_information: Floats = field(metadata=SYMMETRIC)  # (terms, terms): of g^2 V
+    # (terms, terms): the sum over patients of u u', for their score residuals u
+    residual_products: Floats = field(metadata=SYMMETRIC)
 
     @staticmethod
     def zeros(terms: int) -> "CoxDiagnostics":
-        products, information, squared = np.zeros((3, terms, terms))
-        return CoxDiagnostics(CoxSums.zeros(terms), products, np.zeros(terms), information, squared)
+        return CoxDiagnostics(CoxSums.zeros(terms), np.zeros(terms), *np.zeros((3, terms, terms)))
 
 
 @dataclass(frozen=True)
@@ -143,8 +143,7 @@ class _Stratum:
     def information(self, factor: Floats) -> Floats:
         sets = self._sets
         expected = sets.weighted(self._risk * sets.sum_while_at_risk(factor / self._at_risk))
-        of_means = (self._mean.T * (factor * sets.event_weight)) @ self._mean
-        return np.asarray((self._x.T * expected) @ self._x - of_means)
+        return _products(self._x, expected) - _products(self._mean, factor * sets.event_weight)
 
     def score_residuals(self) -> Floats:
         """Each row's weighted part in the gradient: (rows, terms) (Lin and Wei 1989)."""
@@ -154,3 +153,9 @@ class _Stratum:
         residuals *= self._risk[:, None]
         residuals[sets.cases] += self._x[sets.cases] - sets.mean_tied(self._mean)
         return sets.weighted(residuals)
+
+
+def _products(x: Floats, weight: Floats) -> Floats:
+    """x' diag(weight) x, for weights of zero or more. BLAS halves its work for a matrix times itself."""
+    scaled = x * np.sqrt(np.maximum(weight, 0))[:, None]
+    return np.asarray(scaled.T @ scaled)

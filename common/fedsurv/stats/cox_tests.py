@@ -96,7 +96,7 @@ def infer(
     eliminations = [eliminate(at.sums.information, estimable) for _, at in maxima]
     separated |= estimable & ~np.all([each.kept for each in eliminations], axis=0)  # no information is left
     finite = estimable & ~separated
-    variance = np.array([each.solve(np.eye(len(estimable))) for each in eliminations])
+    variance = np.array([each.inverse() for each in eliminations])
     sandwich = variance @ np.array([at.residual_products for _, at in maxima]) @ variance
     coef = np.array([newton.coef for newton, _ in maxima])
     df = int(estimable.sum())
@@ -124,7 +124,7 @@ def _proportionality(at_maxima: list[CoxDiagnostics], used: Bools, effects: Sequ
     """
     scores = []
     for at in at_maxima:
-        explained = at.time_information @ eliminate(at.sums.information, used).solve(at.time_information)
+        explained = at.time_information @ eliminate(at.sums.information, used).inverse() @ at.time_information
         scores.append((at.time_gradient, at.time_squared_information - explained))
 
     def test(terms: Bools) -> ChiSquare:

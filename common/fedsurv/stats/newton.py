@@ -1,5 +1,7 @@
 """Maximising the partial likelihood from its sums, wherever they are worked out."""
 
+import functools
+
 import numpy as np
 
 from fedsurv.arrays import Bools, Floats
@@ -15,6 +17,10 @@ SMALLEST_INFORMATION = 1e-9
 SMALLEST_PIVOT = 1e-15
 SMALLEST_SHARE = 1e-8  # of the information, below which a difference of two sums is rounding error
 LARGEST_STEP = 10.0  # per standard deviation of a feature
+# Under separation each step gains 1 / e of the last, and twenty would be needed. Longer ones save half.
+HASTE = 4.0
+REPEATED = 0.1
+NEAR_GAIN = 1.0
 
 
 class Newton:
@@ -35,6 +41,7 @@ class Newton:
         self._best_coef = self.coef
         self._best_objective = -np.inf
         self._step = self.coef
+        self._full_step = self.coef  # the last, before it was lengthened or halved
 
     @property
     def finished(self) -> bool:
@@ -45,13 +52,16 @@ class Newton:
         if self.evaluations == 1:
             self.null_log_likelihood = sums.log_likelihood
             smallest = SMALLEST_INFORMATION * np.maximum(self._events, np.diag(sums.information))
-            self.estimable = Elimination(self._penalised_information(sums), smallest).kept
+            self.estimable = _elimination(self._penalised_information(sums), smallest).kept
         objective = sums.log_likelihood - self.penalty / 2 * dot(self.coef, self.coef)
         if objective >= self._best_objective - 1e-12 * abs(self._best_objective):
             self._best_coef = self.coef
             self._best_objective = objective
-            self._step = self.step_from(sums)
-            self.converged = dot(self._step, sums.gradient - self.penalty * self.coef) < SMALLEST_GAIN
+            step = self.step_from(sums)
+            gain = dot(step, sums.gradient - self.penalty * self.coef)
+            self.converged = gain < SMALLEST_GAIN
+            self._step = self._hastened(step) if SMALLEST_GAIN <= gain < NEAR_GAIN else step.copy()
+            self._full_step = step
             self._step *= LARGEST_STEP / max(LARGEST_STEP, abs(self._step).max(initial=0))
         else:
             self._step = self._step / 2
@@ -70,10 +80,26 @@ class Newton:
             others.gradient - self.penalty * self.coef
         )
 
+    def _hastened(self, step: Floats) -> Floats:
+        """Towards a maximum the steps shrink quickly. Towards infinity each is as long as the one before."""
+        is_repeated = abs(step - self._full_step) < REPEATED * abs(step)
+        return np.where(is_repeated, HASTE * step, step)
+
     def _penalised_information(self, sums: CoxSums) -> Floats:
         return sums.information + self.penalty * np.eye(len(self.coef))
 
 
 def eliminate(information: Floats, among: Bools) -> Elimination:
     smallest = SMALLEST_PIVOT * np.diag(information).max(initial=0)
-    return Elimination(information, np.where(among, smallest, np.inf))
+    return _elimination(information, np.where(among, smallest, np.inf))
+
+
+def _elimination(matrix: Floats, smallest_pivots: Floats) -> Elimination:
+    return _once(matrix.tobytes(), smallest_pivots.tobytes())
+
+
+@functools.lru_cache(maxsize=2)
+def _once(matrix: bytes, smallest_pivots: bytes) -> Elimination:
+    """In a simulation every site takes the same step, which with many terms would take most of its time."""
+    smallest = np.frombuffer(smallest_pivots)
+    return Elimination(np.frombuffer(matrix).reshape(len(smallest), len(smallest)), smallest)

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fedsurv.arrays import Floats
+from fedsurv.arrays import Bools, Floats
 
 
 def dot(first: Floats, second: Floats) -> float:
@@ -16,34 +16,43 @@ def dot(first: Floats, second: Floats) -> float:
 
 
 class Elimination:
-    """Gaussian elimination of a positive semi-definite matrix (n, n), in the order of its rows.
+    """A positive semi-definite matrix (n, n) as U' D U, with U unit upper triangular, from its upper half.
 
     A row whose pivot is not above ``smallest_pivots`` (n,) is left out, so of collinear rows the earliest
     is kept, as in R.
     """
 
     def __init__(self, matrix: Floats, smallest_pivots: Floats) -> None:
-        self._factors = factors = matrix.copy()
-        self.kept = np.zeros(len(matrix), dtype=bool)
+        self._upper = upper = np.eye(len(matrix))
+        self._pivots = pivots = np.zeros(len(matrix))
         for row in range(len(matrix)):
-            if factors[row, row] > smallest_pivots[row]:
-                self.kept[row] = True
-                later = slice(row + 1, None)
-                factors[later, row] /= factors[row, row]
-                factors[later, later] -= np.multiply.outer(factors[later, row], factors[row, later])
+            # A sum down the columns adds whole rows in turn, so it is elementwise too.
+            explained = (upper[:row, row:] * (pivots[:row] * upper[:row, row])[:, None]).sum(axis=0)
+            rest = matrix[row, row:] - explained
+            if rest[0] > smallest_pivots[row]:
+                pivots[row] = rest[0]
+                upper[row, row:] = rest / rest[0]
+
+    @property
+    def kept(self) -> Bools:
+        return self._pivots > 0
 
     def solve(self, right: Floats) -> Floats:
-        """The x with matrix @ x = right among the kept rows, and zero elsewhere: (n,) or (n, columns)."""
-        factors = self._factors
+        """The x with matrix @ x = right among the kept rows, and zero elsewhere: (n,)."""
+        upper = self._upper
         solution = right.copy()
         rows = np.flatnonzero(self.kept)
         for row in rows:
-            solution[row + 1 :] -= np.multiply.outer(factors[row + 1 :, row], solution[row])
+            solution[row + 1 :] -= upper[row, row + 1 :] * solution[row]
+        solution = np.divide(solution, self._pivots, out=np.zeros(len(right)), where=self.kept)
         for row in rows[::-1]:
-            solution[row] /= factors[row, row]
-            solution[:row] -= np.multiply.outer(factors[:row, row], solution[row])
-        solution[~self.kept] = 0
+            solution[:row] -= upper[:row, row] * solution[row]
         return solution
+
+    def inverse(self) -> Floats:
+        """Among the kept rows, and zero elsewhere. BLAS makes it, so it must decide nothing."""
+        root = np.linalg.inv(self._upper)[:, self.kept] / np.sqrt(self._pivots[self.kept])
+        return np.asarray(root @ root.T)
 
 
 def log(values: Floats) -> Floats:

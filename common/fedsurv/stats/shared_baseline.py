@@ -10,11 +10,11 @@ That is the profile likelihood of a piecewise exponential model (Holford 1980) o
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedsurv.arrays import Floats, Ints
+from fedsurv.arrays import SYMMETRIC, Floats, Ints
 from fedsurv.stats import reproducible
 from fedsurv.stats.baseline import Baseline, relative_risk
 from fedsurv.stats.cox import CoxDiagnostics, CoxSums, products_by_patient
@@ -33,7 +33,7 @@ class IntervalSums:
     events: Floats  # (intervals,)
     expected: Floats  # (intervals,): of mu. The intervals of all strata lie end to end
     first: Floats  # (intervals, terms): of mu x
-    second: Floats  # (terms, terms): of mu x x', over all intervals
+    second: Floats = field(metadata=SYMMETRIC)  # (terms, terms): of mu x x', over all intervals
 
     @staticmethod
     def zeros(intervals: int, terms: int) -> "IntervalSums":

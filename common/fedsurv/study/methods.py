@@ -327,7 +327,7 @@ class ExactCox(_Settings):
         return self.ties
 
     def largest_reply(self, columns: int, terms: int) -> int:
-        return 4 * terms**2  # the information, and three matrices for the diagnostics
+        return 2 * terms**2  # half of the information, and of three matrices for the diagnostics
 
 
 class AdFed(_Method):

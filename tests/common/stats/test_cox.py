@@ -70,12 +70,13 @@ def test_the_partial_likelihoods_gradient_matches_finite_differences(seed, ties,
 @given(st.integers(0, 2**32))
 def test_elimination_solves_among_the_rows_that_are_not_collinear(seed):
     random = np.random.default_rng(seed)
-    columns, right = random.normal(size=(30, 6)), random.normal(size=(6, 2))
+    columns, right = random.normal(size=(30, 6)), random.normal(size=6)
     columns[:, 3] = columns[:, 0] - 2 * columns[:, 1]
     matrix, kept = columns.T @ columns, np.arange(6) != 3
     elimination = Elimination(matrix, np.full(6, 1e-9))
     np.testing.assert_array_equal(elimination.kept, kept)
-    np.testing.assert_allclose(
-        elimination.solve(right)[kept], np.linalg.solve(matrix[np.ix_(kept, kept)], right[kept])
-    )
-    assert not elimination.solve(right[:, 0])[3]
+    inverse = np.zeros((6, 6))
+    inverse[np.ix_(kept, kept)] = np.linalg.inv(matrix[np.ix_(kept, kept)])
+    np.testing.assert_allclose(elimination.inverse(), inverse, atol=1e-12)
+    np.testing.assert_allclose(elimination.solve(right), inverse @ right, atol=1e-12)
+    assert not elimination.solve(right)[3]
