@@ -1,4 +1,4 @@
-"""``make bench``: print the speeds of docs/results.md beside their targets, and fail if one is missed. Linux only."""
+"""``make bench``: print each speed beside its target, and fail if one is missed. Linux only."""
 
 import argparse
 import sys

@@ -105,7 +105,7 @@ def _who_and_what(plan: Plan, intake: Intake, rows: Rows, sites: int) -> list[st
         *_covariates(study),
         *further,
         *([f"They are read through this site's mapping: {mapping}"] if mapping != "{}" else []),
-        "The patients are all those in the table that was given, but for any that are left out here:",
+        "The table that was given holds these patients:",
         *(line if line.startswith("WARNING") else f"- {line}" for line in counts),
         *([f"- {len(rows.held_out):,} Held out for validation"] if len(rows.held_out) else []),
         *(f"WARNING: {warning} This takes the other sites to be like this one." for warning in forecast),

@@ -40,7 +40,7 @@ SWING = 0.7
 # A model whose loss per patient is lower by more than this on its own patients tells who they were.
 MOST_OVERFIT = 0.1
 # Rounds end early once no standardised coefficient moves by this much.
-SETTLED = 1e-6
+SETTLED = 1e-5
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ class UploadDisclosure(Disclosure):
 
     kind = "query.upload"
     sentence = (
-        "synthetic patients, with any noisy statistics that they were drawn from, and the site's release"
+        "synthetic patients, with any noisy statistics that they were drawn from, "
+        "and the site's version of fedsurv"
     )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import expit
 
 from fedsurv.arrays import Floats, Weights
 from fedsurv.models.base import GradientLearner, LocalPlan
@@ -42,11 +41,13 @@ def linear_predictor(features: Floats, coef: Floats) -> Floats:
 def logistic_loss(response: Response, horizon: float) -> Loss:
     """The sum of w (log(1 + exp(z)) - y z), for y an event by the horizon and w its weight for censoring."""
     failed, weight = own_status(response, horizon) or (response.event, np.zeros(len(response)))
-    observed = failed[:, None]
+    cases = weight * failed
 
     def loss(log_odds: Floats) -> tuple[Floats, Floats]:
-        total = weight @ (np.logaddexp(0, log_odds) - observed * log_odds)
-        return total, weight[:, None] * (expit(log_odds) - observed)
+        # exp and log work on whole vectors, and so are several times as quick as logaddexp and expit.
+        softplus = np.maximum(log_odds, 0) + np.log(1 + np.exp(-abs(log_odds)))
+        gradient = weight[:, None] * np.exp(log_odds - softplus) - cases[:, None]
+        return weight @ softplus - cases @ log_odds, gradient
 
     return loss
 

@@ -33,15 +33,16 @@ class CoxDiagnostics:
     """At the maximum. g is each event's transformed time, as in Grambsch and Therneau (1994)."""
 
     sums: CoxSums
+    # (terms, terms): the sum over patients of u u', for their score residuals u
+    residual_products: Floats = field(metadata=SYMMETRIC)
     time_gradient: Floats  # (terms,): the sum over events of g (x - m)
     time_information: Floats = field(metadata=SYMMETRIC)  # (terms, terms): of g V
     time_squared_information: Floats = field(metadata=SYMMETRIC)  # (terms, terms): of g^2 V
-    # (terms, terms): the sum over patients of u u', for their score residuals u
-    residual_products: Floats = field(metadata=SYMMETRIC)
 
     @staticmethod
     def zeros(terms: int) -> "CoxDiagnostics":
-        return CoxDiagnostics(CoxSums.zeros(terms), np.zeros(terms), *np.zeros((3, terms, terms)))
+        products, information, squared = np.zeros((3, terms, terms))
+        return CoxDiagnostics(CoxSums.zeros(terms), products, np.zeros(terms), information, squared)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Discriminator,
     Field,
     StrictBool,
@@ -268,13 +269,21 @@ class FedAdam(Rounds):
         return super().settings_in_force() | {"server_learning_rate": self.server_rate}
 
 
+def _only_cox(model: object) -> object:
+    if model != "cox":
+        raise ValueError(
+            f"the cox method fits only cox; leave this key out, or choose a method for {model!r}"
+        )
+    return model
+
+
 class ExactCox(_Settings):
     exact = True
     takes_entry = True
     in_plans = True
 
     name: Literal["cox"]
-    model: Literal["cox"] = "cox"
+    model: Annotated[Literal["cox"], BeforeValidator(_only_cox)] = "cox"
     ridge: Penalty = 0.0
     ties: Ties = "efron"
     strata: tuple[str, ...] = ()

@@ -83,8 +83,7 @@ class Population:
         features = labeller.features(self.units)
         tables = labeller.life_tables(features, self.margins.outcomes).refined()
         shares = tables.cell_shares()
-        # Each product is made anew where it is needed. Holding them all would set a site's peak memory.
-        means = [(shares * column.scores).sum(axis=1) for column in columns]
+        means = [np.vecdot(shares, column.scores) for column in columns]
         expected = self._per_row * np.concatenate([m @ c.rows for m, c in zip(means, columns, strict=True)])
         residual = np.concatenate([column.released for column in columns]) - expected
 
@@ -136,7 +135,7 @@ class Population:
         for a, first in enumerate(columns):
             weighted = shares * first.scores
             for b, second in enumerate(columns[: a + 1]):
-                covariance = (weighted * second.scores).sum(axis=1) - means[a] * means[b]
+                covariance = np.vecdot(weighted, second.scores) - means[a] * means[b]
                 covariance += rests[a] * rests[b] + shift * levels[a] * levels[b]
                 blocks[a, b] = self._per_row * (first.rows.T * covariance) @ second.rows
                 blocks[b, a] = blocks[a, b].T

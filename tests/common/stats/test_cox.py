@@ -80,3 +80,21 @@ def test_elimination_solves_among_the_rows_that_are_not_collinear(seed):
     np.testing.assert_allclose(elimination.inverse(), inverse, atol=1e-12)
     np.testing.assert_allclose(elimination.solve(right), inverse @ right, atol=1e-12)
     assert not elimination.solve(right)[3]
+
+
+def test_separation_takes_few_steps_and_leaves_the_other_estimates_exact():
+    random = np.random.default_rng(0)
+    x, immune = random.normal(size=400), np.arange(400) < 40
+    response = Response.of(random.exponential(np.exp(-x)), ~immune)
+
+    def fitted(features, own):
+        data = CoxData([features], blocks_of(own, np.zeros(len(own), dtype=int), "efron"))
+        newton = Newton(features.shape[1], own.event.sum(), penalty=0)
+        while not newton.finished:
+            newton.advance(data.sums(newton.coef))
+        return newton
+
+    both = fitted(np.column_stack([x, immune / immune.std()]), response)
+    assert both.converged
+    assert both.evaluations < 15  # plain steps would take over twenty
+    assert both.coef[0] == pytest.approx(fitted(x[~immune, None], response[~immune]).coef[0], abs=1e-7)
