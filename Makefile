@@ -5,18 +5,24 @@ BIN := $(VENV)/bin
 # Without cached bytecode, each of the many processes of a test or benchmark compiles the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-wheel test-git test-containers bench sbom
+.PHONY: install demo test lint pytest test-wheel test-git test-containers bench sbom
 
 install: $(VENV)/installed
 
 demo: $(VENV)/installed
 	$(BIN)/fedsurv demo
 
+# The checks run beside the tests, which often wait for other processes.
 test: $(VENV)/installed-for-tests
+	$(MAKE) --jobs 2 lint pytest
+
+lint: $(VENV)/installed-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: $(VENV)/installed-for-tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 test-wheel test-git: test-%:
@@ -47,5 +53,5 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	touch $@
 
 $(VENV)/installed-for-tests: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[test]'
 	touch $@ $(VENV)/installed

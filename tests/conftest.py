@@ -1,3 +1,4 @@
+import gc
 from dataclasses import replace
 
 import numpy as np
@@ -13,10 +14,27 @@ from support import STUDY, patients
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+LONGEST_FIRST = [
+    "superlink",
+    "faults",
+    "history",
+    "peers",
+    "synthesis",
+    "docs",
+    "collusion",
+    "deployment",
+    "commands",
+    "link",
+    "plan_runs",
+    "kernels",
+]
+
 
 def pytest_collection_modifyitems(items):
-    """These mostly wait for other processes, so they start first and the rest runs beside them."""
-    items.sort(key=lambda item: item.path.stem not in ("test_superlink", "test_faults", "test_peers"))
+    """Long files start first, so that the workers end together."""
+    places = {f"test_{name}": place for place, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+    gc.freeze()  # each full collection would walk all that the libraries hold
 
 
 @pytest.fixture

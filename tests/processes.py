@@ -1,5 +1,6 @@
 """Ways to run fedsurv's two commands: in this process, as a new program, or forked."""
 
+import gc
 import io
 import multiprocessing
 import os
@@ -22,6 +23,8 @@ LOADED_ONCE = [
     "fedsurv_client.answering.service",
     "fedsurv_server.deployment",
     "fedsurv.report.page",
+    "scipy.stats",
+    "sklearn.metrics",
 ]
 
 
@@ -102,6 +105,7 @@ class Forked(_Watched):
 
 
 def _run(command, environment, output):
+    gc.freeze()  # a collection would copy every inherited page
     os.environ.clear()
     os.environ.update(environment)
     for stream in (1, 2):

@@ -19,10 +19,7 @@ ResumeOption = Annotated[
     bool, Option("--resume", help="Go on with the run in the output folder, if there is one.")
 ]
 DeadlineOption = Annotated[
-    float,
-    Option(
-        min=1, max=365 * DAY, metavar="SECONDS", help="How long to wait for approval, and for each reply."
-    ),
+    float, Option(metavar="SECONDS", help="How long to wait for approval, and for each reply.")
 ]
 
 

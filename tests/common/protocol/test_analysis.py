@@ -28,7 +28,7 @@ def test_a_typed_reply_comes_back_from_its_vector():
     values = np.arange(len(flatten(blank)), dtype=float)
     filled = unflatten(blank, values)
     assert (filled["a"][1], filled["a"][3].shape, filled["b"].sums.log_likelihood) == (0, (2, 0), 1)
-    assert filled["b"].sums.information.tolist() == [[4, 5], [6, 7]]
+    assert filled["b"].sums.information.tolist() == [[4, 5], [5, 6]]  # it is symmetric
     np.testing.assert_array_equal(flatten(filled), values)
 
 
