@@ -52,15 +52,12 @@ def damaged_records(home: Home) -> list[str]:
     approvals = Approvals(home)
     states = read_records(home.path.glob(f"{runs.FOLDER}/*/{runs.STATE_FILE}"), runs.RunState, runs.REMEDY)[1]
     live = [each for each in approvals.all() if each.rows and not approvals.ending_of(each)]
+    approved_runs = {each.run for each in approvals.all()}
     damaged: Iterable[Damaged] = (
         *approvals.damaged().values(),
         *Ledger(home).readable()[1],
         *history_damage(home),
-        *(
-            error
-            for path, error in states.items()
-            if path.parent.name in {each.run for each in approvals.all()}
-        ),
+        *(error for path, error in states.items() if path.parent.name in approved_runs),
     )
     frozen = [partial(approvals.frozen_rows, each) for each in live]
     return list(

@@ -15,8 +15,6 @@ from fedsurv.study import Study
 from fedsurv.synthesis.upload import parse_upload
 from fedsurv.version import __version__
 
-UPLOAD_FILE_MARK = '"statement"'
-
 
 class Statement(Schema):
     site: str
@@ -52,7 +50,7 @@ def read_upload_file(path: Path, study: Study, roster: Roster) -> StoredUpload:
     try:
         file = read_json(path, UploadFile)
     except InputError as error:
-        cause = str(error) if UPLOAD_FILE_MARK in read_text(path)[:100] else f"{path} is no signed upload"
+        cause = str(error) if '"statement"' in read_text(path)[:100] else f"{path} is no signed upload"
         raise InputError(
             f"{cause}. Give the whole file that `fedsurv-site export` wrote, and no preview"
         ) from error

@@ -25,7 +25,7 @@ from fedsurv.models.base import (
 from fedsurv.models.layers import trainable, weights_of
 from fedsurv.stats.response import Response
 from fedsurv.stats.risk_sets import RiskSets
-from fedsurv.stats.timegrid import kaplan_meier, place_in
+from fedsurv.stats.timegrid import place_in
 
 BATCH = 256
 VALIDATION_FOLDS = 6  # one of which is set aside to stop early
@@ -118,7 +118,7 @@ class Network(GradientLearner):
     def starting_weights(self, data: TrainingSet, seed: int) -> Weights:
         """Return where ``fit`` starts."""
         weights = self.initial_weights(data.features.shape[1], data.edges, seed)
-        return self.matching(weights, kaplan_meier(data.time, data.event, data.edges[1:]), len(data))
+        return self.matching(weights, data.response.kaplan_meier(data.edges[1:]), len(data))
 
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
         network = trainable(weights, self.defaults.get("dropout", 0.0))

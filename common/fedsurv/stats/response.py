@@ -166,6 +166,9 @@ class Response:
         rise = free * np.bincount(place, self.event[ended], len(times)) / at_risk
         return np.asarray(np.append(0.0, np.cumsum(rise))[np.searchsorted(times, at, side="right")])
 
+    def kaplan_meier(self, at: Floats) -> Floats:
+        return 1 - self.of_any_cause().incidence(at)
+
     def nelson_aalen(self) -> Floats:
         """For each row, the sum of 1 / (number at risk) over the events for which it is at risk."""
         spans = self.spans(np.sort(self.stop[self.event]))

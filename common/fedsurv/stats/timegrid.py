@@ -38,10 +38,3 @@ def merge_sparse(edges: Floats, patients: Floats, minimum: float) -> Floats:
             kept.append(edge)
             pending = 0.0
     return np.array([*kept, edges[-1]])
-
-
-def kaplan_meier(time: Floats, event: Bools, at: Floats, entry: Floats | None = None) -> Floats:
-    times, deaths = np.unique(time[event], return_counts=True)
-    entered = len(time) if entry is None else np.searchsorted(np.sort(entry), times)
-    at_risk = entered - np.searchsorted(np.sort(time), times)
-    return np.append(1.0, np.cumprod(1 - deaths / at_risk))[np.searchsorted(times, at, side="right")]

@@ -28,9 +28,11 @@ Label = Annotated[Line, Field(min_length=1, max_length=200)]
 
 
 def _check_distinct(levels: Sequence[Level]) -> None:
-    for position, level in enumerate(levels):
-        if any(level == earlier or str(level) == str(earlier) for earlier in levels[:position]):
+    seen: set[Level] = set()
+    for level in levels:
+        if not seen.isdisjoint(spellings := {level, str(level)}):
             raise ValueError(f"the code {level!r} is listed twice")
+        seen |= spellings
 
 
 class Numeric(Schema):

@@ -9,7 +9,6 @@ import pyarrow as pa
 from fedsurv.arrays import Bools, Floats
 from fedsurv.errors import InputError, some_of
 from fedsurv.stats.response import COMPETING, EVENT, Response
-from fedsurv.stats.timegrid import kaplan_meier
 from fedsurv.study import Study
 from fedsurv.tables.cells import Cells
 from fedsurv.tables.cohort import Cohort
@@ -204,7 +203,7 @@ def _why_no_row(study: Study, table: Table, tally: Tally, missing: Bools) -> str
 def _median_follow_up(cohort: Cohort) -> str:
     response = cohort.response.by_patient().of_any_cause()
     times = np.unique(response.stop)
-    past_half = times[kaplan_meier(response.stop, ~response.event, times) <= 0.5]
+    past_half = times[Response.of(response.stop, ~response.event).kaplan_meier(times) <= 0.5 + 1e-12]
     if not len(past_half):
         return "n/a"
     return f"{past_half[0]:,.4g}" if past_half[0] < 1000 else f"{past_half[0]:,.0f}"

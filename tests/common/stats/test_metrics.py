@@ -12,7 +12,6 @@ from fedsurv.stats.curves import GridCurves, ProportionalCurves
 from fedsurv.stats.metrics import antolini_c, brier, harrell_c, integrated_auc, integrated_brier, score
 from fedsurv.stats.response import Response
 from fedsurv.stats.spans import Spans
-from fedsurv.stats.timegrid import kaplan_meier
 
 EDGES = np.array([0.0, 3, 6, 12])
 seeds = st.integers(0, 2**32)
@@ -141,7 +140,9 @@ def test_kaplan_meier_matches_lifelines(seed):
     time, event, _, _ = sample(seed)
     at = np.arange(0, 12, 0.5)
     np.testing.assert_allclose(
-        kaplan_meier(time, event, at), KaplanMeierFitter().fit(time, event).predict(at), atol=1e-12
+        Response.of(time, event).kaplan_meier(at),
+        KaplanMeierFitter().fit(time, event).predict(at),
+        atol=1e-12,
     )
 
 

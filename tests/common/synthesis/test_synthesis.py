@@ -10,7 +10,7 @@ from scipy import stats
 
 from fedsurv.analyses.syndsurv import fit_synthetic
 from fedsurv.stats.metrics import antolini_c
-from fedsurv.stats.timegrid import kaplan_meier
+from fedsurv.stats.response import Response
 from fedsurv.study import Numeric
 from fedsurv.synthesis.upload import check_upload, make_upload
 from fedsurv_server.simulation.simulate import federate
@@ -42,7 +42,7 @@ def test_large_sites_keep_hazard_ratios_curves_and_a_skewed_marginal(name, epsil
     assert error.abs().max() < 0.08
     times = np.linspace(0, 2900, 30)
     curves = [
-        kaplan_meier(rows.days.to_numpy(), (rows.status == "dead").to_numpy(), times)
+        Response.of(rows.days.to_numpy(), (rows.status == "dead").to_numpy()).kaplan_meier(times)
         for rows in (real, synthetic)
     ]
     np.testing.assert_allclose(*curves, atol=0.03)
