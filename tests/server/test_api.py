@@ -5,6 +5,7 @@ import inspect
 import json
 import pickle
 import shutil
+import tomllib
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,11 @@ import pytest
 
 import fedsurv
 import fedsurv_server
+from consortium import method
 from fedsurv.study.file import study_text
 from frozen_r import R, agree
 from plans import PATIENTS, study_of
+from support import patients
 
 WEIGHTED = {"formula": "arm", "treatment": "arm", "propensity": "ns(age, 40, 55, 70, 85) + stage + log(crp)"}
 ALL_ROWS = {"site_column": "site", "test_fraction": 0}
@@ -163,3 +166,12 @@ def test_a_folder_that_cannot_be_opened_says_why(tmp_path, text, message):
         (tmp_path / "results.json").write_text(text)
     with pytest.raises(ValueError, match=message):
         fedsurv.load_results(tmp_path)
+
+
+def test_numpy_levels_are_taken_and_an_analysis_shows_its_name():
+    frame, keys = patients(300), tomllib.loads(method("cox") + "[analyses.first]\n[analyses.second]\n")
+    keys["covariates"]["treated"]["levels"] = sorted(frame.treated.unique())
+    second = fedsurv_server.simulate(keys, frame, sites=3).analyses["second"]
+    assert repr(second).startswith("<Results of the analysis 'second' of 'trial'")
+    with pytest.raises(TypeError, match="must be a DataFrame with a row per patient, not Series"):
+        second.model.predict(frame.iloc[0])

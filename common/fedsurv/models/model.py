@@ -262,6 +262,8 @@ class Model:
         )
 
     def _table(self, frame: pd.DataFrame) -> Table:
+        if not isinstance(frame, pd.DataFrame):
+            raise TypeError(f"frame must be a DataFrame with a row per patient, not {type(frame).__name__}")
         header = list(map(str, frame.columns))
         positions, problems = find_columns("data frame", header, self.inputs, Mapping())
         if problems:

@@ -145,7 +145,9 @@ class StudyResults:
     def __repr__(self) -> str:
         parts = {"tables": list(self.tables), "analyses": list(self.analyses)}
         listed = "".join(f"; {kind}: {', '.join(own)}" for kind, own in parts.items() if own)
-        return f"<Results of {self.summary['study']['name']!r}{listed}>"
+        siblings = self._whole.analyses.items() if self._whole else ()
+        part = "".join(f"the analysis {name!r} of " for name, own in siblings if own is self)
+        return f"<Results of {part}{self.summary['study']['name']!r}{listed}>"
 
     def _repr_html_(self) -> str:
         """For Jupyter. The frame keeps the report's styles and the notebook's apart."""

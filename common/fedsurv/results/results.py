@@ -191,7 +191,8 @@ class Results:
         if is_flexible and self.performance and self.performance.measures["c_index"].lower <= 0.5:
             notices.append(
                 "The model ranks patients no better than chance could. With few events and many covariates, "
-                'method.model = "cox" does better than a flexible model.'
+                'method.model = "cox" does better than a flexible model. '
+                "Too high a learning rate can also be the cause."
             )
         return notices
 

@@ -94,7 +94,8 @@ def infer(
     if maxima[0][0].penalty:
         return CoxInference(fitted, null, ~estimable, separated)
     eliminations = [eliminate(at.sums.information, estimable) for _, at in maxima]
-    separated |= estimable & ~np.all([each.kept for each in eliminations], axis=0)  # no information is left
+    for each in eliminations:  # a combination can have gone so far that no information on it is left
+        separated |= each.collinear_with(estimable & ~each.kept)
     finite = estimable & ~separated
     variance = np.array([each.inverse() for each in eliminations])
     sandwich = variance @ np.array([at.residual_products for _, at in maxima]) @ variance

@@ -17,10 +17,6 @@ SMALLEST_INFORMATION = 1e-9
 SMALLEST_PIVOT = 1e-15
 SMALLEST_SHARE = 1e-8  # of the information, below which a difference of two sums is rounding error
 LARGEST_STEP = 10.0  # per standard deviation of a feature
-# Under separation each step gains 1 / e of the last, and twenty would be needed. Longer ones save half.
-HASTE = 4.0
-REPEATED = 0.1
-NEAR_GAIN = 1.0
 
 
 class Newton:
@@ -41,7 +37,6 @@ class Newton:
         self._best_coef = self.coef
         self._best_objective = -np.inf
         self._step = self.coef
-        self._full_step = self.coef  # the last, before it was lengthened or halved
 
     @property
     def finished(self) -> bool:
@@ -57,11 +52,8 @@ class Newton:
         if objective >= self._best_objective - 1e-12 * abs(self._best_objective):
             self._best_coef = self.coef
             self._best_objective = objective
-            step = self.step_from(sums)
-            gain = dot(step, sums.gradient - self.penalty * self.coef)
-            self.converged = gain < SMALLEST_GAIN
-            self._step = self._hastened(step) if SMALLEST_GAIN <= gain < NEAR_GAIN else step.copy()
-            self._full_step = step
+            self._step = self.step_from(sums)
+            self.converged = dot(self._step, sums.gradient - self.penalty * self.coef) < SMALLEST_GAIN
             self._step *= LARGEST_STEP / max(LARGEST_STEP, abs(self._step).max(initial=0))
         else:
             self._step = self._step / 2
@@ -79,11 +71,6 @@ class Newton:
         return Elimination(self._penalised_information(others), smallest).solve(
             others.gradient - self.penalty * self.coef
         )
-
-    def _hastened(self, step: Floats) -> Floats:
-        """Towards a maximum the steps shrink quickly. Towards infinity each is as long as the one before."""
-        is_repeated = abs(step - self._full_step) < REPEATED * abs(step)
-        return np.where(is_repeated, HASTE * step, step)
 
     def _penalised_information(self, sums: CoxSums) -> Floats:
         return sums.information + self.penalty * np.eye(len(self.coef))

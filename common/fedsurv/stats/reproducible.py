@@ -54,6 +54,12 @@ class Elimination:
         root = np.linalg.inv(self._upper)[:, self.kept] / np.sqrt(self._pivots[self.kept])
         return np.asarray(root @ root.T)
 
+    def collinear_with(self, rows: Bools) -> Bools:
+        """Those ``rows``, which were left out, and the earlier ones that they are combinations of."""
+        return (
+            np.asarray((abs(np.linalg.inv(self._upper)[:, rows]) > 1e-4).any(axis=1)) if rows.any() else rows
+        )
+
 
 def log(values: Floats) -> Floats:
     """Of positive values, by the series of 2 artanh((m - 1) / (m + 1)) for the mantissa m."""

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Discriminator, Field, StrictBool, StrictFloat, Tag, model_validator
 
 from fedsurv.errors import some_of
@@ -14,6 +15,7 @@ DAYS_PER_UNIT = {"hours": 1 / 24, "days": 1, "weeks": 7, "months": 365.25 / 12, 
 
 
 def _check_level(level: Any) -> Any:
+    level = level.item() if isinstance(level, np.generic) else level  # as from a frame's unique values
     if not isinstance(level, bool | int | float | str):
         raise ValueError("a code must be text, a number, true or false")
     if isinstance(level, str) and (not level or level != level.strip()):

@@ -82,19 +82,25 @@ def test_elimination_solves_among_the_rows_that_are_not_collinear(seed):
     assert not elimination.solve(right)[3]
 
 
-def test_separation_takes_few_steps_and_leaves_the_other_estimates_exact():
-    random = np.random.default_rng(0)
-    x, immune = random.normal(size=400), np.arange(400) < 40
-    response = Response.of(random.exponential(np.exp(-x)), ~immune)
+def maximum_of(features, response):
+    data = CoxData([features], blocks_of(response, np.zeros(len(response), dtype=int), "efron"))
+    newton = Newton(features.shape[1], response.event.sum(), penalty=0)
+    while not newton.finished:
+        newton.advance(data.sums(newton.coef))
+    return data, newton
 
-    def fitted(features, own):
-        data = CoxData([features], blocks_of(own, np.zeros(len(own), dtype=int), "efron"))
-        newton = Newton(features.shape[1], own.event.sum(), penalty=0)
-        while not newton.finished:
-            newton.advance(data.sums(newton.coef))
-        return newton
 
-    both = fitted(np.column_stack([x, immune / immune.std()]), response)
-    assert both.converged
-    assert both.evaluations < 15  # plain steps would take over twenty
-    assert both.coef[0] == pytest.approx(fitted(x[~immune, None], response[~immune]).coef[0], abs=1e-7)
+@pytest.mark.parametrize("further", [0, 40])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_small_reference_without_events_leaves_no_level_an_estimate(seed, further):
+    """``further`` steps on, no information is left at all. The other term is as if those rows were absent."""
+    random = np.random.default_rng(seed)
+    x, level = random.normal(size=600), np.append(np.zeros(20), random.integers(1, 4, 580))
+    response = Response.of(random.exponential(np.exp(-x)), (level > 0) & (random.random(600) < 0.6))
+    features = np.column_stack([x, level[:, None] == [1, 2, 3]])
+    data, newton = maximum_of(features, response)
+    newton.coef[1:] += further
+    at_maximum = data.diagnostics(newton.coef, np.zeros_like)
+    inference = infer([(newton, at_maximum)], [], response.event.sum(), robust=False)
+    assert inference.separated.tolist() == [False, True, True, True]
+    assert newton.coef[0] == pytest.approx(maximum_of(features[20:, :3], response[20:])[1].coef[0], abs=1e-7)
