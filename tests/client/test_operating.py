@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from datetime import date
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -268,6 +269,29 @@ def test_a_damaged_approval_answers_nothing_and_can_be_withdrawn_or_given_again(
     approval.write_text("")
     assert "a damaged approval" in site(consortium, "withdraw", study).out
     assert not leftovers(home)
+
+
+@pytest.mark.parametrize("pattern", ["approvals/*", "runs/*/state.json"])
+def test_a_file_that_cannot_be_opened_for_a_while_loses_nothing(consortium, monkeypatch, pattern):
+    home = consortium.homes["site0"]
+    coordinator = MockCoordinator(consortium, consortium.approve(COX))
+    coordinator.advance()
+    coordinator.advance()
+    [closed], kept = home.glob(pattern), {*home.glob("cohorts/*"), *home.glob("runs/*/checkpoints/*")}
+    consortium.approve_at("site0", consortium.new_file(COX.replace('"trial"', '"other"')))
+
+    def read_text(path, read=Path.read_text, **options):
+        if path == closed:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return read(path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "read_text", read_text)
+        assert f"{closed}: Permission denied. Check its owner" in site(consortium, "doctor", status=1).out
+        assert coordinator.ask() == Refusal.STORAGE
+        site(consortium, "withdraw", "other")
+    assert {*home.glob("cohorts/*"), *home.glob("runs/*/checkpoints/*")} == kept
+    assert isinstance(coordinator.ask(), bytes)
 
 
 def test_a_file_system_without_locks_leaves_no_marker(consortium, monkeypatch):

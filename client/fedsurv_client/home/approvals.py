@@ -24,7 +24,7 @@ from fedsurv.tables.mapping import Mapping
 from fedsurv_client.home.decisions import Decision, about_plan
 from fedsurv_client.home.digests import Digests
 from fedsurv_client.home.home import Home
-from fedsurv_client.home.records import Damaged, read_record, read_records
+from fedsurv_client.home.records import Damaged, Unreadable, read_record, read_records
 from fedsurv_client.home.runs import RunRecord, RunState, forget_totals
 
 # These are written only under the lock. A user may keep other folders in a home.
@@ -170,34 +170,41 @@ class Approvals:
         expired = [each.plan for each in self.all() if each.plan.study.about.has_expired]
         self._end("expired", {plan.hash: about_plan(plan) for plan in expired})
 
-    def tidy(self) -> None:
+    def tidy(self, ended: Collection[Approval] = ()) -> None:
         """Delete the rows that no run can use any more, and whatever a killed writer left."""
         remove_partial_files(self._home.path, ".*")
         for folder in LOCKED_FOLDERS:
             remove_partial_files(self._home.path / folder)
-        needed = {approval.id for approval in self.all() if not self.ending_of(approval)}
+        approvals, damaged = read_records(self._folder.glob("*.json"), Approval)
+        is_needed = {each.id: not self.ending_of(each) for each in approvals}
+        is_needed |= {each.id: False for each in ended}
+        # Rows that no approval names may belong to one that cannot be opened just now.
+        in_doubt = any(isinstance(error, Unreadable) for error in damaged.values())
         for rows in self._home.path.glob("cohorts/*.safetensors"):
-            if rows.stem not in needed:
+            if not is_needed.get(rows.stem, in_doubt):
                 rows.unlink()
         for model in self._home.path.glob("models/*"):
-            if model.name not in needed:
+            if not is_needed.get(model.name, in_doubt):
                 shutil.rmtree(model)
 
     def ending_of(self, approval: Approval) -> Refusal | None:
         """What ended its run at this site, if anything has."""
         try:
             state = RunRecord(self._home, approval.run).state() if approval.run and approval.rows else None
+        except Unreadable:
+            return None
         except Damaged:
             return None if approval.must_be_given_again else Refusal.STORAGE
         return state.refusal if state else None
 
     def _end(self, event: str, approvals: dict[str, dict[str, object]]) -> None:
         # They are removed first, so that a full disk cannot block that.
+        ended = [each for each in self.all() if each.plan.hash in approvals]
         self._forget_unused(approvals)
         for task in approvals:
             self._path(task).unlink()
             forget_totals(self._home, task)
-        self.tidy()
+        self.tidy(ended)
         try:
             for about in approvals.values():
                 self._home.log.append(event, **about)

@@ -51,8 +51,9 @@ def damaged_records(home: Home) -> list[str]:
     """Each stops only the runs that need it. All of the home is read."""
     approvals = Approvals(home)
     states = read_records(home.path.glob(f"{runs.FOLDER}/*/{runs.STATE_FILE}"), runs.RunState, runs.REMEDY)[1]
-    live = [each for each in approvals.all() if each.rows and not approvals.ending_of(each)]
-    approved_runs = {each.run for each in approvals.all()}
+    whole = approvals.all()
+    live = [each for each in whole if each.rows and not approvals.ending_of(each)]
+    approved_runs = {each.run for each in whole}
     damaged: Iterable[Damaged] = (
         *approvals.damaged().values(),
         *Ledger(home).readable()[1],

@@ -14,10 +14,20 @@ class Damaged(FedsurvError):
         super().__init__(f"A file is damaged or missing: {cause}. {remedy}")
 
 
+class Unreadable(Damaged):
+    """The file is there, and may be whole, so nothing may be deleted on its account."""
+
+    def __init__(self, cause: object) -> None:
+        FedsurvError.__init__(self, f"A file cannot be read: {cause}. Check its owner and its permissions.")
+
+
 def read_record(path: Path, schema: type[Stored], remedy: str = RESTORE) -> Stored:
     try:
         return reread(path, schema)
     except InputError as error:
+        cause = error.__cause__
+        if isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError):
+            raise Unreadable(error) from error
         raise Damaged(error, remedy) from error
 
 

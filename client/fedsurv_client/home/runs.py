@@ -13,7 +13,7 @@ from fedsurv.protocol.messages import Hello, Opening, Share
 from fedsurv.protocol.refusals import Refusal
 from fedsurv.schema import Schema
 from fedsurv_client.home.home import Home
-from fedsurv_client.home.records import read_record, read_records
+from fedsurv_client.home.records import Damaged, Unreadable, read_record
 
 FOLDER = "runs"
 STATE_FILE = "state.json"
@@ -54,6 +54,9 @@ class RunRecord:
 def forget_totals(home: Home, plan_hash: str, *, but: str | None = None) -> None:
     """Of the runs of a plan that can no longer go on. Their state stays, so that no run id is used again."""
     for totals in (home.path / FOLDER).glob("*/checkpoints"):
-        states, damaged = read_records([totals.with_name(STATE_FILE)], RunState)
-        if totals.parent.name != but and (damaged or states[0].opening.plan == plan_hash):
+        try:
+            has_ended = read_record(totals.with_name(STATE_FILE), RunState).opening.plan == plan_hash
+        except Damaged as error:
+            has_ended = not isinstance(error, Unreadable)
+        if has_ended and totals.parent.name != but:
             Checkpoints(totals.parent).discard()
