@@ -16,7 +16,12 @@ from fedsurv.protocol.messages import PROTOCOL
 from fedsurv.version import __version__
 from fedsurv_client.home.audit_log import START, End
 from fedsurv_client.home.home import Home
-from fedsurv_client.home.restoring import compare_with, require_up_to_date, signed_position
+from fedsurv_client.home.restoring import (
+    HARMLESS_TO_FORGET,
+    compare_with,
+    require_up_to_date,
+    signed_position,
+)
 
 LARGEST_CLOCK_ERROR_SECONDS = 300
 
@@ -48,7 +53,7 @@ class Contact:
     def __init__(self, home: Home, line: Line) -> None:
         self.line = line
         self._home = home
-        self._handed_over = START  # the part of the log that the coordinator's position covers
+        self._handed_over = START  # up to here, the log needs no newer position than the coordinator's
         self.known_offer: str | None = None
 
     def begin(self) -> Notice:
@@ -60,14 +65,14 @@ class Contact:
         return notice
 
     def renew(self, holdup: Holdup | None = None) -> Notice:
-        position = None
+        position, reached = None, self._handed_over
         # A home that is behind, or whose log is damaged, must not replace the evidence of that.
         with suppress(FedsurvError):
             require_up_to_date(self._home)
-            position = signed_position(self._home, self._handed_over)
+            end, read = self._home.log.end_of_last(self._handed_over, but=HARMLESS_TO_FORGET)
+            position, reached = signed_position(self._home, end) if end else None, read
         notice = self._greet(Greeting(position=position, holdup=holdup, known_offer=self.known_offer))
-        if position:
-            self._note(position.position)
+        self._handed_over = reached
         return notice
 
     def report(self, run: str) -> bytes | None:

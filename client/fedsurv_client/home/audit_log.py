@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
 
@@ -128,10 +129,18 @@ class AuditLog:
         """Raises ``LogDamaged`` where the chain breaks."""
         return map(self._parsed, self._walk(START))
 
-    def end_of_last(self, after: End, *, but: Collection[str]) -> End | None:
-        """Where its last entry ends, leaving out those events. None if it has no other ``after`` that end."""
-        others = (line for line in self._walk(after) if self._parsed(line).get("event") not in but)
-        return next((line.end for line in deque(others, maxlen=1)), None)
+    def end_of_last(self, after: End, *, but: Collection[str]) -> tuple[End | None, End]:
+        """Where its last entry ``after`` that end stops, leaving out those events; and how far it was read.
+
+        The lock only tells how much is on disk, since reading a long log would hold up a run.
+        """
+        with self._lock, self._open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+        last = reached = None
+        for reached in takewhile(lambda line: line.size <= size, self._walk(after)):
+            if self._parsed(reached).get("event") not in but:
+                last = reached
+        return last.end if last else None, reached.end if reached else after
 
     def charges(self) -> set[str]:
         """The ids that it mentions. Few lines have one, and parsing the others would take long."""

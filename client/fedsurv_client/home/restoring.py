@@ -41,11 +41,8 @@ class Restored(FedsurvError):
         )
 
 
-def signed_position(home: Home, handed_over: End) -> SignedPosition | None:
-    """At the last entry that must not be forgotten, unless the coordinator holds that one already."""
+def signed_position(home: Home, end: End) -> SignedPosition:
     with home.lock:
-        if not (end := home.log.end_of_last(handed_over, but=HARMLESS_TO_FORGET)):
-            return None
         epsilon, delta = spent(Ledger(home).readable()[0])
     position = Position(
         time=datetime.now(UTC),
