@@ -11,6 +11,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from fedsurv.arrays import Floats, Ints, Weights
 from fedsurv.models.base import (
@@ -83,6 +84,35 @@ class Batch:
         return RiskSets(Response.of(self.time.numpy(), self.event.numpy()), "efron")
 
 
+class _AdamW:
+    """Torch's own class loads its compiler, which takes over a second. Its function does not."""
+
+    def __init__(self, network: nn.Module, learning_rate: float, ridge: float) -> None:
+        self._parameters: list[Tensor] = list(network.parameters())
+        self._means, self._squares = ([torch.zeros_like(each) for each in self._parameters] for _ in range(2))
+        self._steps = [torch.tensor(0.0) for _ in self._parameters]
+        self._learning_rate = learning_rate
+        self._ridge = ridge
+
+    @torch.no_grad()
+    def step(self, gradients: list[Tensor]) -> None:
+        adamw(
+            self._parameters,
+            gradients,
+            self._means,
+            self._squares,
+            [],
+            self._steps,
+            amsgrad=False,
+            beta1=ADAM_BETAS[0],
+            beta2=ADAM_BETAS[1],
+            lr=self._learning_rate,
+            weight_decay=self._ridge,
+            eps=1e-8,
+            maximize=False,
+        )
+
+
 class Network(GradientLearner):
     """A model that is trained by AdamW, with the study's ridge as its weight decay."""
 
@@ -96,7 +126,7 @@ class Network(GradientLearner):
     def fit(self, data: TrainingSet, settings: Settings, seed: int) -> Fit:
         """Train until the validation loss stops falling, and return the weights at its minimum."""
         network = trainable(self.starting_weights(data, seed), settings.get("dropout", 0.0))
-        optimiser = _adamw(network, settings["learning_rate"], settings["ridge"])
+        optimiser = _AdamW(network, settings["learning_rate"], settings["ridge"])
         order = np.random.default_rng(seed).permutation(len(data))
         rows = Batch.of(data)[order]
         aside = data.response.folds(VALIDATION_FOLDS, seed)[order] == 0
@@ -122,7 +152,7 @@ class Network(GradientLearner):
 
     def train_locally(self, weights: Weights, data: TrainingSet, plan: LocalPlan) -> LocalResult:
         network = trainable(weights, self.defaults.get("dropout", 0.0))
-        optimiser = _adamw(network, plan.learning_rate, plan.ridge)
+        optimiser = _AdamW(network, plan.learning_rate, plan.ridge)
         # Shuffled, because a table sorted by time would put only near ties in a batch.
         rows = Batch.of(data)[np.random.default_rng(plan.seed).permutation(len(data))]
         penalty = self.penalty(data.features.shape[1], plan)
@@ -175,7 +205,7 @@ class Network(GradientLearner):
     def _descend(
         self,
         network: nn.ModuleDict,
-        optimiser: torch.optim.Optimizer,
+        optimiser: _AdamW,
         rows: Batch,
         settings: Settings,
         steps: int,
@@ -186,7 +216,6 @@ class Network(GradientLearner):
         network.train()
         parameters = list(network.parameters())
         anchors = [(each, each.detach().clone()) for each in parameters] if proximal_mu else []
-        shrunk = [each for each in parameters if each.ndim > 1] if penalty else []
         taken = 0
         for _ in range(steps):
             batch = rows[torch.randint(len(rows), (BATCH,))] if len(rows) > BATCH else rows
@@ -196,13 +225,12 @@ class Network(GradientLearner):
             if proximal_mu:
                 # FedProx's pull towards the round's starting weights (Li et al. 2020).
                 loss = loss + proximal_mu / 2 * sum((now - start).square().sum() for now, start in anchors)
-            for parameter in parameters:  # as ``zero_grad`` does, without its overhead
-                parameter.grad = None
-            torch.autograd.backward(loss)
-            for matrix in shrunk:
-                assert matrix.grad is not None
-                matrix.grad.add_(matrix.detach(), alpha=penalty)
-            optimiser.step()
+            optimiser.step(
+                [
+                    gradient.add(each.detach(), alpha=penalty) if penalty and each.ndim > 1 else gradient
+                    for each, gradient in zip(parameters, torch.autograd.grad(loss, parameters), strict=True)
+                ]
+            )
             taken += 1
         return taken
 
@@ -248,7 +276,3 @@ def reproducible(seed: int) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
-
-
-def _adamw(network: nn.Module, learning_rate: float, ridge: float) -> torch.optim.AdamW:
-    return torch.optim.AdamW(network.parameters(), learning_rate, ADAM_BETAS, weight_decay=ridge)

@@ -4,7 +4,7 @@ Drawn patients are probed as the real ones were. That undoes the bias from short
 scores. Their censoring follows their covariates, so it is no source of bias either.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,8 +95,9 @@ class Population:
         }
         jacobian = []
         by_hazard = []
+        slopes_of = _slopes(tables)
         for column in columns:
-            slopes = _slopes(tables, shares * column.scores)
+            slopes = slopes_of(shares * column.scores)
             by_rate = [column.rows.T @ slope for slope in slopes]
             blocks = []
             for effect, values in features.items():
@@ -240,25 +241,28 @@ def _by_interval(parts: Floats) -> Floats:
     return np.asarray(parts @ np.repeat(np.eye(INTERVALS), PARTS, axis=0))
 
 
-def _slopes(refined: LifeTable, weighted: Floats) -> list[Floats]:
-    """Return the derivatives of each patient's mean score in the log rates of events and of censoring.
+def _slopes(refined: LifeTable) -> Callable[[Floats], list[Floats]]:
+    """Return what gives the derivatives of each patient's mean score in the log rates of both exits.
 
-    ``weighted`` is each outcome's probability times its score. Both results have shape (patients, INTERVALS).
-    A derivative is the mean of the score times that of the outcome's log probability. In a part with the
-    rate r that is r / (exp(r) - 1) for an exit, -r for passing it, and a fraction of -r for the other exit.
+    It takes each outcome's probability times its score. Its results, for events and for censoring, have
+    shape (patients, INTERVALS). A derivative is the mean of the score times that of the outcome's log
+    probability. In a part with the rate r that is r / (exp(r) - 1) for an exit, -r for passing it, and a
+    fraction of -r for the other exit.
     """
-    events, censorings = np.split(weighted[:, :-1], 2, axis=1)
-    passing = weighted.sum(axis=1, keepdims=True) - np.cumsum(events + censorings, axis=1)
     hazard = np.clip(refined.hazard, 1e-9, 30)
     censoring = np.clip(-np.log1p(-np.minimum(refined.censoring, 1 - 1e-12)), 1e-9, 30)
-    return [
-        _by_interval(events * hazard / np.expm1(hazard) - hazard * (passing + censorings * refined.timing)),
-        _by_interval(
-            censorings * censoring / np.expm1(censoring)
-            - censoring * passing
-            - np.minimum(censoring, 2) * events / 2
-        ),
-    ]
+    own_exit = [rate / np.expm1(rate) for rate in (hazard, censoring)]
+    other_exit = [hazard * refined.timing, np.minimum(censoring, 2) / 2]
+
+    def slopes(weighted: Floats) -> list[Floats]:
+        events, censorings = np.split(weighted[:, :-1], 2, axis=1)
+        passing = weighted.sum(axis=1, keepdims=True) - np.cumsum(events + censorings, axis=1)
+        return [
+            _by_interval(events * own_exit[0] - hazard * passing - censorings * other_exit[0]),
+            _by_interval(censorings * own_exit[1] - censoring * passing - events * other_exit[1]),
+        ]
+
+    return slopes
 
 
 def _leak(columns: list[_Column], trends: list[Floats]) -> Floats:
