@@ -27,11 +27,10 @@ def write_atomically(
         partial.replace(path)
         if not may_lag:
             _sync(folder)
-    except BaseException as error:
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
         partial.unlink(missing_ok=True)
-        if isinstance(error, OSError):
-            raise OSError(error.errno, error.strerror, str(path)) from error
-        raise
 
 
 def remove_partial_files(folder: Path, pattern: str = "**/.*") -> None:

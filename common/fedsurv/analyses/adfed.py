@@ -247,11 +247,11 @@ class AdFedAnalysis(FromSums[AdFed]):
             total = yield from total_of(query)
             query = query.after(total)
             course.append(_Round.of(total))
-            settled = abs(total.mean_weights - last).max() < SETTLED
+            before, last = last, total.mean_weights
+            settled = abs(last - before).max() < SETTLED
             run.progress(stage, done, done if settled else rounds)
             if settled:
                 break
-            last = total.mean_weights
         return query, course
 
 

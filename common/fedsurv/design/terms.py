@@ -262,10 +262,6 @@ def timeless(term: Term) -> Part | Product:
     return term.term if isinstance(term, InPeriod) else term
 
 
-def labels_of(covariates: Covariates) -> Names:
-    return [own.label or column for column, own in covariates.items()]
-
-
 def whole_values(covariate: Covariate) -> list[int]:
     """Those in a number's range, if they are few."""
     if not isinstance(covariate, Numeric):

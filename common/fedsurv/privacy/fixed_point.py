@@ -33,14 +33,14 @@ def decode(digits: Digits) -> Floats:
     return np.asarray((whole + fraction * 2.0**-64) * np.where(negative, -1, 1))
 
 
-def pack(values: Floats) -> Digits:
+def encode_narrow(values: Floats) -> Digits:
     """Narrow numbers, from (n,) to (ceil(n / 4), 4)."""
     if not (abs(values) < BASE // 2).all():
         raise OverflowError("a value is too large or not finite")
     return carry(np.pad(values.astype(np.int64), (0, -len(values) % DIGITS)).reshape(-1, DIGITS))
 
 
-def unpack(digits: Digits) -> Floats:
+def decode_narrow(digits: Digits) -> Floats:
     """Four for each row. A negative one has borrowed from the next, which an offset gives back."""
     return carry(digits.astype(np.int64) + BASE // 2).ravel().astype(np.float64) - BASE // 2
 

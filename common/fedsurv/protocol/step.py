@@ -77,7 +77,7 @@ class Step:
             parts[query.summed].append(values)
         sums = np.concatenate(parts[True])
         digits = np.concatenate(
-            [fixed_point.encode(sums[~self._narrow]), fixed_point.pack(sums[self._narrow])]
+            [fixed_point.encode(sums[~self._narrow]), fixed_point.encode_narrow(sums[self._narrow])]
         )
         return digits, fixed_point.encode(np.concatenate(parts[False]))
 
@@ -120,5 +120,7 @@ class Step:
     def _decoded(self, digits: Digits) -> Floats:
         sums = np.empty(len(self._narrow))
         sums[~self._narrow] = fixed_point.decode(digits[: self._wide_size])
-        sums[self._narrow] = fixed_point.unpack(digits[self._wide_size :])[: len(sums) - self._wide_size]
+        sums[self._narrow] = fixed_point.decode_narrow(digits[self._wide_size :])[
+            : len(sums) - self._wide_size
+        ]
         return sums

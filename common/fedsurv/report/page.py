@@ -7,7 +7,6 @@ import pandas as pd
 from markupsafe import Markup
 
 from fedsurv.analyses import analysis_of
-from fedsurv.design.terms import labels_of
 from fedsurv.report import curves, estimates, plots, treatment
 from fedsurv.report.canvas import Picture
 from fedsurv.report.fidelity import MAX_PANELS, fidelity_figures
@@ -24,7 +23,7 @@ from fedsurv.results.plans import subgroup_rows
 from fedsurv.results.results import Results
 from fedsurv.results.summary import versions
 from fedsurv.results.treatment import arm_names
-from fedsurv.study.columns import label_of
+from fedsurv.study.columns import label_of, labels_of
 from fedsurv.study.models import MODELS
 
 SITES_PER_TABLE = 5

@@ -9,13 +9,14 @@ from scipy.linalg import null_space
 
 from fedsurv.analyses.fitting import Fit
 from fedsurv.arrays import Floats
-from fedsurv.design.terms import InPeriod, Spline, Term, labels_of, parts_of
+from fedsurv.design.terms import InPeriod, Spline, Term, parts_of
 from fedsurv.models.hazards import OF_COMPETING
 from fedsurv.models.model import Model
 from fedsurv.stats.cox_tests import CoxInference
 from fedsurv.stats.splines import straight_line
 from fedsurv.stats.wald import ChiSquare, Coefficients, Intervals
 from fedsurv.study import ExactCox, Numeric, Study
+from fedsurv.study.columns import labels_of
 
 ALL_TERMS = "All terms"
 Test = tuple[str, str, str, ChiSquare | None]  # its name, what it is of, and that with labels

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from fedsurv.analyses.assessment.groups import axis_ticks
-from fedsurv.design.terms import Band, InPeriod, Number, Part, Spline, Transformed, labels_of, parts_of
+from fedsurv.design.terms import Band, InPeriod, Number, Part, Spline, Transformed, parts_of
 from fedsurv.models.base import BASELINE
 from fedsurv.models.hazards import OF_COMPETING
 from fedsurv.models.model import Model
 from fedsurv.stats.curves import between_edges
 from fedsurv.stats.splines import cubic_pieces
 from fedsurv.study import Categorical
-from fedsurv.study.columns import label_of
+from fedsurv.study.columns import label_of, labels_of
 from fedsurv.study.models import MODELS
 
 MOST_TERMS = 100  # in the report

@@ -20,13 +20,12 @@ from fedsurv.design.terms import (
     Part,
     Spline,
     Term,
-    labels_of,
     parts_of,
     span_in_words,
     timeless,
 )
 from fedsurv.study import Study
-from fedsurv.study.columns import DAYS_PER_UNIT
+from fedsurv.study.columns import DAYS_PER_UNIT, labels_of
 from fedsurv.study.variables import Cut, Factor
 
 Level = Indicator | Merged | Band

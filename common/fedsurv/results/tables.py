@@ -8,7 +8,6 @@ import pandas as pd
 from fedsurv.analyses.assessment import Assessment
 from fedsurv.analyses.assessment.groups import GroupCurve, axis_ticks, never_rising
 from fedsurv.analyses.assessment.performance import Performance
-from fedsurv.design.terms import labels_of
 from fedsurv.models.importance import permutation_importance
 from fedsurv.models.model import Model
 from fedsurv.progress import Progress, silent
@@ -31,6 +30,7 @@ from fedsurv.results.treatment import treatment_tables
 from fedsurv.stats.response import COMPETING, EVENT
 from fedsurv.stats.validation import AT_HORIZON, Measured
 from fedsurv.study import Study
+from fedsurv.study.columns import labels_of
 from fedsurv.tables.cohort import Cohort
 
 ALL_SITES = "All sites"

@@ -60,6 +60,9 @@ class Intervals:
             p = 2 * stdtr(df, -abs(estimate / se))
         return Intervals(estimate, se, estimate - margin, estimate + margin, p)
 
+    def withheld(self, where: Bools) -> "Intervals":
+        return Intervals(*(np.where(where, np.nan, own) for own in vars(self).values()))
+
 
 @dataclass(frozen=True)
 class Coefficients:

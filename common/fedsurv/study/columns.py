@@ -89,10 +89,14 @@ Covariate = Annotated[
 Covariates = dict[str, Covariate]
 
 
+def labels_of(covariates: Covariates) -> list[str]:
+    return [own.label or column for column, own in covariates.items()]
+
+
 def label_of(covariates: Covariates, covariate: int, *, with_unit: bool = False) -> str:
-    column, own = list(covariates.items())[covariate]
+    own = list(covariates.values())[covariate]
     unit = own.unit if with_unit and isinstance(own, Numeric) else None
-    return (own.label or column) + (f" ({unit})" if unit else "")
+    return labels_of(covariates)[covariate] + (f" ({unit})" if unit else "")
 
 
 def as_read(covariates: Covariates) -> list[tuple[str, dict[str, Any]]]:

@@ -12,7 +12,6 @@ import pandas as pd
 from joblib import Parallel, delayed
 from scipy import stats
 
-from fedsurv.design.terms import labels_of
 from fedsurv.errors import InputError
 from fedsurv.models.central import fit_central
 from fedsurv.models.importance import permutation_importance
@@ -20,6 +19,7 @@ from fedsurv.progress import Progress
 from fedsurv.results.rehearsal import SplitOptions
 from fedsurv.stats.metrics import score
 from fedsurv.study import Study, load_study
+from fedsurv.study.columns import labels_of
 from fedsurv.study.models import MODELS
 from fedsurv.tables.cohort import Cohort
 from fedsurv.tables.expression import Source

@@ -51,9 +51,9 @@ def test_the_masked_total_equals_the_plain_one(values):
 def test_narrow_numbers_add_up_exactly_under_masks_and_tags(count):
     largest = 2**31 // 3
     values = np.random.default_rng(count).choice([-largest, -12345, -1, 0, 1, largest], (3, count)) * 1.0
-    plain = list(map(fixed_point.pack, values))
+    plain = list(map(fixed_point.encode_narrow, values))
     assert plain[0].nbytes == 16 * math.ceil(count / 4)
-    np.testing.assert_array_equal(fixed_point.unpack(added(plain))[:count], values.sum(axis=0))
+    np.testing.assert_array_equal(fixed_point.decode_narrow(added(plain))[:count], values.sum(axis=0))
     if count:
         total = added([mask(digits, own, b"now") for own, digits in zip(secrets_of(3), plain, strict=True)])
         np.testing.assert_array_equal(total, added(plain))
@@ -66,7 +66,7 @@ def test_narrow_numbers_add_up_exactly_under_masks_and_tags(count):
 @pytest.mark.parametrize("value", [2.0**31, -(2.0**31), np.nan])
 def test_a_number_that_is_not_narrow_is_refused(value):
     with pytest.raises(OverflowError):
-        fixed_point.pack(np.array([0, value]))
+        fixed_point.encode_narrow(np.array([0, value]))
 
 
 @pytest.mark.parametrize("values", [3, 20_000])

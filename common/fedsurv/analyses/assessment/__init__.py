@@ -20,13 +20,13 @@ from fedsurv.analyses.census import Census
 from fedsurv.analyses.census.points import levels_of
 from fedsurv.analyses.sample import Sample
 from fedsurv.arrays import Bools
-from fedsurv.design.terms import labels_of
 from fedsurv.errors import some_of
 from fedsurv.models.model import Model
 from fedsurv.privacy.small_numbers import Shown
 from fedsurv.protocol.analysis import Procedure, Quotas, Run, from_each_site, given, together, total_of
 from fedsurv.stats.response import EVENT
 from fedsurv.study import Study
+from fedsurv.study.columns import labels_of
 
 MANY_LEFT = 4  # floors
 

@@ -124,13 +124,14 @@ def weighted_curves(sample: Sample, arms: Arms) -> Procedure[AdjustedCurves | No
     ]
     for own, share in zip(variances, guessed, strict=True):
         own[:, shared] *= 1 + share
-    by_arm = list(map(pooled, estimates, variances))
+    are_guesses = [share > MOST_GUESSED for share in guessed]
+    by_arm = [
+        pooled(own, variance).withheld(np.pad(unsure, (own.shape[1] - len(unsure), 0)))
+        for own, variance, unsure in zip(estimates, variances, are_guesses, strict=True)
+    ]
     difference = pooled(
         estimates[1][:, shared] - estimates[0][:, shared], variances[0][:, shared] + variances[1][:, shared]
-    )
-    for arm in ARMS:
-        for own in (*vars(by_arm[arm]).values(), *vars(difference).values()):
-            own[shared][guessed[arm] > MOST_GUESSED] = np.nan
+    ).withheld(are_guesses[0] | are_guesses[1])
     return AdjustedCurves(
         [clock.edges[own.points] for own in summaries], shown, outcome.all_horizons, by_arm, difference
     )
