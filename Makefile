@@ -22,6 +22,9 @@ lint: $(VENV)/installed-for-tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# By default glibc gives large arrays back to the kernel, which must then clear the pages for the next.
+pytest: export MALLOC_MMAP_THRESHOLD_ = 33554432
+pytest: export MALLOC_TRIM_THRESHOLD_ = 268435456
 pytest: $(VENV)/installed-for-tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 

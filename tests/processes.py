@@ -1,5 +1,6 @@
 """Ways to run fedsurv's two commands: in this process, as a new program, or forked."""
 
+import functools
 import gc
 import io
 import multiprocessing
@@ -12,6 +13,8 @@ from contextlib import redirect_stderr, redirect_stdout
 from types import SimpleNamespace
 from unittest import mock
 
+import typer.main
+
 from fedsurv_client.cli import main as site_main
 from fedsurv_server.cli import main as server_main
 from support import BIN, user_environment, wait_until
@@ -23,9 +26,15 @@ LOADED_ONCE = [
     "fedsurv_client.answering.service",
     "fedsurv_server.deployment",
     "fedsurv.report.page",
+    "matplotlib.backends.backend_agg",
+    "matplotlib.backends.backend_pdf",
+    "matplotlib.backends.backend_svg",
+    "fontTools.subset",
     "scipy.stats",
     "sklearn.metrics",
 ]
+# Typer would build the parsers of all commands for each call, which takes longer than most of them do.
+typer.main.get_command = functools.cache(typer.main.get_command)
 
 
 def cli(program, *arguments, status=0, typed="", environment=None):
