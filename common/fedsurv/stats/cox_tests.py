@@ -12,6 +12,8 @@ from fedsurv.stats.wald import ChiSquare, Coefficients
 
 # At a true maximum the next step is rounding error. One that stays this large is heading for infinity.
 RUNAWAY_STEP = 1e-4
+# Of a standardised coefficient that rests only on patients whose risk has run away to nothing.
+VANISHED_VARIANCE = 1e3
 
 Maximum = tuple[Newton, CoxDiagnostics]
 
@@ -96,8 +98,10 @@ def infer(
     eliminations = [eliminate(at.sums.information, estimable) for _, at in maxima]
     for each in eliminations:  # a combination can have gone so far that no information on it is left
         separated |= each.collinear_with(estimable & ~each.kept)
-    finite = estimable & ~separated
     variance = np.array([each.inverse() for each in eliminations])
+    if separated.any():
+        separated |= (variance.diagonal(axis1=1, axis2=2) > VANISHED_VARIANCE).any(axis=0)
+    finite = estimable & ~separated
     sandwich = variance @ np.array([at.residual_products for _, at in maxima]) @ variance
     coef = np.array([newton.coef for newton, _ in maxima])
     df = int(estimable.sum())

@@ -104,3 +104,14 @@ def test_a_small_reference_without_events_leaves_no_level_an_estimate(seed, furt
     inference = infer([(newton, at_maximum)], [], response.event.sum(), robust=False)
     assert inference.separated.tolist() == [False, True, True, True]
     assert newton.coef[0] == pytest.approx(maximum_of(features[20:, :3], response[20:])[1].coef[0], abs=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_level_without_events_has_no_estimate_against_such_a_reference(seed):
+    random = np.random.default_rng(seed)
+    x, level = random.normal(size=600), random.choice(4, 600, p=[0.05, 0.05, 0.45, 0.45])
+    response = Response.of(random.exponential(np.exp(-x)), (level > 1) & (random.random(600) < 0.6))
+    data, newton = maximum_of(np.column_stack([x, level[:, None] == [1, 2, 3]]), response)
+    at_maximum = data.diagnostics(newton.coef, np.zeros_like)
+    inference = infer([(newton, at_maximum)], [], response.event.sum(), robust=False)
+    assert inference.separated.tolist() == [False, True, True, True]
