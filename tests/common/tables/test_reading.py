@@ -401,6 +401,11 @@ def test_accents_work_in_an_ascii_locale(tmp_path):
     request = tmp_path / "request.json"
     succeed("fedsurv-site", "init", tmp_path / "home", "--name", "Zürich", "--out", request, env=ascii_only)
     assert '"name": "Zürich"' in request.read_text()
+    federation, invitation = tmp_path / "federation", tmp_path / "invitation.json"
+    cli("fedsurv", "federation", "init", federation)
+    cli("fedsurv", "federation", "enrol", federation, request)
+    succeed("fedsurv", "federation", "invite", federation, "Zürich", "--out", invitation, env=ascii_only)
+    assert '"name": "Zürich"' in invitation.read_text()
 
 
 def test_dates_in_both_orders_are_said_to_conflict(read):
