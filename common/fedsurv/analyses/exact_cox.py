@@ -201,13 +201,16 @@ def _notices(sample: Sample, cause: int, inference: CoxInference, ascents: list[
             f"No estimate for {_named(sample, inference.aliased)}: collinear with earlier terms, sites or "
             "strata."
         )
-    if inference.separated.any():
-        notices.append(
-            f"The estimate for {_named(sample, inference.separated)} may be infinite (separation). "
-            "Merge levels, or set method.ridge."
-        )
     if stuck := [each.newton.evaluations for each in ascents if not each.newton.converged]:
         notices.append(
-            f"Newton's method did not converge in {stuck[0]} steps, so the estimates may be wrong."
+            f"Newton's method did not converge in {stuck[0]} steps, so the estimates may be wrong. Either a "
+            "covariate separates the outcomes, or terms are nearly collinear, as are the powers of a number "
+            "that is far from zero. Use ns() in place of such powers, or set method.ridge."
+        )
+    elif inference.separated.any():
+        notices.append(
+            f"The effect of {_named(sample, inference.separated)} may be infinite (separation). Such a term "
+            "has no ratio, and the model's risks have no intervals. Merge levels, choose a reference level "
+            "that has events, or set method.ridge."
         )
     return notices if cause == EVENT else [f"For the competing event: {notice}" for notice in notices]

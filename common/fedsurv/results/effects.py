@@ -60,6 +60,8 @@ def coefficients(fit: Fit, *, competing: bool = False) -> pd.DataFrame:
     table = _with_ratios(table, intervals, "odds_ratio" if model.study.classifies else "hazard_ratio").assign(
         **further
     )
+    if inference:
+        table.loc[inference.separated, "hazard_ratio"] = np.nan
     if is_labelled(model.study):
         table["label"] = pd.Series(
             term.text(covariates, labels_of(covariates)) for term in model.design.terms

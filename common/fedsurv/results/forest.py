@@ -44,6 +44,8 @@ class Ratio:
     @staticmethod
     def of(row: Mapping[Hashable, Any], factor: float = 1) -> "Ratio":
         """From a table's row, on the log scale."""
+        if math.isnan(row.get("hazard_ratio", 1)):  # its coefficient is only where the fit stopped
+            return Ratio()
         logs = factor * np.array([row["coef"], row.get("lower", math.nan), row.get("upper", math.nan)])
         value, lower, upper = np.exp(logs.clip(-700, 700)).tolist()
         return Ratio(value, lower, upper, row.get("p", math.nan))

@@ -62,9 +62,10 @@ def _treatment(results: Results, effects: pd.DataFrame) -> list[str]:
             )
             parts.append(f"{what} {row['time']:g} {unit} {text}")
     how = "weighted by the propensity" if study.method.exposure[1] else "by the Cox model"
+    how += ", with 95% intervals" * bool(effects.lower.notna().any())
     return [
-        f"{label_of(study.covariates, study.treatment)} {treated} against {control}, {how}, with 95% "
-        f"intervals: {'; '.join(parts)}."
+        f"{label_of(study.covariates, study.treatment)} {treated} against {control}, {how}: "
+        f"{'; '.join(parts)}."
         + " The differences may be confounded by the site."
         * (SITES_DIFFER in results.fit.notices)
     ]

@@ -10,10 +10,11 @@ from fedsurv.stats.cox import CoxDiagnostics
 from fedsurv.stats.newton import Newton, eliminate
 from fedsurv.stats.wald import ChiSquare, Coefficients
 
-# At a true maximum the next step is rounding error. One that stays this large is heading for infinity.
+# At a true maximum the next step is rounding error. One that stays this large, also beside its
+# coefficient, is heading for infinity.
 RUNAWAY_STEP = 1e-4
-# Of a standardised coefficient that rests only on patients whose risk has run away to nothing.
-VANISHED_VARIANCE = 1e3
+# From its start, in the variance of a term that rests only on patients whose risk has run away to nothing.
+VARIANCE_GROWTH = 1e4
 
 Maximum = tuple[Newton, CoxDiagnostics]
 
@@ -90,7 +91,8 @@ def infer(
     of the score residuals (Lin and Wei 1989). The likelihood ratio needs ``independent`` rows of weight one.
     """
     estimable = np.all([newton.estimable for newton, _ in maxima], axis=0)
-    separated = np.any([abs(newton.step_from(at.sums)) > RUNAWAY_STEP for newton, at in maxima], axis=0)
+    steps = [abs(newton.step_from(at.sums)) / np.maximum(abs(newton.coef), 1) for newton, at in maxima]
+    separated = np.max(steps, axis=0) > RUNAWAY_STEP
     likelihoods = np.array([(at.sums.log_likelihood, newton.null_log_likelihood) for newton, at in maxima])
     fitted, null = likelihoods.mean(axis=0).tolist()
     if maxima[0][0].penalty:
@@ -99,8 +101,9 @@ def infer(
     for each in eliminations:  # a combination can have gone so far that no information on it is left
         separated |= each.collinear_with(estimable & ~each.kept)
     variance = np.array([each.inverse() for each in eliminations])
-    if separated.any():
-        separated |= (variance.diagonal(axis1=1, axis2=2) > VANISHED_VARIANCE).any(axis=0)
+    for (newton, _), own in zip(maxima, variance, strict=True) if separated.any() else ():
+        at_start = eliminate(newton.null_information, estimable).inverse()
+        separated |= np.diag(own) > VARIANCE_GROWTH * np.diag(at_start)
     finite = estimable & ~separated
     sandwich = variance @ np.array([at.residual_products for _, at in maxima]) @ variance
     coef = np.array([newton.coef for newton, _ in maxima])

@@ -30,6 +30,7 @@ class Newton:
         self.coef = np.zeros(terms)
         self.estimable: Bools = np.ones(terms, dtype=bool)
         self.null_log_likelihood = np.nan
+        self.null_information = np.zeros((0, 0))
         self.evaluations = 0
         self.converged = False
         self.penalty = penalty
@@ -46,6 +47,7 @@ class Newton:
         self.evaluations += 1
         if self.evaluations == 1:
             self.null_log_likelihood = sums.log_likelihood
+            self.null_information = sums.information
             smallest = SMALLEST_INFORMATION * np.maximum(self._events, np.diag(sums.information))
             self.estimable = _elimination(self._penalised_information(sums), smallest).kept
         objective = sums.log_likelihood - self.penalty / 2 * dot(self.coef, self.coef)

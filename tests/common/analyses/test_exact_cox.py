@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from lifelines import CoxPHFitter
 
 from fedsurv.errors import InputError
+from fedsurv.results.forest import forest_rows
 from fedsurv.results.rehearsal import SplitOptions
 from fedsurv.results.summary import summary
 from fedsurv.results.tables import build_tables
@@ -100,8 +101,10 @@ def test_collinear_columns_are_named_and_change_nothing_else():
 def test_separation_is_named_and_gets_no_interval(marked_status):
     marked = (PATIENTS.status == 0) & (PATIENTS.index < 60) if marked_status == 0 else PATIENTS.status == 1
     results, tables = fit(PATIENTS.assign(flag=marked * 1), COVARIATES | {"flag": {"levels": [0, 1]}})
-    assert any("for 'flag=1' may be infinite" in notice for notice in results.notices)
+    assert any("of 'flag=1' may be infinite" in notice for notice in results.notices)
     assert tables["coefficients"].p.isna().tolist() == [False] * 5 + [True]
+    assert tables["coefficients"].hazard_ratio.isna().tolist() == [False] * 5 + [True]
+    assert str(forest_rows(results.fit, tables["coefficients"])[-1].ratio) == "not estimable"
 
 
 def test_an_entry_after_the_end_is_named():

@@ -115,3 +115,19 @@ def test_a_level_without_events_has_no_estimate_against_such_a_reference(seed):
     at_maximum = data.diagnostics(newton.coef, np.zeros_like)
     inference = infer([(newton, at_maximum)], [], response.event.sum(), robust=False)
     assert inference.separated.tolist() == [False, True, True, True]
+
+
+def test_nearly_collinear_terms_keep_their_errors_beside_a_separated_one():
+    random = np.random.default_rng(0)
+    year, rare = random.integers(2000, 2011, 900), random.random(900) < 0.1
+    response = Response.of(random.exponential(size=900), ~rare & (random.random(900) < 0.6))
+    features = np.column_stack([year, year**2, rare])
+    features = (features - features.mean(axis=0)) / features.std(axis=0)
+
+    def inference(features, response):
+        data, newton = maximum_of(features, response)
+        return infer([(newton, data.diagnostics(newton.coef, np.zeros_like))], [], 500, robust=False)
+
+    beside, without = inference(features, response), inference(features[~rare, :2], response[~rare])
+    assert beside.separated.tolist() == [False, False, True]
+    assert beside.model_based.intervals().se[:2] == pytest.approx(without.model_based.intervals().se)
