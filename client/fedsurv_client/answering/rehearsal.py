@@ -17,6 +17,7 @@ from fedsurv.protocol.analysis import Run
 from fedsurv.protocol.messages import Hello, Opening, content_of
 from fedsurv.protocol.participant import Participant
 from fedsurv.protocol.plan import Plan
+from fedsurv.protocol.refusals import Refused
 from fedsurv.protocol.replica import Replica
 from fedsurv.protocol.site import Rows, Site
 from fedsurv.schema import Schema
@@ -66,7 +67,10 @@ class Part(Schema):
             taking_part = participant(request.opening)
             if request.step:
                 taking_part.verify(total)
-                taking_part.advance(total)
+                try:
+                    taking_part.advance(total)
+                except Refused as refused:  # the adder has the same total, and tells the user why
+                    return refused.reply_to(message)
             return Message(content_of(*taking_part.reply(site())), reply_to=message)
 
         return lambda message: errors_as_codes(message, lambda: reply(message))

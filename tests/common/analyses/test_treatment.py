@@ -194,3 +194,10 @@ def test_a_propensity_is_fitted_within_each_imputation():
 def test_a_treatment_is_checked_when_the_study_is_read(keys, message):
     with pytest.raises(ValidationError, match=message):
         study_of(**keys)
+
+
+def test_overlap_weights_need_some_overlap_and_the_cause_is_said_once(caplog):
+    frame = PATIENTS.assign(arm=np.where(PATIENTS.sex == "F", *PATIENTS.arm.unique()))
+    with pytest.raises(InputError, match=r"do not overlap.*out of propensity$"):
+        rehearse(frame, **WEIGHTED | {"propensity": "sex + age", "estimand": "overlap"})
+    assert not caplog.records

@@ -29,7 +29,6 @@ from fedsurv.study import ExactCox
 
 LARGE_LAST_STEP = 0.05
 BIN_RATIO = 1.14  # between the end of a bin and its middle, so that equal weights always pass
-REMEDY = 'Narrow the patients with where, take a covariate out of propensity, or set estimand = "overlap"'
 SITES_DIFFER = (
     "Sites treat like patients differently. The hazard ratio allows for that, but the weighted curves, risks "
     "and restricted means do not, and may be confounded. Set propensity_by_site = true."
@@ -131,9 +130,11 @@ def weigh(sample: Sample, arms: Arms, method: ExactCox) -> Procedure[tuple[Sampl
     scores = total.counts / sample.tables
     # Under the other estimands, patients whose arm is certain get no weight, or need no counterpart.
     certain = scores[:, [0, -1]].any() or any(runs_away for _, runs_away in fits)
-    if certain and (estimand == "ate" or (estimand == "att" and scores[1, LOG_ODDS_EDGES[1:] > 8].any())):
+    matters = estimand == "ate" or (estimand == "att" and scores[1, LOG_ODDS_EDGES[1:] > 8].any())
+    if certain and (matters or scores[:, 1:-1].sum(axis=1).min() < sample.floor):
         raise InputError(
-            f"the arms do not overlap: the covariates of some patients tell their treatment. {REMEDY}"
+            "the arms do not overlap: the covariates of some patients tell their treatment. "
+            f"{_remedy(estimand)}"
         )
     largest, least_events = _heaviest(arms, scores, estimand)
 
@@ -149,6 +150,11 @@ def weigh(sample: Sample, arms: Arms, method: ExactCox) -> Procedure[tuple[Sampl
         cause: each.between(arms.common_cuts(cause, least_events)) for cause, each in sample.by_cause.items()
     }
     return replace(sample, by_cause=by_cause), scores
+
+
+def _remedy(estimand: Estimand) -> str:
+    remedy = "Narrow the patients with where, or take a covariate out of propensity"
+    return remedy + ', or set estimand = "overlap"' * (estimand != "overlap")
 
 
 def _fit(propensity: Propensity, table: int) -> Procedure[tuple[Floats, bool]]:
@@ -182,6 +188,6 @@ def _heaviest(arms: Arms, scores: Floats, estimand: Estimand) -> tuple[float, In
         ):
             raise InputError(
                 "the arms overlap too little: one patient would weigh so much that the sums would be mostly "
-                f"theirs. {REMEDY}"
+                f"theirs. {_remedy(estimand)}"
             )
     return float(largest), np.maximum(matching, sample.floor)
