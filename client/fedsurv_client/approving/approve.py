@@ -87,13 +87,15 @@ def approve(
         Offers(home).set_answer(plan.study.name, None)
 
 
-def decline(home: Home, plan: Plan, decision: Decision) -> None:
-    """An earlier approval stands until it is withdrawn."""
+def decline(home: Home, plan: Plan, decision: Decision) -> bool:
+    """Whether there was an offer to answer. An earlier approval stands until it is withdrawn."""
     with home.lock:
         home.log.append("declined", **about_plan(plan), **decision.store(home))
         offers = Offers(home)
         if (offered := offers.named(plan.study.name)) and offered.plan == plan:
             offers.set_answer(plan.study.name, "declined")
+            return True
+    return False
 
 
 def rows_of(home: Home, plan: Plan, intake: Intake) -> Rows:

@@ -140,8 +140,10 @@ def decline(
 
     site = Home(home)
     plan = plan_of(site, study, overrides)
-    decline_plan(site, plan, Decision(by=decider(by), shown=the_study(plan), reason=reason))
+    was_offered = decline_plan(site, plan, Decision(by=decider(by), shown=the_study(plan), reason=reason))
     print(f"Declined {plan.study.name!r}.")
+    if not was_offered:
+        print("No run has offered it, so the coordinator is not told. Tell it yourself.")
     if any(approval.plan == plan for approval in Approvals(site).all()):
         print("An earlier approval of it stands until you run `fedsurv-site withdraw`.")
 

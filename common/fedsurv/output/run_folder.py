@@ -118,8 +118,8 @@ def _run_and_write(out: Path, job: Job, run: Callable[[Job], Finished], transpor
             raise DeadEnd(str(error)) from error
         if refusal and refusal.ends_the_run:
             raise DeadEnd(f"{error}\nThis run cannot go on. A new one needs new approvals.") from error
-        resumes = transport in ALWAYS_RESUMING
-        advice = "Run the same command to go on." if resumes else "Go on with --resume."
+        option = "resume=true" if transport == "superlink" else "--resume"
+        advice = "Run the same command to go on." if transport in ALWAYS_RESUMING else f"Go on with {option}."
         raise FedsurvError(f"{error}\nWhat has arrived is kept in {out}. {advice}") from error
     return results
 
