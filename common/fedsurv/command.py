@@ -78,7 +78,8 @@ def run_command(app: typer.Typer) -> None:
     try:
         app()
     except (FedsurvError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        remedy = ". Check its owner and its permissions." * isinstance(error, PermissionError)
+        print(f"Error: {error}{remedy}", file=sys.stderr)
         sys.exit(error.exit_status if isinstance(error, FedsurvError) else 1)
 
 

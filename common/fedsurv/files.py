@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import pwd
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 from fedsurv.errors import InputError
@@ -54,6 +56,18 @@ def check_new_folder(path: Path) -> None:
     if path.exists() and (not path.is_dir() or not all(map(_is_nothing, path.iterdir()))):
         raise InputError(f"{path} is already in use; give a new or empty folder")
     remove_partial_files(path, ".*")
+
+
+def check_not_another_accounts(folder: Path) -> None:
+    """Root could write there, but the folder's owner could not open what root had written."""
+    if os.geteuid() == 0 and (owner := folder.stat().st_uid):
+        name = f"#{owner}"
+        with suppress(KeyError):
+            name = pwd.getpwuid(owner).pw_name
+        raise InputError(
+            f"{folder} belongs to another account, which files of root's would lock out. Run this as that "
+            f"account, as with `sudo -u '{name}'`"
+        )
 
 
 def _is_nothing(path: Path) -> bool:

@@ -294,6 +294,41 @@ def test_a_file_that_cannot_be_opened_for_a_while_loses_nothing(consortium, monk
     assert isinstance(coordinator.ask(), bytes)
 
 
+@pytest.mark.parametrize("name", ["approvals", "history", "decisions", "mask.key", "run.lock"])
+def test_what_another_account_owns_is_named_and_not_taken_for_empty(used, tmp_path, monkeypatch, name):
+    home = shutil.copytree(used.homes["site0"], tmp_path / "home")
+    (home / "run.lock").touch()
+    closed, kept, listing = home / name, leftovers(home), Path.iterdir
+
+    def iterdir(path):
+        if path == closed:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return listing(path)
+
+    monkeypatch.setattr(Path, "iterdir", iterdir)
+    monkeypatch.setattr(os, "access", lambda path, _: path != closed)
+    found = cli("fedsurv-site", "doctor", home, status=1).out
+    assert f"may not use {closed}." in found
+    assert "damaged" not in found
+    assert str(closed) in cli("fedsurv-site", "status", home, status=1).err
+    if name == "approvals":
+        assert "Permission denied" in cli("fedsurv-site", "withdraw", home, "other", status=1).err
+    assert kept
+    assert leftovers(home) == kept
+
+
+def test_root_only_reads_the_log_of_another_accounts_home(consortium, monkeypatch):
+    home = consortium.homes["site0"]
+    for folder in (home, consortium.federation) if os.geteuid() == 0 else ():
+        os.chown(folder, 4242, -1)
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    before = set(home.iterdir())
+    assert "sudo -u" in site(consortium, "status", status=2).err
+    assert "sudo -u" in cli("fedsurv", "federation", "list", consortium.federation, status=2).err
+    assert "joined" in site(consortium, "log").out
+    assert set(home.iterdir()) == before
+
+
 def test_a_file_system_without_locks_leaves_no_marker(consortium, monkeypatch):
     def unsupported(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")

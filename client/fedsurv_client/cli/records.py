@@ -49,7 +49,7 @@ def log(
         with_names,
     )
 
-    audit_log = Home(home).log
+    audit_log = Home(home, only_reading=True).log
     if (verify or only_runs) and verify + only_runs + as_json + follow > 1:
         raise InputError("--verify and --runs each stand alone")
     if verify:

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -24,7 +24,7 @@ from fedsurv.tables.mapping import Mapping
 from fedsurv_client.home.decisions import Decision, about_plan
 from fedsurv_client.home.digests import Digests
 from fedsurv_client.home.home import Home
-from fedsurv_client.home.records import Damaged, Unreadable, read_record, read_records
+from fedsurv_client.home.records import Damaged, Unreadable, read_record, read_records, records_in
 from fedsurv_client.home.runs import RunRecord, RunState, forget_totals
 
 # These are written only under the lock. A user may keep other folders in a home.
@@ -66,10 +66,10 @@ class Approvals:
 
     def all(self) -> list[Approval]:
         """Those that can be read. No other is ever answered from."""
-        return read_records(self._folder.glob("*.json"), Approval)[0]
+        return read_records(records_in(self._folder), Approval)[0]
 
     def damaged(self) -> dict[Path, Damaged]:
-        return read_records(self._folder.glob("*.json"), Approval, REMEDY)[1]
+        return read_records(records_in(self._folder), Approval, REMEDY)[1]
 
     def find(self, plan_hash: str) -> Approval | None:
         path = self._path(plan_hash)
@@ -175,15 +175,15 @@ class Approvals:
         remove_partial_files(self._home.path, ".*")
         for folder in LOCKED_FOLDERS:
             remove_partial_files(self._home.path / folder)
-        approvals, damaged = read_records(self._folder.glob("*.json"), Approval)
+        approvals, damaged = read_records(records_in(self._folder), Approval)
         is_needed = {each.id: not self.ending_of(each) for each in approvals}
         is_needed |= {each.id: False for each in ended}
         # Rows that no approval names may belong to one that cannot be opened just now.
         in_doubt = any(isinstance(error, Unreadable) for error in damaged.values())
-        for rows in self._home.path.glob("cohorts/*.safetensors"):
+        for rows in records_in(self._home.path / "cohorts", "*.safetensors"):
             if not is_needed.get(rows.stem, in_doubt):
                 rows.unlink()
-        for model in self._home.path.glob("models/*"):
+        for model in records_in(self._home.path / "models", "*"):
             if not is_needed.get(model.name, in_doubt):
                 shutil.rmtree(model)
 
@@ -204,9 +204,14 @@ class Approvals:
         for task in approvals:
             self._path(task).unlink()
             forget_totals(self._home, task)
-        self.tidy(ended)
         try:
-            for about in approvals.values():
+            self.tidy(ended)
+        finally:
+            self._record(event, approvals.values())
+
+    def _record(self, event: str, approvals: Iterable[dict[str, object]]) -> None:
+        try:
+            for about in approvals:
                 self._home.log.append(event, **about)
         except (OSError, FedsurvError) as error:
             raise FedsurvError(f"the study is {event}, but the log could not record that: {error}") from error
@@ -242,7 +247,7 @@ class Approvals:
 
     def used_digests(self) -> list[list[Digests]]:
         """What fedsurv 0.1.0 kept of the patients of each run."""
-        paths = sorted((self._home.path / "cohorts").glob("*.digests"))
+        paths = records_in(self._home.path / "cohorts", "*.digests")
         unused = {approval.id for approval in self.all() if not approval.run} if paths else set()
         stored = (safetensors.numpy.load(path.read_bytes()) for path in paths if path.stem not in unused)
         return [[arrays[name] for name in sorted(arrays)] for arrays in stored]

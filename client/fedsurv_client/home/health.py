@@ -13,11 +13,11 @@ from fedsurv.link.keys import read_key
 from fedsurv.link.roster import expiry, key_id
 from fedsurv.locks import is_held
 from fedsurv_client.home import runs
-from fedsurv_client.home.approvals import Approvals
+from fedsurv_client.home.approvals import LOCKED_FOLDERS, Approvals
 from fedsurv_client.home.history import history_damage, history_key
-from fedsurv_client.home.home import LINK_KEY, LOCK, Home
+from fedsurv_client.home.home import FILES, LINK_KEY, LOCK, Home
 from fedsurv_client.home.ledger import Ledger
-from fedsurv_client.home.records import Damaged, read_records
+from fedsurv_client.home.records import Damaged, read_records, records_in
 from fedsurv_client.home.restoring import require_up_to_date
 
 FEWEST_FREE_BYTES = 20 * 10**6
@@ -35,9 +35,22 @@ def faults(*checks: Callable[[], object]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def check_access(home: Home) -> None:
+    """The other checks would take what this finds for damage."""
+    waiting = [home.path / name for name in (*FILES, *LOCKED_FOLDERS)]
+    for path in waiting:
+        needs = os.R_OK | (os.W_OK | os.X_OK if path.is_dir() else os.W_OK * (path.suffix == ".lock"))
+        if not os.access(path, needs) and path.exists():
+            raise FedsurvError(
+                f"This account may not use {path}. Give the whole home back to the site's account with "
+                "`chown -R`, and check its permissions and its mount."
+            )
+        waiting += records_in(path, "*") if path.is_dir() else ()
+
+
 def blocking_faults(home: Home) -> list[str]:
     """Those that stop every run. They are quick to find."""
-    return faults(
+    return faults(lambda: check_access(home)) or faults(
         lambda: check_disk(home),
         lambda: _check_lock(home),
         lambda: _check_keys(home),
@@ -49,6 +62,8 @@ def blocking_faults(home: Home) -> list[str]:
 
 def damaged_records(home: Home) -> list[str]:
     """Each stops only the runs that need it. All of the home is read."""
+    if closed := faults(lambda: check_access(home)):
+        return closed
     approvals = Approvals(home)
     states = read_records(home.path.glob(f"{runs.FOLDER}/*/{runs.STATE_FILE}"), runs.RunState, runs.REMEDY)[1]
     whole = approvals.all()

@@ -38,7 +38,7 @@ from fedsurv.tables.cohort import Cohort
 from fedsurv_client.home.approvals import Approval, Approvals
 from fedsurv_client.home.home import Home
 from fedsurv_client.home.patients import Patients, apart_from_digests, value_counts
-from fedsurv_client.home.records import Damaged, read_record, read_records
+from fedsurv_client.home.records import Damaged, read_record, read_records, records_in
 
 FOLDER = "history"
 KEY_FILE = "key"
@@ -62,7 +62,7 @@ def history_key(home: Home) -> bytes:
     """Call it with the home's lock held."""
     path = home.path / FOLDER / KEY_FILE
     if not path.is_file():
-        if any(path.parent.glob("*.json")):
+        if any(records_in(path.parent)):
             raise InputError(
                 f"{path} is missing, so earlier runs cannot be compared; restore it from a backup"
             )
@@ -73,7 +73,7 @@ def history_key(home: Home) -> bytes:
 
 
 def history_damage(home: Home) -> list[Damaged]:
-    entries, damaged = read_records((home.path / FOLDER).glob("*.json"), _Entry, REMEDY)
+    entries, damaged = read_records(records_in(home.path / FOLDER), _Entry, REMEDY)
     found = list(damaged.values())
     for entry in entries:
         try:
@@ -273,7 +273,7 @@ class HomeHistory(History):
         return _patients_at(self._path(entry.run, "patients"))
 
     def _entries(self) -> list[_Entry]:
-        paths = sorted((self._home.path / FOLDER).glob("*.json"))
+        paths = records_in(self._home.path / FOLDER)
         return [self._entry_at(path) for path in paths if path.stem != self._run]
 
     def _entry(self, run: str | None) -> _Entry | None:

@@ -9,7 +9,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from fedsurv.errors import InputError
-from fedsurv.files import check_new_folder, write_atomically
+from fedsurv.files import check_new_folder, check_not_another_accounts, write_atomically
 from fedsurv.link.keys import Credentials, key_text, new_key, read_key
 from fedsurv.link.roster import Card, Invitation, check_name, expiry, has_expired, key_id, split_address
 from fedsurv.locks import SharedLock
@@ -23,12 +23,15 @@ from fedsurv_client.home.records import read_record, read_records
 CARD, INVITATION, POLICY = "site.json", "invitation.json", "policy.toml"
 LINK_KEY, MASK_KEY = "link.key", "mask.key"
 LOCK, SERVICE_LOCK = "records.lock", "run.lock"
+FILES = (CARD, INVITATION, POLICY, LINK_KEY, MASK_KEY, LOCK, SERVICE_LOCK)
 
 
 class Home:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, only_reading: bool = False) -> None:
         if not any((path / name).is_file() for name in (CARD, INVITATION)):
             raise InputError(f"{path} is not a site's home; make one with `fedsurv-site init`")
+        if not only_reading:
+            check_not_another_accounts(path)
         self.path = path
         # Held while records are read and then written, by whichever process does it.
         self.lock = SharedLock(path / LOCK)
@@ -50,6 +53,7 @@ class Home:
             raise InputError(str(error)) from error
         check_new_folder(path)
         path.mkdir(parents=True, exist_ok=True)
+        check_not_another_accounts(path)
         path.chmod(0o700)
         key, mask_key = new_key(), X25519PrivateKey.generate()
         card = Card.signed(name, key, mask_key.public_key().public_bytes_raw(), address)
@@ -111,7 +115,7 @@ class Home:
     def secrets(self) -> PairwiseSecrets:
         try:
             key = X25519PrivateKey.from_private_bytes(bytes.fromhex((self.path / MASK_KEY).read_text()))
-        except (OSError, ValueError):
+        except (FileNotFoundError, ValueError):
             raise InputError(
                 f"{self.path / MASK_KEY} is missing or damaged; restore it from a backup"
             ) from None

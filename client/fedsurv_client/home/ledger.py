@@ -23,7 +23,7 @@ from fedsurv.synthesis.upload import Upload
 from fedsurv.tables.cohort import Cohort
 from fedsurv_client.home.digests import combined, patient_digests, row_digests
 from fedsurv_client.home.home import Home
-from fedsurv_client.home.records import Damaged, read_record, read_records
+from fedsurv_client.home.records import Damaged, read_record, read_records, records_in
 
 REMEDY = "Restore it from a backup. Until then no more of the privacy budget can be spent."
 
@@ -58,7 +58,7 @@ class Ledger:
         return charges
 
     def readable(self) -> tuple[list[Charge], list[Damaged]]:
-        charges, damaged = read_records(self._folder.glob("*.json"), Charge, REMEDY)
+        charges, damaged = read_records(records_in(self._folder), Charge, REMEDY)
         return sorted(charges, key=lambda charge: charge.made), list(damaged.values())
 
     def upload(self, charge: str) -> bytes:

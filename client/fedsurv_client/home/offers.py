@@ -16,7 +16,7 @@ from fedsurv.study.limits import check_limits
 from fedsurv_client.home.approvals import Approvals
 from fedsurv_client.home.decisions import about_plan
 from fedsurv_client.home.home import Home
-from fedsurv_client.home.records import Damaged, read_records
+from fedsurv_client.home.records import Damaged, read_records, records_in
 from fedsurv_client.home.runs import RunRecord
 
 MOST_KEPT = 20
@@ -40,7 +40,7 @@ class Offers:
         self._folder = home.path / "offers"
 
     def all(self) -> list[Offered]:
-        return sorted(read_records(self._folder.glob("*.json"), Offered)[0], key=lambda each: each.received)
+        return sorted(read_records(records_in(self._folder), Offered)[0], key=lambda each: each.received)
 
     def named(self, name: str) -> Offered | None:
         return next(iter(read_records(self._folder.glob(self._path(name).name), Offered)[0]), None)

@@ -21,6 +21,16 @@ class Unreadable(Damaged):
         FedsurvError.__init__(self, f"A file cannot be read: {cause}. Check its owner and its permissions.")
 
 
+def records_in(folder: Path, pattern: str = "*.json") -> list[Path]:
+    """``Path.glob`` would take a folder that it may not list for an empty one."""
+    try:
+        return sorted(path for path in folder.iterdir() if path.match(pattern))
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise Unreadable(f"{folder}: {error.strerror}") from error
+
+
 def read_record(path: Path, schema: type[Stored], remedy: str = RESTORE) -> Stored:
     try:
         return reread(path, schema)

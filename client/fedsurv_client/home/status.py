@@ -28,8 +28,8 @@ def service_state(home: Home) -> tuple[list[str], list[str]]:
     found = blocking_faults(home)
     if not found:
         found = faults(lambda: _tidy(home))
-    if faults(lambda: is_held(home.path / SERVICE_LOCK)):
-        return [], found
+    if unknown := faults(lambda: is_held(home.path / SERVICE_LOCK)):
+        return [], found or unknown
     if not is_held(home.path / SERVICE_LOCK):
         return [], [f"`fedsurv-site run` is not running for {home.path}", *found]
     if not (state := line_state(home)):

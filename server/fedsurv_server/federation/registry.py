@@ -9,7 +9,7 @@ from cryptography import x509
 from pydantic import ValidationError
 
 from fedsurv.errors import InputError
-from fedsurv.files import check_new_folder, remove_partial_files, write_atomically
+from fedsurv.files import check_new_folder, check_not_another_accounts, remove_partial_files, write_atomically
 from fedsurv.link.keys import Credentials, certificate_text, key_text, read_key
 from fedsurv.link.roster import (
     Address,
@@ -64,6 +64,7 @@ class Federation:
     def __init__(self, path: Path) -> None:
         if not (path / REGISTER_FILE).is_file():
             raise InputError(f"{path} is not a federation; make one with `fedsurv federation init`")
+        check_not_another_accounts(path)
         self.path = path
         self._lock = SharedLock(path / "federation.lock")
         self._cached: tuple[tuple[int, ...], _Register] | None = None
@@ -78,6 +79,8 @@ class Federation:
         except ValidationError as error:
             raise InputError(f"--{explain(error)[0]}") from error
         check_new_folder(path)
+        path.mkdir(parents=True, exist_ok=True)
+        check_not_another_accounts(path)
         write_atomically(path / KEY_FILE, key_text(authority.key), private=True)
         write_atomically(path / REGISTER_FILE, register.model_dump_json(indent=2))
         return Federation(path)
