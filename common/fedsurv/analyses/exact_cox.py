@@ -203,11 +203,10 @@ def _notices(sample: Sample, cause: int, inference: CoxInference, ascents: list[
         )
     if stuck := [each.newton.evaluations for each in ascents if not each.newton.converged]:
         notices.append(
-            f"Newton's method did not converge in {stuck[0]} steps, so the estimates may be wrong. Either a "
-            "covariate separates the outcomes, or terms are nearly collinear, as are the powers of a number "
-            "that is far from zero. Use ns() in place of such powers, or set method.ridge."
+            f"Newton's method did not converge in {stuck[0]} steps, so the estimates may be wrong. A number "
+            "may separate the outcomes. Use fewer terms, or set method.ridge."
         )
-    elif inference.separated.any():
+    if inference.separated.any():
         notices.append(
             f"The effect of {_named(sample, inference.separated)} may be infinite (separation). Such a term "
             "has no ratio, and the model's risks have no intervals. Merge levels, choose a reference level "

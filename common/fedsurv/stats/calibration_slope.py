@@ -17,6 +17,8 @@ from fedsurv.stats.response import Response
 from fedsurv.stats.validation import Measured
 
 SLOPES = np.array([-2, -1, -0.5, 0, 0.3, 0.6, 0.8, 1, 1.25, 1.5, 2, 3, 5])
+# Between two neighbours. Beyond it the score is no cubic, as where some patients' risk has run away.
+LARGEST_INFORMATION_RATIO = 4
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class SlopeSums:
         width = SLOPES[at + 1] - SLOPES[at]
         rise = self.score[at + 1] - self.score[at]
         first, last = -width * self.information[at : at + 2]
+        if max(first / last, last / first) > LARGEST_INFORMATION_RATIO:
+            return np.nan, np.nan
         score = Polynomial([self.score[at], first, 3 * rise - 2 * first - last, first + last - 2 * rise])
         roots = score.trim(1e-12 * abs(rise)).roots()
         root = roots[abs(roots - roots.real.clip(0, 1)).argmin()].real

@@ -1,6 +1,7 @@
 """Maximising the partial likelihood from its sums, wherever they are worked out."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -16,7 +17,7 @@ SMALLEST_INFORMATION = 1e-9
 # A pivot that is this small beside the largest is rounding error.
 SMALLEST_PIVOT = 1e-15
 SMALLEST_SHARE = 1e-8  # of the information, below which a difference of two sums is rounding error
-LARGEST_STEP = 10.0  # per standard deviation of a feature
+LARGEST_STEP = 10.0  # see ``Newton._length``
 
 
 class Newton:
@@ -56,7 +57,7 @@ class Newton:
             self._best_objective = objective
             self._step = self.step_from(sums)
             self.converged = dot(self._step, sums.gradient - self.penalty * self.coef) < SMALLEST_GAIN
-            self._step *= LARGEST_STEP / max(LARGEST_STEP, abs(self._step).max(initial=0))
+            self._step *= LARGEST_STEP / max(LARGEST_STEP, self._length(self._step))
         else:
             self._step = self._step / 2
         gave_up = self.finished and not self.converged
@@ -73,6 +74,19 @@ class Newton:
         return Elimination(self._penalised_information(others), smallest).solve(
             others.gradient - self.penalty * self.coef
         )
+
+    def _length(self, step: Floats) -> float:
+        """Its largest part, or the spread that it gives the linear predictor if that is less.
+
+        The features are standardised. The long steps of nearly collinear ones mostly cancel.
+        """
+        largest = float(abs(step).max(initial=0))
+        variances = np.diag(self.null_information)
+        if largest <= LARGEST_STEP or not (variances[step != 0] > 0).all():
+            return largest
+        scaled = step / np.sqrt(np.where(step != 0, variances, 1))
+        spread = dot(scaled, (self.null_information * scaled[:, None]).sum(axis=0))
+        return min(largest, math.sqrt(max(spread, 0)))
 
     def _penalised_information(self, sums: CoxSums) -> Floats:
         return sums.information + self.penalty * np.eye(len(self.coef))

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedsurv.stats.calibration_slope import SLOPES, SlopeSums
 from fedsurv.stats.cox import CoxData, blocks_of
 from fedsurv.stats.cox_tests import infer
 from fedsurv.stats.newton import Newton
@@ -131,3 +132,33 @@ def test_nearly_collinear_terms_keep_their_errors_beside_a_separated_one():
     beside, without = inference(features, response), inference(features[~rare, :2], response[~rare])
     assert beside.separated.tolist() == [False, False, True]
     assert beside.model_based.intervals().se[:2] == pytest.approx(without.model_based.intervals().se)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_square_of_three_calendar_years_fits_as_it_does_when_centred(seed):
+    random = np.random.default_rng(seed)
+    year, x = random.integers(2018, 2021, 700), random.normal(size=700)
+    response = Response.of(random.exponential(np.exp(-0.3 * x - (year == 2019))), random.random(700) < 0.6)
+    fits = []
+    for origin in (0, 2019):
+        features = np.column_stack([x, year - origin, (year - origin) ** 2])
+        data, newton = maximum_of((features - features.mean(axis=0)) / features.std(axis=0), response)
+        inference = infer([(newton, data.diagnostics(newton.coef, np.zeros_like))], [], 400, robust=False)
+        assert newton.converged
+        own = inference.model_based.intervals()
+        fits.append(np.array([own.estimate, own.se])[:, [0, 2]] / features.std(axis=0)[[0, 2]])
+    np.testing.assert_allclose(*fits, rtol=1e-6)
+
+
+def test_a_calibration_slope_is_right_or_empty_beside_risks_that_ran_away():
+    random = np.random.default_rng(0)
+    x, safe = random.normal(size=900), random.random(900) < 0.2
+    response = Response.of(random.exponential(np.exp(-0.2 * x)), ~safe & (random.random(900) < 0.6))
+    slopes = []
+    for predictor in (x, x - 24 * safe):
+        data, newton = maximum_of(predictor[:, None], response)
+        sums = [data.sums(slope) for slope in SLOPES[:, None]]
+        parts = (np.ravel([getattr(each, name) for each in sums]) for name in ("gradient", "information"))
+        slopes.append(SlopeSums(*parts).measures()["calibration_slope"].value - newton.coef[0])
+    assert abs(slopes[0]) < 1e-3
+    assert np.isnan(slopes[1])
