@@ -11,6 +11,7 @@ from fedsurv.results.forest import Row
 
 MAX_FOREST_ROWS = 45  # which fit on a page
 WIDEST = 50  # an interval is cut off at this ratio, and at its inverse
+RATIO_WIDTH = 22  # in characters; longer text would run into the p-value
 ROW_HEIGHT = 0.2
 AXIS_HEIGHT = 0.45
 
@@ -65,8 +66,9 @@ def _line(
         (1, p, "right"),
     ):
         if text:
+            size = 8.5 * min(1, RATIO_WIDTH / len(text)) if text is ratio else 8.5
             page.text(
-                across, place, text, ha=side, va="center", weight="bold" if bold else "normal", size=8.5
+                across, place, text, ha=side, va="center", weight="bold" if bold else "normal", size=size
             )
 
 

@@ -93,9 +93,10 @@ def contrasts(fit: Fit) -> pd.DataFrame:
         {"contrast": list(method.contrasts), "coef": np.where(known, matrix @ terms.fillna(0), np.nan)}
     )
     own = fit.inference.coefficients
-    return _with_ratios(
-        table, reported(fit.model, own).combined(matrix).intervals() if own else None, "hazard_ratio"
-    )
+    intervals = reported(fit.model, own).combined(matrix).intervals() if own else None
+    table = _with_ratios(table, intervals, "hazard_ratio")
+    table.loc[matrix[:, fit.inference.separated].any(axis=1), "hazard_ratio"] = np.nan
+    return table
 
 
 def model_tests(model: Model, inference: CoxInference) -> list[Test]:

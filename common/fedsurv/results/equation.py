@@ -1,5 +1,6 @@
 """A linear model written out, for the report and for the calculator."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +25,7 @@ MOST_STRATA = 12
 class Equation:
     """The linear predictor is the intercept plus the sum over terms of coef (term - centre)."""
 
-    terms: list[tuple[str, float, list[float]]]  # each with its centre, and its coefficient for each cause
+    terms: list[tuple[str, str, list[str]]]  # each with its centre, and its coefficient for each cause
     knots: dict[str, tuple[float, ...]]
     intercept: float | None
     times: list[float]
@@ -49,12 +50,21 @@ class Equation:
                 event = ("Competing event" if cause else "Event of interest") * (len(causes) > 1)
                 baselines[", ".join(filter(None, [event, stratum])) or "All patients"] = own
         return Equation(
-            list(zip(names, design.centre, coef, strict=True)),
+            list(map(_written, names, design.centre, design.scale, coef)),
             {spline.effect(labels): spline.knots for spline in splines},
             float(model.weights["intercept"].item()) if "intercept" in model.weights else None,
             times.tolist(),
             baselines,
         )
+
+
+def _written(name: str, centre: float, scale: float, coef: list[float]) -> tuple[str, str, list[str]]:
+    """With more digits where a term's part in the linear predictor is large, as when terms cancel."""
+
+    def digits(size: float, fewest: int) -> int:
+        return max(fewest, 4 + math.ceil(math.log10(max(map(abs, coef)) * size + 1e-9)))
+
+    return name, f"{centre:.{digits(abs(centre), 6)}g}", [f"{own:#.{digits(scale, 4)}g}" for own in coef]
 
 
 def is_written_out(model: Model) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from fedsurv.design.terms import (
     Merged,
     Number,
     Part,
+    Product,
     Spline,
     Term,
     parts_of,
@@ -56,6 +57,8 @@ class Ratio:
         decimals = 3 if self.upper - self.lower < 0.02 else 2
 
         def text(number: float) -> str:
+            if not 1e-99 < number < 1e99:
+                return "≈0" if number < 1 else "≈∞"
             return format(number, ".2g" if number < 0.1 else f".{decimals}f" if number < 10 else ".3g")
 
         return text(self.value) + (
@@ -72,6 +75,7 @@ class Row:
     counts: str = ""
     is_summary: bool = False
     whole: str = ""  # what it is of, where it stands alone
+    is_partial: bool = False  # one of several terms of a number, such as its powers
 
 
 def term_label(study: Study, term: Term, per: float = 1) -> str:
@@ -131,6 +135,7 @@ def forest_rows(fit: Fit, table: pd.DataFrame) -> list[Row]:
             term, per = terms[place], reading_of(fit, place)
             whole = term_label(study, term, per)
             row = Row(whole, Ratio.of(records[place], per / term.per(study.covariates)), whole=whole)
+            row = replace(row, is_partial=_is_partial(term, terms))
             if isinstance(level := timeless(term), Level):
                 whole = f"{term_label(study, level)} against {reference}{_when(study, term)}"
                 row = replace(
@@ -138,6 +143,14 @@ def forest_rows(fit: Fit, table: pd.DataFrame) -> list[Row]:
                 )
             rows.append(row)
     return rows + [Row(str(record["term"]), Ratio.of(record)) for record in records[len(terms) :]]
+
+
+def _is_partial(term: Term, terms: Sequence[Term]) -> bool:
+    own = timeless(term)
+    if isinstance(own, Level | Product):
+        return False
+    others = (each for each in map(timeless, terms) if not isinstance(each, Product) and each != own)
+    return any(each.covariate == own.covariate for each in others)
 
 
 def _value(study: Study, level: Level) -> str:

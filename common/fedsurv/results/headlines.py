@@ -111,7 +111,10 @@ def _effects(results: Results, forest: list[Row]) -> list[str]:
     if results.analyses:
         first = [row for row in forest[:2] if row.ratio]
         return [f"{forest[0].label}: {name} {row.ratio}, in the analysis {row.label!r}." for row in first]
-    tested = [(row.ratio.p, row.whole, str(row.ratio)) for row in forest if row.ratio and row.ratio.p >= 0]
+    whole_effects = (row for row in forest if not row.is_partial)
+    tested = [
+        (row.ratio.p, row.whole, str(row.ratio)) for row in whole_effects if row.ratio and row.ratio.p >= 0
+    ]
     # A formula begins with what it is about. Without one, those with the most evidence are named.
     chosen = tested[:1] if results.fit.model.study.method.formula else sorted(tested)[:MOST_EFFECTS]
     return [f"{whole}: {name} {ratio}." for _, whole, ratio in chosen]

@@ -5,6 +5,9 @@ import pandas as pd
 import pytest
 
 from fedsurv.errors import InputError
+from fedsurv.results.equation import Equation
+from fedsurv.results.forest import forest_rows
+from fedsurv.results.headlines import headlines
 from fedsurv.results.tables import build_tables
 from frozen_r import R, agree
 from plans import COVARIATES, INTERVALS, PATIENTS, RECURRENT, fitted, rehearse
@@ -185,3 +188,20 @@ def test_every_method_takes_a_formula(method):
         exact = fitted(formula="arm * sex + log(crp)")[1]["coefficients"]
         assert abs((tables["coefficients"].coef - exact.coef) / exact.se).max() < 0.2
     assert np.isfinite(results.fit.model.predict(PATIENTS[["arm", "sex", "crp"]])).all()
+
+
+def test_neither_a_runaway_contrast_nor_one_power_is_given_as_an_effect():
+    frame = PATIENTS.assign(cause=PATIENTS.cause.where(PATIENTS.sex == "F", 0))
+    results, tables = fitted(frame, formula="age + age^2 + arm + sex", contrasts={"men": {"sex=M": 1}})
+    assert tables["contrasts"].hazard_ratio.isna().all()
+    said = headlines(results, tables, forest_rows(results.fit, tables["coefficients"]))
+    assert [line.split()[0] for line in said if "hazard ratio" in line] == ["arm"]
+
+
+def test_the_printed_equation_gives_the_models_risks_where_large_terms_cancel():
+    frame = PATIENTS.assign(crp=150 + PATIENTS.stage.factorize()[0] / 10)
+    model = fitted(frame, formula="crp + crp^2")[0].fit.model
+    (_, first, [linear]), (_, second, [square]) = Equation.of(model).terms
+    by_hand = float(linear) * (frame.crp - float(first)) + float(square) * (frame.crp**2 - float(second))
+    assert abs(float(linear)) > 100
+    assert by_hand.to_numpy() == pytest.approx(model.predict(frame), abs=2e-3)

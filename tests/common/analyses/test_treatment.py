@@ -196,8 +196,9 @@ def test_a_treatment_is_checked_when_the_study_is_read(keys, message):
         study_of(**keys)
 
 
-def test_overlap_weights_need_some_overlap_and_the_cause_is_said_once(caplog):
+@pytest.mark.parametrize("estimand", ["ate", "overlap"])
+def test_no_weights_are_advised_without_any_overlap_and_the_cause_is_said_once(caplog, estimand):
     frame = PATIENTS.assign(arm=np.where(PATIENTS.sex == "F", *PATIENTS.arm.unique()))
     with pytest.raises(InputError, match=r"do not overlap.*out of propensity$"):
-        rehearse(frame, **WEIGHTED | {"propensity": "sex + age", "estimand": "overlap"})
+        rehearse(frame, **WEIGHTED | {"propensity": "sex + age", "estimand": estimand})
     assert not caplog.records

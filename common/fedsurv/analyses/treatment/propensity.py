@@ -29,6 +29,7 @@ from fedsurv.study import ExactCox
 
 LARGE_LAST_STEP = 0.05
 BIN_RATIO = 1.14  # between the end of a bin and its middle, so that equal weights always pass
+NARROW = "Narrow the patients with where, or take a covariate out of propensity"
 SITES_DIFFER = (
     "Sites treat like patients differently. The hazard ratio allows for that, but the weighted curves, risks "
     "and restricted means do not, and may be confounded. Set propensity_by_site = true."
@@ -131,10 +132,11 @@ def weigh(sample: Sample, arms: Arms, method: ExactCox) -> Procedure[tuple[Sampl
     # Under the other estimands, patients whose arm is certain get no weight, or need no counterpart.
     certain = scores[:, [0, -1]].any() or any(runs_away for _, runs_away in fits)
     matters = estimand == "ate" or (estimand == "att" and scores[1, LOG_ODDS_EDGES[1:] > 8].any())
-    if certain and (matters or scores[:, 1:-1].sum(axis=1).min() < sample.floor):
+    are_apart = scores[:, 1:-1].sum(axis=1).min() < sample.floor
+    if certain and (matters or are_apart):
         raise InputError(
             "the arms do not overlap: the covariates of some patients tell their treatment. "
-            f"{_remedy(estimand)}"
+            + (NARROW if are_apart else _remedy(estimand))
         )
     largest, least_events = _heaviest(arms, scores, estimand)
 
@@ -153,8 +155,7 @@ def weigh(sample: Sample, arms: Arms, method: ExactCox) -> Procedure[tuple[Sampl
 
 
 def _remedy(estimand: Estimand) -> str:
-    remedy = "Narrow the patients with where, or take a covariate out of propensity"
-    return remedy + ', or set estimand = "overlap"' * (estimand != "overlap")
+    return NARROW + ', or set estimand = "overlap"' * (estimand != "overlap")
 
 
 def _fit(propensity: Propensity, table: int) -> Procedure[tuple[Floats, bool]]:
