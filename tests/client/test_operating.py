@@ -294,7 +294,7 @@ def test_a_file_that_cannot_be_opened_for_a_while_loses_nothing(consortium, monk
     assert isinstance(coordinator.ask(), bytes)
 
 
-@pytest.mark.parametrize("name", ["approvals", "history", "decisions", "mask.key", "run.lock"])
+@pytest.mark.parametrize("name", ["approvals", "cohorts", "history", "decisions", "mask.key", "run.lock"])
 def test_what_another_account_owns_is_named_and_not_taken_for_empty(used, tmp_path, monkeypatch, name):
     home = shutil.copytree(used.homes["site0"], tmp_path / "home")
     (home / "run.lock").touch()
@@ -313,6 +313,9 @@ def test_what_another_account_owns_is_named_and_not_taken_for_empty(used, tmp_pa
     assert str(closed) in cli("fedsurv-site", "status", home, status=1).err
     if name == "approvals":
         assert "Permission denied" in cli("fedsurv-site", "withdraw", home, "other", status=1).err
+    if name == "cohorts":
+        assert "withdrawn, but its rows" in cli("fedsurv-site", "withdraw", home, "other", status=1).err
+        assert "withdrawn" in cli("fedsurv-site", "log", home).out
     assert kept
     assert leftovers(home) == kept
 

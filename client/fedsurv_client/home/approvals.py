@@ -96,7 +96,7 @@ class Approvals:
         """``source`` is the rows to freeze, or the charge whose upload is to be sent."""
         try:
             identifier = secrets.token_hex(8)
-            self._forget_unused([plan.hash])
+            self._forget_unused(each for each in self.all() if each.plan.hash == plan.hash)
             approval = Approval(
                 format=2,
                 id=identifier,
@@ -191,7 +191,7 @@ class Approvals:
         """What ended its run at this site, if anything has."""
         try:
             state = RunRecord(self._home, approval.run).state() if approval.run and approval.rows else None
-        except Unreadable:
+        except (Unreadable, OSError):
             return None
         except Damaged:
             return None if approval.must_be_given_again else Refusal.STORAGE
@@ -200,12 +200,17 @@ class Approvals:
     def _end(self, event: str, approvals: dict[str, dict[str, object]]) -> None:
         # They are removed first, so that a full disk cannot block that.
         ended = [each for each in self.all() if each.plan.hash in approvals]
-        self._forget_unused(approvals)
         for task in approvals:
             self._path(task).unlink()
-            forget_totals(self._home, task)
         try:
+            self._forget_unused(ended)
+            for task in approvals:
+                forget_totals(self._home, task)
             self.tidy(ended)
+        except (OSError, FedsurvError) as error:
+            if not approvals:
+                raise
+            raise FedsurvError(f"the study is {event}, but its rows may still be there: {error}") from error
         finally:
             self._record(event, approvals.values())
 
@@ -216,10 +221,10 @@ class Approvals:
         except (OSError, FedsurvError) as error:
             raise FedsurvError(f"the study is {event}, but the log could not record that: {error}") from error
 
-    def _forget_unused(self, plans: Collection[str]) -> None:
+    def _forget_unused(self, approvals: Iterable[Approval]) -> None:
         """The hashes that fedsurv 0.1.0 kept with an approval count as history only if a run used it."""
-        for approval in self.all():
-            if approval.plan.hash in plans and not approval.run:
+        for approval in approvals:
+            if not approval.run:
                 self._digests_path(approval.id).unlink(missing_ok=True)
 
     def _names_in_the_log(self) -> dict[str, str]:
