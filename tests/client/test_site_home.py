@@ -13,7 +13,7 @@ from flwr.app import ConfigRecord, Message, RecordDict
 
 from consortium import Consortium, method
 from fedsurv.link import wire
-from fedsurv.protocol.messages import Total
+from fedsurv.protocol.messages import PROTOCOL, Total
 from fedsurv.protocol.refusals import Refusal
 from fedsurv.protocol.step import Step
 from fedsurv.schema import _parsed
@@ -133,11 +133,11 @@ def test_an_approval_pins_the_defaults_in_force(consortium, monkeypatch):
 def test_a_coordinator_of_another_protocol_is_told_both_versions(consortium):
     coordinator = MockCoordinator(consortium, consortium.approve(method("cox")))
     newer = coordinator.request()
-    newer["config"]["header"] = '{"protocol":5}'
-    for protocol, content in {1: RecordDict({"config": ConfigRecord({"envelope": "{}"})}), 5: newer}.items():
+    newer["config"]["header"] = '{"protocol":99}'
+    for protocol, content in {1: RecordDict({"config": ConfigRecord({"envelope": "{}"})}), 99: newer}.items():
         error = coordinator.deliver("site0", Message(content, 2, "query.counts")).error
         assert error.code == Refusal.OTHER_PROTOCOL
-        assert re.search(f"protocol {protocol}, and fedsurv .* speaks protocol 4", error.reason)
+        assert re.search(f"protocol {protocol}, and fedsurv .* speaks protocol {PROTOCOL}", error.reason)
         assert consortium.log("site0")[-1]["reason"] == error.reason
 
 

@@ -15,7 +15,7 @@ from fedsurv.schema import Schema, explain, unless_set
 from fedsurv.version import __version__
 
 # Raise it whenever the messages change, or what a query computes, or what an analysis makes of a total.
-PROTOCOL = 4
+PROTOCOL = 5
 
 STEP = "query.step"
 # The group of a request after which the site has nothing more to do.

@@ -13,6 +13,7 @@ from fedsurv.coordination.job import Job
 from fedsurv.errors import FedsurvError
 from fedsurv.link import wire
 from fedsurv.privacy import fixed_point
+from fedsurv.protocol.messages import PROTOCOL
 from fedsurv.protocol.plan import Plan
 from fedsurv.protocol.refusals import Refusal
 from fedsurv_server.app import run_job
@@ -117,16 +118,18 @@ def test_a_corrupt_share_does_not_enter_the_model(sites, row, digit, message):
 @pytest.mark.parametrize("method", ["cox", "syndsurv"])
 def test_a_site_of_another_protocol_is_named_with_both_versions(method):
     def newer(_, fields):
-        fields["header"] = fields["header"].replace('"protocol":4', '"protocol":5,"more":1')
+        fields["header"] = fields["header"].replace(f'"protocol":{PROTOCOL}', '"protocol":99,"more":1')
 
     with pytest.raises(
-        FedsurvError, match=r"'site1' was refused: the message is in protocol 5, and .* protocol 4"
+        FedsurvError, match=f"'site1' was refused: the message is in protocol 99, and .* protocol {PROTOCOL}"
     ):
         run_watching(study_with(method), newer)
 
     # This is what 0.1.0 answers to a kind of message that it does not know.
     older = answerers(study_with(method)) | {"site2": lambda asked: Message(Error(102, ""), reply_to=asked)}
-    with pytest.raises(FedsurvError, match=r"'site2' refused: it speaks protocol 1.*speaks protocol 4"):
+    with pytest.raises(
+        FedsurvError, match=f"'site2' refused: it speaks protocol 1.*speaks protocol {PROTOCOL}"
+    ):
         run_job(Job(Plan(study=study_with(method)), list(older)), InProcessGrid(older))
 
 
