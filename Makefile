@@ -25,6 +25,8 @@ lint: $(VENV)/installed-for-tests
 # By default glibc gives large arrays back to the kernel, which must then clear the pages for the next.
 pytest: export MALLOC_MMAP_THRESHOLD_ = 33554432
 pytest: export MALLOC_TRIM_THRESHOLD_ = 268435456
+# Sites force every record to disk. The tests' files are kept in memory, if 2 GB are free there.
+pytest: export PYTEST_DEBUG_TEMPROOT ?= $(shell df -Pk /dev/shm 2>/dev/null | awk '$$4 + 0 > 2e6 {print $$6}')
 pytest: $(VENV)/installed-for-tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
