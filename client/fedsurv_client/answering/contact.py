@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from fedsurv.errors import FedsurvError, InputError
 from fedsurv.link.diagnosis import SET_THE_CLOCK, another_release, diagnose
 from fedsurv.link.dialler import Line, LinkError
-from fedsurv.link.greeting import GREET, REPORT, Greeting, Holdup, Notice, Position, ReportRequest, Speaker
+from fedsurv.link.greeting import GREET, REPORT, Greeting, Holdup, Notice, ReportRequest, Speaker
 from fedsurv.link.proxy import proxy_for
 from fedsurv.protocol.messages import PROTOCOL
 from fedsurv.version import __version__
@@ -61,7 +61,9 @@ class Contact:
         notice = self._greet(Greeting())
         if notice.position:
             compare_with(self._home, notice.position)
-            self._note(notice.position.position)
+            held = notice.position.position
+            if self._home.log.passes_through(held.size, held.hash):
+                self._handed_over = End(entries=held.entries, size=held.size, hash=held.hash)
         return notice
 
     def renew(self, holdup: Holdup | None = None) -> Notice:
@@ -82,10 +84,6 @@ class Contact:
             if error.status == grpc.StatusCode.INVALID_ARGUMENT:
                 return None
             raise
-
-    def _note(self, held: Position) -> None:
-        if self._home.log.passes_through(held.size, held.hash):
-            self._handed_over = End(entries=held.entries, size=held.size, hash=held.hash)
 
     def _greet(self, greeting: Greeting) -> Notice:
         answer = self.line.call(GREET, greeting.model_dump_json().encode())

@@ -12,6 +12,7 @@ from fedsurv.results.forest import Row
 MAX_FOREST_ROWS = 45  # which fit on a page
 WIDEST = 50  # an interval is cut off at this ratio, and at its inverse
 RATIO_WIDTH = 22  # in characters; longer text would run into the p-value
+TEXT_SIZE = 8.5
 ROW_HEIGHT = 0.2
 AXIS_HEIGHT = 0.45
 
@@ -59,14 +60,13 @@ def forest(rows: list[Row], name: str) -> Picture:
 def _line(
     page: Axes, place: float, label: str, counts: str, ratio: str, p: str, *, bold: bool, indent: float = 0
 ) -> None:
-    for across, text, side in (
-        (indent, label, "left"),
-        (0.44, counts, "right"),
-        (0.745, ratio, "left"),
-        (1, p, "right"),
+    for across, text, side, size in (
+        (indent, label, "left", TEXT_SIZE),
+        (0.44, counts, "right", TEXT_SIZE),
+        (0.745, ratio, "left", TEXT_SIZE * RATIO_WIDTH / max(len(ratio), RATIO_WIDTH)),
+        (1, p, "right", TEXT_SIZE),
     ):
         if text:
-            size = 8.5 * min(1, RATIO_WIDTH / len(text)) if text is ratio else 8.5
             page.text(
                 across, place, text, ha=side, va="center", weight="bold" if bold else "normal", size=size
             )

@@ -134,8 +134,8 @@ def forest_rows(fit: Fit, table: pd.DataFrame) -> list[Row]:
         for place in places:
             term, per = terms[place], reading_of(fit, place)
             whole = term_label(study, term, per)
-            row = Row(whole, Ratio.of(records[place], per / term.per(study.covariates)), whole=whole)
-            row = replace(row, is_partial=_is_partial(term, terms))
+            ratio = Ratio.of(records[place], per / term.per(study.covariates))
+            row = Row(whole, ratio, whole=whole, is_partial=_is_partial(term, terms))
             if isinstance(level := timeless(term), Level):
                 whole = f"{term_label(study, level)} against {reference}{_when(study, term)}"
                 row = replace(

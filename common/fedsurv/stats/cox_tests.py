@@ -101,9 +101,10 @@ def infer(
     for each in eliminations:  # a combination can have gone so far that no information on it is left
         separated |= each.collinear_with(estimable & ~each.kept)
     variance = np.array([each.inverse() for each in eliminations])
-    for (newton, _), own in zip(maxima, variance, strict=True) if separated.any() else ():
-        at_start = eliminate(newton.null_information, estimable).inverse()
-        separated |= np.diag(own) > VARIANCE_GROWTH * np.diag(at_start)
+    if separated.any():
+        for (newton, _), own in zip(maxima, variance, strict=True):
+            at_start = eliminate(newton.null_information, estimable).inverse()
+            separated |= np.diag(own) > VARIANCE_GROWTH * np.diag(at_start)
     finite = estimable & ~separated
     sandwich = variance @ np.array([at.residual_products for _, at in maxima]) @ variance
     coef = np.array([newton.coef for newton, _ in maxima])

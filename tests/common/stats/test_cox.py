@@ -91,6 +91,10 @@ def maximum_of(features, response):
     return data, newton
 
 
+def inference_at(data, newton, events):
+    return infer([(newton, data.diagnostics(newton.coef, np.zeros_like))], [], events, robust=False)
+
+
 @pytest.mark.parametrize("further", [0, 40])
 @pytest.mark.parametrize("seed", range(6))
 def test_a_small_reference_without_events_leaves_no_level_an_estimate(seed, further):
@@ -101,8 +105,7 @@ def test_a_small_reference_without_events_leaves_no_level_an_estimate(seed, furt
     features = np.column_stack([x, level[:, None] == [1, 2, 3]])
     data, newton = maximum_of(features, response)
     newton.coef[1:] += further
-    at_maximum = data.diagnostics(newton.coef, np.zeros_like)
-    inference = infer([(newton, at_maximum)], [], response.event.sum(), robust=False)
+    inference = inference_at(data, newton, response.event.sum())
     assert inference.separated.tolist() == [False, True, True, True]
     assert newton.coef[0] == pytest.approx(maximum_of(features[20:, :3], response[20:])[1].coef[0], abs=1e-7)
 
@@ -113,8 +116,7 @@ def test_a_level_without_events_has_no_estimate_against_such_a_reference(seed):
     x, level = random.normal(size=600), random.choice(4, 600, p=[0.05, 0.05, 0.45, 0.45])
     response = Response.of(random.exponential(np.exp(-x)), (level > 1) & (random.random(600) < 0.6))
     data, newton = maximum_of(np.column_stack([x, level[:, None] == [1, 2, 3]]), response)
-    at_maximum = data.diagnostics(newton.coef, np.zeros_like)
-    inference = infer([(newton, at_maximum)], [], response.event.sum(), robust=False)
+    inference = inference_at(data, newton, response.event.sum())
     assert inference.separated.tolist() == [False, True, True, True]
 
 
@@ -124,12 +126,8 @@ def test_nearly_collinear_terms_keep_their_errors_beside_a_separated_one():
     response = Response.of(random.exponential(size=900), ~rare & (random.random(900) < 0.6))
     features = np.column_stack([year, year**2, rare])
     features = (features - features.mean(axis=0)) / features.std(axis=0)
-
-    def inference(features, response):
-        data, newton = maximum_of(features, response)
-        return infer([(newton, data.diagnostics(newton.coef, np.zeros_like))], [], 500, robust=False)
-
-    beside, without = inference(features, response), inference(features[~rare, :2], response[~rare])
+    beside = inference_at(*maximum_of(features, response), 500)
+    without = inference_at(*maximum_of(features[~rare, :2], response[~rare]), 500)
     assert beside.separated.tolist() == [False, False, True]
     assert beside.model_based.intervals().se[:2] == pytest.approx(without.model_based.intervals().se)
 
@@ -143,7 +141,7 @@ def test_a_square_of_three_calendar_years_fits_as_it_does_when_centred(seed):
     for origin in (0, 2019):
         features = np.column_stack([x, year - origin, (year - origin) ** 2])
         data, newton = maximum_of((features - features.mean(axis=0)) / features.std(axis=0), response)
-        inference = infer([(newton, data.diagnostics(newton.coef, np.zeros_like))], [], 400, robust=False)
+        inference = inference_at(data, newton, 400)
         assert newton.converged
         own = inference.model_based.intervals()
         fits.append(np.array([own.estimate, own.se])[:, [0, 2]] / features.std(axis=0)[[0, 2]])
